@@ -125,7 +125,7 @@ pub(super) fn read(written: &ElasticJobSpec, is_elastic: bool) -> Result<Option<
 /// A transfer works on the folder that is mounted, so that must be where the template's variable points.
 pub(super) fn check_folders(spec: &Spec) -> Result<(), String> {
     let routes = || spec.storage.iter().flat_map(|storage| storage.inputs.iter().chain(&storage.outputs));
-    for role in spec.roles.iter().chain([&spec.trainers]) {
+    for role in spec.all_roles() {
         for (at, variable) in role.template["spec"]["containers"][0]["env"].as_array().into_iter().flatten().enumerate()
         {
             let is_plain = variable["value"].as_str().is_some_and(|path| path.starts_with('/') && !path.contains("$("));

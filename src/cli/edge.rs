@@ -20,9 +20,10 @@ use crate::{
     controller::{EdgeConfig, HubConfig},
     edge::{
         agent::{self, Roots},
-        is_name, rules,
+        rules,
         trust::{self, Ticket},
     },
+    model::is_name,
 };
 
 #[derive(Args)]

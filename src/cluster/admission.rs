@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::without_nulls,
-    model::{Constraints, PODS, Pod, Requirement, Shape, Term, Toleration, is_device, parse_quantity},
+    model::{Constraints, PODS, Pod, Requirement, Shape, Term, Toleration, is_device, is_name, parse_quantity},
 };
 
 pub enum DryRun {
@@ -98,7 +98,7 @@ impl Client {
     }
 
     async fn missing_claim(&self, namespace: &str, spec: &PodSpec) -> Option<String> {
-        for claim in spec.claims().filter(is_name) {
+        for claim in spec.claims().filter(|name| is_name(name)) {
             if let Ok(None) = self.find::<Value>(&claim_path(namespace, claim)).await {
                 return Some(claim.into());
             }
@@ -108,19 +108,15 @@ impl Client {
 
     /// Where a claim's volume can be mounted, if it is limited at all. `None` while the claim has no volume.
     async fn volume_affinity(&self, namespace: &str, claim: &str) -> Option<Option<Vec<Term>>> {
-        let path = claim_path(namespace, Some(claim).filter(is_name)?);
+        let path = claim_path(namespace, Some(claim).filter(|name| is_name(name))?);
         let claim: Value = self.find(&path).await.ok()??;
-        let path = format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].as_str().filter(is_name)?);
+        let path =
+            format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].as_str().filter(|name| is_name(name))?);
         let volume: Value = self.find(&path).await.ok()??;
         let required: Option<NodeSelector> =
             serde_json::from_value(volume["spec"]["nodeAffinity"]["required"].clone()).ok()?;
         Some(required.map(|required| required.node_selector_terms))
     }
-}
-
-/// Whether it is safe in a path.
-pub(super) fn is_name(name: &&str) -> bool {
-    !name.is_empty() && !name.starts_with('.') && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
 }
 
 pub(super) fn claim_path(namespace: &str, claim: &str) -> String {

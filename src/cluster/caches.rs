@@ -57,8 +57,13 @@ pub struct Caches {
     unsynced: watch::Sender<Option<usize>>,
 }
 
-/// What to watch: the API group, the kind and its plural.
-type Watched<'a> = (&'a str, &'a str, &'a str);
+/// What to watch: the API version with its group, the kind and its plural.
+pub(super) type Watched<'a> = (&'a str, &'a str, &'a str);
+
+pub(super) fn api_resource((api_version, kind, plural): Watched) -> ApiResource {
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
+}
 
 /// A first status only records the plan.
 fn is_foreseen(old: &Job, new: &Job) -> bool {
@@ -130,33 +135,37 @@ impl Caches {
         for kind in &self.context.kinds {
             let names = api::resource(*kind);
             watches.push(
-                self.follow(client, self.jobs_of(*kind), (names.group, names.kind, names.plural), scope, all()).boxed(),
+                self.follow(client, self.jobs_of(*kind), (names.api_version, names.kind, names.plural), scope, all())
+                    .boxed(),
             );
         }
         watches.extend([
-            self.follow(client, &self.pods, ("", "Pod", "pods"), None, all()).boxed(),
-            self.follow(client, &self.services, ("", "Service", "services"), scope, all().labels(marks::JOB)).boxed(),
-            self.follow(client, &self.teams, (api::TEAM.group, api::TEAM.kind, api::TEAM.plural), None, all()).boxed(),
+            self.follow(client, &self.pods, ("v1", "Pod", "pods"), None, all()).boxed(),
+            self.follow(client, &self.services, ("v1", "Service", "services"), scope, all().labels(marks::JOB)).boxed(),
+            self.follow(client, &self.teams, (api::TEAM.api_version, api::TEAM.kind, api::TEAM.plural), None, all())
+                .boxed(),
             self.follow(
                 client,
                 &self.inquiries,
-                (api::INQUIRY.group, api::INQUIRY.kind, api::INQUIRY.plural),
+                (api::INQUIRY.api_version, api::INQUIRY.kind, api::INQUIRY.plural),
                 scope,
                 all(),
             )
             .boxed(),
-            self.follow(client, &self.nodes, ("", "Node", "nodes"), None, all()).boxed(),
-            self.follow(client, &self.quotas, ("", "ResourceQuota", "resourcequotas"), scope, all()).boxed(),
+            self.follow(client, &self.nodes, ("v1", "Node", "nodes"), None, all()).boxed(),
+            self.follow(client, &self.quotas, ("v1", "ResourceQuota", "resourcequotas"), scope, all()).boxed(),
         ]);
         if self.serves(Kind::TrainingJob) {
             let [(_, label), ..] = ROLE_LABELS;
             watches.push(
-                self.follow(client, &self.old_trainers, ("batch", "Job", "jobs"), scope, all().labels(label)).boxed(),
+                self.follow(client, &self.old_trainers, ("batch/v1", "Job", "jobs"), scope, all().labels(label))
+                    .boxed(),
             );
         }
         for (kind, store) in EdgeKind::ALL.into_iter().zip(&self.edge).filter(|_| self.context.edge) {
-            watches
-                .push(self.follow(client, store, (api::edge::GROUP, kind.name(), kind.plural()), scope, all()).boxed());
+            watches.push(
+                self.follow(client, store, (api::edge::API_VERSION, kind.name(), kind.plural()), scope, all()).boxed(),
+            );
         }
         self.unsynced.send_replace(Some(watches.len()));
         select_all(watches).await.0
@@ -166,12 +175,11 @@ impl Caches {
         &self,
         client: &Client,
         store: &Store<T>,
-        (group, kind, plural): Watched<'_>,
+        watched: Watched<'_>,
         within: Option<&str>,
         config: watcher::Config,
     ) -> Error {
-        let version_name = if group == api::edge::GROUP { api::edge::VERSION } else { "v1" };
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version_name, kind), plural);
+        let resource = api_resource(watched);
         let (kube, context) = (client.kube.clone(), &self.context);
         let api: Api<Wire<T>> = match within {
             Some(namespace) => Api::namespaced_with(kube, namespace, &resource),

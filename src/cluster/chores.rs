@@ -4,13 +4,11 @@ use http::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{
-    Cluster, Error,
-    admission::{claim_path, is_name},
-    client::Request,
-    writes::core_path,
+use super::{Cluster, Error, admission::claim_path, client::Request, writes::core_path};
+use crate::{
+    api::marks,
+    model::{JobKey, is_name},
 };
-use crate::{api::marks, model::JobKey};
 
 fn policies(job: &JobKey) -> String {
     format!("/apis/networking.k8s.io/v1/namespaces/{}/networkpolicies", job.namespace)
@@ -20,7 +18,7 @@ impl Cluster {
     /// One that is being deleted is of no more use.
     pub async fn has_claim(&self, namespace: &str, name: &str) -> Result<bool, Error> {
         let found: Option<Value> =
-            if is_name(&name) { self.client.find(&claim_path(namespace, name)).await? } else { None };
+            if is_name(name) { self.client.find(&claim_path(namespace, name)).await? } else { None };
         Ok(found.is_some_and(|claim| claim["metadata"]["deletionTimestamp"].is_null()))
     }
 

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use super::{
     Caches, Client, Cluster, Context, Error,
-    admission::is_name,
     client::Request,
     decode::{Decode, Object, Shallow, Wire, edge_owner},
     store::Store,
@@ -18,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{self, edge::API_VERSION},
-    model::{EdgeKey, EdgeKind, EdgeObject, Pod},
+    model::{EdgeKey, EdgeKind, EdgeObject, Pod, is_name},
 };
 
 #[derive(Clone, Default)]
@@ -79,7 +78,7 @@ impl Cluster {
     /// Asks the API server rather than the cache.
     pub async fn edge_uid(&self, key: &EdgeKey) -> Result<Option<String>, Error> {
         let found: Option<Wire<EdgeObject>> =
-            if is_name(&key.name.as_str()) { self.client.find(&path(key)).await? } else { None };
+            if is_name(&key.name) { self.client.find(&path(key)).await? } else { None };
         Ok(found.and_then(|found| found.metadata.uid))
     }
 
@@ -94,7 +93,7 @@ impl Cluster {
     pub async fn keep_edge_service(&self, job: &EdgeKey, name: &str, manifest: Option<&Value>) -> Result<(), Error> {
         let all = core_path(&job.namespace, "services");
         let one = format!("{all}/{name}");
-        let found: Option<Object<NotUsed, NotUsed>> = if is_name(&name) { self.client.find(&one).await? } else { None };
+        let found: Option<Object<NotUsed, NotUsed>> = if is_name(name) { self.client.find(&one).await? } else { None };
         if let Some(Object { metadata, .. }) = found {
             let Some((_, uid)) = edge_owner(&metadata).filter(|(owner, _)| owner == job) else { return Ok(()) };
             if manifest.is_some_and(|manifest| manifest["metadata"]["ownerReferences"][0]["uid"] == uid) {
@@ -122,7 +121,7 @@ impl Client {
 
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Error> {
         let path = format!("{}/{name}", core_path(namespace, "secrets"));
-        let found: Option<core::Secret> = if is_name(&name) { self.find(&path).await? } else { None };
+        let found: Option<core::Secret> = if is_name(name) { self.find(&path).await? } else { None };
         Ok(found.map(|secret| {
             let data = secret.data.into_iter().flatten();
             Secret {

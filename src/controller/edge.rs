@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Controller, hub::HubConfig, now, updater::REQUEUE};
+use super::{Controller, hub::HubConfig, now, retry, updater::REQUEUE};
 use crate::{
     api::without_nulls,
     cluster::Error,
@@ -65,12 +65,7 @@ impl Controller {
         let (Some(edge), queue) = (&self.edge, &self.signals.edge_queue) else { return };
         self.cluster.caches.synced().await;
         while let Some(key) = queue.next().await {
-            let outcome = self.edge_pass(edge, &key).await.unwrap_or_else(|error| {
-                if error.code() != Some(409) {
-                    tracing::warn!(object = %key, %error, "will retry");
-                }
-                Outcome::Failed
-            });
+            let outcome = self.edge_pass(edge, &key).await.unwrap_or_else(|error| retry(&key, &error));
             queue.finish(key, outcome);
         }
     }

@@ -18,7 +18,7 @@ mod updater;
 mod volumes;
 mod window;
 
-use std::{collections::BTreeSet, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt::Display, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
 
 use chrono::{SubsecRound, Utc};
 use dashmap::DashMap;
@@ -224,13 +224,7 @@ impl Controller {
                 Some((job, version)) => self.update(&job, version).await,
                 None => self.collect(&key).await,
             };
-            let outcome = result.unwrap_or_else(|error| {
-                // A conflict means that the cache is about to catch up, which is no news.
-                if error.code() != Some(409) {
-                    tracing::warn!(job = %key, %error, "will retry");
-                }
-                Outcome::Failed
-            });
+            let outcome = result.unwrap_or_else(|error| retry(&key, &error));
             self.signals.queue.finish(key, outcome);
         }
     }
@@ -238,6 +232,14 @@ impl Controller {
     fn updater(&self, job: &JobKey) -> Arc<Updater> {
         self.updaters.entry(job.clone()).or_default().clone()
     }
+}
+
+fn retry(job: &impl Display, error: &cluster::Error) -> Outcome {
+    // A conflict means that the cache is about to catch up, which is no news.
+    if error.code() != Some(409) {
+        tracing::warn!(%job, %error, "will retry");
+    }
+    Outcome::Failed
 }
 
 fn now() -> Time {

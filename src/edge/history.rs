@@ -25,9 +25,19 @@ impl CycleStatus {
     }
 
     /// The entries from the latest round's start on.
-    pub(super) fn this_round(&self) -> &[StageCondition] {
+    fn this_round(&self) -> &[StageCondition] {
         let start = self.conditions.iter().rposition(|each| (each.stage, each.state) == (Stage::Train, State::Ready));
         &self.conditions[start.unwrap_or(self.conditions.len())..]
+    }
+
+    pub(super) fn has_round_failed(&self) -> bool {
+        self.this_round().iter().any(|each| each.state == State::Failed)
+    }
+
+    /// The stage whose own pod should be at work.
+    pub(super) fn working(&self) -> Option<Stage> {
+        let (stage, state) = self.state()?;
+        (stage != Stage::Deploy && matches!(state, State::Starting | State::Running)).then_some(stage)
     }
 
     pub(super) fn input(&self, stage: Stage) -> Option<Files> {

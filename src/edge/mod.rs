@@ -14,4 +14,3 @@ pub mod trust;
 mod wire;
 
 pub use credential::Credential;
-pub use wire::is_name;

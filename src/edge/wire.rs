@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Credential;
 use crate::{
     api::edge::{API_VERSION, Stage, State},
-    model::{EdgeKey, EdgeKind, EdgeObject, Time},
+    model::{EdgeKey, EdgeKind, EdgeObject, Time, is_name},
 };
 
 pub const NODE_HEADER: &str = "node-name";
@@ -95,12 +95,6 @@ impl Message {
 /// Sedna's SDK calls a federated job `default`.
 pub fn owner_kind(name: &str) -> Option<EdgeKind> {
     EdgeKind::named(name).or((name == "default").then_some(EdgeKind::Federated))
-}
-
-/// Whether it could name a Kubernetes object, and so is safe in a path and in a log.
-pub fn is_name(name: &str) -> bool {
-    let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253 && name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || "-.".contains(c))
 }
 
 /// An object as a node is sent it.

@@ -50,7 +50,7 @@ pub use storage::{
 };
 pub use target::{Change, Target};
 pub use team::Team;
-pub use text::{count, decode_text, fingerprint, keep_end, keep_start, printable};
+pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use transfer::{
     Bucket, Fault, ITINERARY_VARIABLE, Itinerary, Leg, Place, TURN_FILE, Task, VERDICT_FILE, Verdict,

@@ -19,6 +19,12 @@ pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Option<u64>> {
     Ok(text.ok_or(None)?.trim_start_matches('\u{feff}').to_owned().into())
 }
 
+/// Whether it could name a Kubernetes object, and so is safe in a path and in a log.
+pub fn is_name(name: &str) -> bool {
+    let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= 253 && name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || "-.".contains(c))
+}
+
 /// "1 trainer", "2 trainers".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(0) {

@@ -22,6 +22,7 @@ use std::{
 
 use failure::Failure;
 use folder::Destination;
+pub use folder::UNFINISHED;
 use futures::{Stream, StreamExt, TryStreamExt};
 use receipts::Receipts;
 pub use turn::wait_for_turn;

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::model::{EdgeKind, EdgeObject};
 
-pub const GROUP: &str = "sedna.io";
-pub const VERSION: &str = "v1alpha1";
+const GROUP: &str = "sedna.io";
+const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "sedna.io/v1alpha1";
 
 pub fn read_spec<Spec: DeserializeOwned>(object: &EdgeObject) -> Result<Spec, String> {

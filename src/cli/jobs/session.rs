@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     cli::{Error, flags::namespace},
     cluster::{self, Client, Listed, Login},
-    model::{Answer, EdgeKey, EdgeKind, EdgeObject, Job, JobKey, Kind, Question, TimeExt},
+    model::{Answer, EdgeKey, EdgeKind, EdgeObject, Job, JobKey, Kind, Question, TimeExt, is_name},
 };
 
 const REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
@@ -58,9 +58,7 @@ impl FromStr for JobName {
                 return Err("write NAME, or ej/, tj/, il/, ll/ or fl/ before it, and give the namespace with -n");
             }
         };
-        let is_letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let is_name = name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || "-.".contains(c));
-        is_name
+        is_name(name)
             .then(|| Self { kind, edge_kind, name: name.into() })
             .ok_or("a job's name has lower-case letters, digits, hyphens and dots")
     }

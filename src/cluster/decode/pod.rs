@@ -208,9 +208,7 @@ fn worker(metadata: &ObjectMeta, status: &PodStatus) -> Option<Worker> {
             let created = metadata.creation_timestamp.as_ref().map(time);
             WorkerState::Succeeded(exits().filter_map(|exit| exit.finished).max().or(created).unwrap_or_default())
         }
-        "Failed" if status.reason.starts_with("OutOf") || status.reason == "UnexpectedAdmissionError" => {
-            WorkerState::Rejected
-        }
+        "Failed" if status.was_rejected() => WorkerState::Rejected,
         "Failed" => WorkerState::Failed,
         _ => WorkerState::Pending,
     };
@@ -232,6 +230,13 @@ fn worker(metadata: &ObjectMeta, status: &PodStatus) -> Option<Worker> {
 impl PodStatus {
     fn is_final(&self) -> bool {
         self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    /// The kubelet would not admit it.
+    fn was_rejected(&self) -> bool {
+        self.reason.starts_with("OutOf")
+            || self.reason == "UnexpectedAdmissionError"
+            || self.message.starts_with("Pod was rejected")
     }
 
     fn container(&self, name: &str) -> Option<&ContainerStatus> {
@@ -300,13 +305,7 @@ impl PodStatus {
             "Terminated" | "Shutdown" | "NodeShutdown" | "NodeLost" | "Preempting" => {
                 return Some(Disruption::Evicted(why(&self.message, &self.reason)));
             }
-            reason
-                if reason.starts_with("OutOf")
-                    || self.message.starts_with("Pod was rejected")
-                    || reason == "UnexpectedAdmissionError" =>
-            {
-                return Some(Disruption::Rejected(why(&self.message, reason)));
-            }
+            reason if self.was_rejected() => return Some(Disruption::Rejected(why(&self.message, reason))),
             _ => {}
         }
         let finished_first = |target: &Condition| {

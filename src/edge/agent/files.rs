@@ -13,7 +13,7 @@ use crate::{
         location::{self, file_name, is_host, parent},
     },
     model::{Folder, Itinerary, Leg, Place, Task, Verdict, fingerprint},
-    transfer,
+    transfer::{self, UNFINISHED},
 };
 
 const PATIENCE_SECONDS: u64 = 100;
@@ -59,7 +59,7 @@ impl Site {
     pub async fn copy_to(&self, to: &Self, scratch: &Path) -> Result<(), String> {
         let staging = match to {
             Self::Local(path) => {
-                path.with_file_name(format!(".bellows-part-{}", fingerprint(&format!("{scratch:?}{path:?}"))))
+                path.with_file_name(format!("{UNFINISHED}{}", fingerprint(&format!("{scratch:?}{path:?}"))))
             }
             Self::Bucket(..) => scratch.join("staging"),
         };

@@ -86,9 +86,8 @@ impl Agent {
         let (chosen, index) = (scratch.join("chosen"), scratch.join("index"));
         let write = || {
             fs::create_dir_all(&scratch)?;
-            let mut files: Box<dyn Write> =
-                if has_index { Box::new(BufWriter::new(File::create(&index)?)) } else { Box::new(io::sink()) };
-            writeln!(files, "{}", parent(&list.url))?;
+            let mut files = has_index.then(|| File::create(&index).map(BufWriter::new)).transpose()?;
+            files.iter_mut().try_for_each(|files| writeln!(files, "{}", parent(&list.url)))?;
             samples::select(
                 BufReader::new(File::open(&list.path)?),
                 list.format,

@@ -3,6 +3,7 @@
 use std::{
     io::{self, BufRead, Read, Write},
     ops::Range,
+    path::Path,
 };
 
 use crate::model::fingerprint;
@@ -88,7 +89,7 @@ pub fn select(
     format: Format,
     batches: &[Range<u64>],
     mut chosen: impl Write,
-    mut index: impl Write,
+    mut index: Option<impl Write>,
 ) -> io::Result<()> {
     let (mut wanted, mut number) = (batches.iter().cloned().flatten().peekable(), 0);
     let mut awaits_header = format == Format::Csv;
@@ -96,18 +97,20 @@ pub fn select(
         let is_header = std::mem::take(&mut awaits_header);
         if is_header || wanted.next_if_eq(&number).is_some() {
             chosen.write_all(line).and_then(|()| chosen.write_all(b"\n"))?;
-            let text = String::from_utf8_lossy(line);
-            let is_file =
-                |word: &&str| std::path::Path::new(word).extension().is_some() && word.parse::<f64>().is_err();
-            text.split(' ').filter(is_file).try_for_each(|file| writeln!(index, "{file}"))?;
+            index.iter_mut().try_for_each(|index| write_files(line, index))?;
         }
         number += u64::from(!is_header);
         Ok(wanted.peek().is_some())
     })?;
     match wanted.next() {
         Some(missing) => Err(io::Error::other(format!("the list no longer has sample {}", missing + 1))),
-        None => chosen.flush().and_then(|()| index.flush()),
+        None => chosen.flush().and_then(|()| index.iter_mut().try_for_each(Write::flush)),
     }
+}
+
+fn write_files(sample: &[u8], index: &mut impl Write) -> io::Result<()> {
+    let is_file = |word: &&str| Path::new(word).extension().is_some() && word.parse::<f64>().is_err();
+    String::from_utf8_lossy(sample).split(' ').filter(is_file).try_for_each(|file| writeln!(index, "{file}"))
 }
 
 #[cfg(test)]
@@ -145,8 +148,8 @@ mod tests {
     fn a_selection_has_the_header_the_chosen_lines_and_their_files() {
         let (list, mut chosen, mut index) =
             (&b"x y\r\na.jpg 1\r\n\r\nb.jpg 0\r\nc.jpg c.png 0.5"[..], Vec::new(), Vec::new());
-        select(list, Format::Csv, &[0..1, 2..3], &mut chosen, &mut index).unwrap();
+        select(list, Format::Csv, &[0..1, 2..3], &mut chosen, Some(&mut index)).unwrap();
         assert_eq!([&chosen[..], &index], [&b"x y\na.jpg 1\nc.jpg c.png 0.5\n"[..], b"a.jpg\nc.jpg\nc.png\n"]);
-        assert!(select(list, Format::Csv, &[0..1, 2..4], io::sink(), io::sink()).is_err());
+        assert!(select(list, Format::Csv, &[0..1, 2..4], io::sink(), Some(io::sink())).is_err());
     }
 }

@@ -18,7 +18,7 @@ use super::Agent;
 use crate::{
     api::edge::{CycleStatus, Stage, State, read_status},
     edge::wire::{self, Files, ModelInfo, Output, Report},
-    model::{EdgeKey, EdgeKind},
+    model::{EdgeKey, EdgeKind, is_name},
 };
 
 /// With the envelope's base64, it must stay within what the hub takes.
@@ -56,7 +56,7 @@ impl Agent {
         };
         if info.name != worker {
             return Err("name is not the one in the path".into());
-        } else if !wire::is_name(&key.namespace) || !wire::is_name(&key.name) {
+        } else if !is_name(&key.namespace) || !is_name(&key.name) {
             return Err("namespace and ownerName must name the job".into());
         }
         let output =

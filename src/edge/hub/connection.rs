@@ -23,11 +23,14 @@ use tokio_tungstenite::{
 };
 
 use super::{Hub, Session};
-use crate::edge::{
-    rules::Letter,
-    socket::{self, HANDSHAKE, Never, PING_EVERY, within},
-    trust,
-    wire::{self, Message, Operation, Report},
+use crate::{
+    edge::{
+        rules::Letter,
+        socket::{self, HANDSHAKE, Never, PING_EVERY, within},
+        trust,
+        wire::{self, Message, Operation, Report},
+    },
+    model::is_name,
 };
 
 const MOST_CONNECTIONS: usize = 10_000;
@@ -71,7 +74,7 @@ impl Callback for Greeting<'_> {
         };
         let mut refusal = ErrorResponse::new(None);
         *refusal.status_mut() = match () {
-            () if !wire::is_name(&caller.node) => StatusCode::BAD_REQUEST,
+            () if !is_name(&caller.node) => StatusCode::BAD_REQUEST,
             () if !door.admits(caller) => StatusCode::UNAUTHORIZED,
             () => {
                 response.headers_mut().insert(wire::BELLOWS_HEADER, HeaderValue::from(1));

@@ -112,15 +112,9 @@ impl Round<'_> {
         self.note = Some(format!("{FROM_NODE}{node}, {}", brief(note)));
     }
 
-    /// The stage whose own pod should be at work.
-    fn working(&self) -> Option<Stage> {
-        let (stage, state) = self.status.state()?;
-        (stage != Stage::Deploy && matches!(state, State::Starting | State::Running)).then_some(stage)
-    }
-
     /// As soon as a pod is bound, so that its node has the job before the quickest worker reports.
     fn record_nodes(&mut self) {
-        for stage in self.working().into_iter().chain([Stage::Deploy]) {
+        for stage in self.status.working().into_iter().chain([Stage::Deploy]) {
             let Some((pod, _)) = self.seen.pod(&self.pod_name(stage)) else { continue };
             self.status.has_pod |= stage != Stage::Deploy;
             self.status.nodes.extend(pod.node.as_ref().map(|node| (stage, node.to_string())));
@@ -207,7 +201,7 @@ impl Round<'_> {
 
     fn wanted_pods(&self) -> impl Iterator<Item = Stage> {
         let serves = self.cycle.incremental.is_some() || self.status.deployed_round > 0;
-        self.working().into_iter().chain(serves.then_some(Stage::Deploy))
+        self.status.working().into_iter().chain(serves.then_some(Stage::Deploy))
     }
 
     fn is_inference(&self, pod: &Pod) -> bool {
@@ -217,7 +211,7 @@ impl Round<'_> {
     /// Ended pods of the latest two rounds stay for their logs.
     fn removals(&self) -> Vec<Arc<Pod>> {
         let wanted: Vec<String> = self.wanted_pods().map(|stage| self.pod_name(stage)).collect();
-        let has_failed = self.status.this_round().iter().any(|each| each.state == State::Failed);
+        let has_failed = self.status.has_round_failed();
         let unwanted = self.seen.workers().filter(|(pod, worker)| match (wanted.contains(&pod.name), worker.state) {
             (_, WorkerState::Rejected) => true,
             (true, WorkerState::Failed) => {

@@ -49,13 +49,13 @@ impl Round<'_> {
             report.message.iter().for_each(|note| self.set_note(node, note));
             return Verdict::Taken;
         }
-        // Only the metrics of an incremental job's evaluation are used, and its URLs are those inside the pod.
         let mut data = report.data();
         data.output.take_if(|_| present == State::Waiting);
         if stage == Stage::Train && json!(data).to_string().len() > MOST_DATA_BYTES {
             // They may be a whole history of epochs, and nothing is decided by them.
             data.output.iter_mut().for_each(Files::forget_metrics);
         }
+        // Only the metrics of an incremental job's evaluation are used, and its URLs are those inside the pod.
         let made = data.output.iter().filter(|_| stage == Stage::Train || self.cycle.incremental.is_none());
         let places = data.input.iter().chain(made).flat_map(|files| {
             let lists =

@@ -67,7 +67,7 @@ impl Round<'_> {
         };
         let is_promoter = self.cycle.incremental.is_some() && !is_hot;
         let is_decider = (stage, state) == (Stage::Deploy, State::Waiting) && self.cycle.incremental.is_some();
-        let worker = at(stage).filter(|_| stage != Stage::Deploy && matches!(state, State::Starting | State::Running));
+        let worker = self.status.working().and_then(at);
         // The inference pod has the hot-update folder mounted, and that goes when its node loses the job.
         let roles = [
             (self.dataset_node().ok(), Need::Later),

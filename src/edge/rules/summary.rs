@@ -1,13 +1,11 @@
 //! An edge job in a line, for the commands and the dashboard.
 
-use serde::Serialize;
-
 use crate::{
     api::edge::{CycleStatus, FederatedStatus, State, read_status},
     model::{EdgeKind, EdgeObject},
 };
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Summary {
     /// Such as `il/helmets`.
     pub name: String,
@@ -33,7 +31,7 @@ pub fn summary(job: &EdgeObject) -> Summary {
     }
     let status: CycleStatus = read_status(job);
     let at_work = status.state().filter(|(_, state)| matches!(state, State::Starting | State::Running));
-    let has_failed = status.this_round().iter().any(|each| each.state == State::Failed);
+    let has_failed = status.has_round_failed();
     Summary {
         name,
         round: status.round,
