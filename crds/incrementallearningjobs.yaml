@@ -389,6 +389,9 @@ spec:
                   type: string
                 description: For each stage, the node where its latest pod is or was.
                 type: object
+              note:
+                description: What the node whose turn it is last said of this state.
+                type: string
               round:
                 description: The latest round that has begun.
                 format: int64

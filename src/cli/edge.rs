@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use clap::{Args, builder::BoolishValueParser};
+use clap::{ArgAction, Args, builder::BoolishValueParser};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -30,7 +30,8 @@ use crate::{
 #[command(next_help_heading = "Edge learning")]
 pub struct EdgeFlags {
     /// Serve Sedna's jobs, and open the hub that nodes' agents connect to
-    #[arg(long, env = "BELLOWS_EDGE", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "BELLOWS_EDGE", default_value_t = false)]
+    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub edge: bool,
     /// Where the hub listens
     #[arg(
@@ -42,7 +43,8 @@ pub struct EdgeFlags {
     )]
     edge_address: SocketAddr,
     /// Use no TLS, and let anyone connect as any node, as Sedna's local controller needs
-    #[arg(long, env = "BELLOWS_EDGE_OPEN", value_parser = BoolishValueParser::new(), requires = "edge")]
+    #[arg(long, env = "BELLOWS_EDGE_OPEN", default_value_t = false, requires = "edge")]
+    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     edge_open: bool,
     /// Where workers find their node's agent: their LC_SERVER
     #[arg(long, env = "BELLOWS_EDGE_AGENT_URL", value_name = "URL", default_value = "http://localhost:9100")]
@@ -55,7 +57,8 @@ pub struct EdgeFlags {
     #[arg(default_value = "kubeedge/sedna-storage-initializer:v0.3.0")]
     edge_initializer_image: String,
     /// Write keys into workers' pods, for runtimes that cannot read Secrets
-    #[arg(long, env = "BELLOWS_EDGE_LITERAL_CREDENTIALS", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "BELLOWS_EDGE_LITERAL_CREDENTIALS", default_value_t = false)]
+    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     edge_literal_credentials: bool,
     /// How long a connected node has to report after its worker has succeeded, and an aggregator to end after its trainers
     #[arg(long, env = "BELLOWS_EDGE_REPORT_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]

@@ -86,7 +86,7 @@ impl Controller {
             object: &object,
             related: &related,
             credentials: &notes.credentials,
-            pods: &pods,
+            pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
             letters: &letters,
             connected: &|node| edge.hub.connected_since(node),
             refusal: notes.refusal.as_deref(),

@@ -11,8 +11,10 @@ use crate::{
     model::Time,
 };
 
-/// Some four rounds.
-const MOST_CONDITIONS: usize = 64;
+/// Some four rounds. Entries quote their round's number, so one makes way for each digit that it gains, and the object does not grow.
+pub(super) fn most_conditions(round: u32) -> usize {
+    64 - round.checked_ilog10().unwrap_or(0) as usize
+}
 
 impl CycleStatus {
     pub fn state(&self) -> Option<(Stage, State)> {
@@ -61,7 +63,7 @@ impl CycleStatus {
 
     /// The oldest entries make way, except the newest training and evaluation with output.
     pub(super) fn append(&mut self, stage: Stage, state: State, now: Time) -> &mut StageCondition {
-        while self.conditions.len() >= MOST_CONDITIONS {
+        while self.conditions.len() >= most_conditions(self.round) {
             let kept =
                 [Stage::Train, Stage::Eval].map(|stage| newest_output(&self.conditions, stage).map(|(at, _)| at));
             self.conditions.remove((0..).find(|at| !kept.contains(&Some(*at))).unwrap_or(0));

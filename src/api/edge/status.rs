@@ -65,6 +65,8 @@ pub struct CycleStatus {
     pub round: u32,
     /// What it is doing or waiting for.
     pub message: String,
+    /// What the node whose turn it is last said of this state.
+    pub note: Option<String>,
     /// What became of the latest candidate.
     pub decision: Option<Decision>,
     /// For each stage, the node where its latest pod is or was.

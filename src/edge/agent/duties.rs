@@ -146,7 +146,24 @@ impl Turn<'_> {
         join(&self.cycle.output_dir, &format!("{name}/{}", self.round))
     }
 
+    /// Two jobs with one `outputDir` would overwrite each other's rounds, so the older keeps it.
+    fn claim_output_dir(&self) -> Result<(), String> {
+        let (ours, objects) = (&self.cycle.output_dir, self.agent.objects.lock());
+        let is_rival = |other: &&Arc<EdgeObject>| {
+            let is_same_store = is_host(ours)
+                || (&other.key.namespace, &other.spec["credentialName"])
+                    == (&self.job.key.namespace, &self.job.spec["credentialName"]);
+            let theirs = other.spec["outputDir"].as_str().filter(|_| is_same_store);
+            (other.created, &other.key) < (self.job.created, &self.job.key)
+                && theirs.and_then(|theirs| below(theirs, ours)).is_some_and(|rest| rest.is_empty())
+        };
+        objects.values().find(is_rival).map_or(Ok(()), |rival| {
+            Err(format!("{} has the outputDir {ours} too; give this job one of its own", rival.key))
+        })
+    }
+
     async fn train(&mut self, models: Option<Incremental>, is_again: bool) -> Result<Report, String> {
+        self.claim_output_dir()?;
         let (list, trigger) = (self.list()?, &self.cycle.train_trigger);
         let base = models.map(|models| self.model(&models.initial)).transpose()?;
         // Pods mount these, and the kubelet does not make them.

@@ -27,13 +27,8 @@ pub(super) struct Round<'a> {
     pub seen: Observed<'a>,
     pub cycle: Cycle,
     pub status: CycleStatus,
-    /// What the node whose turn it is has said of this state.
-    pub note: Option<String>,
     pub notices: Vec<Notice>,
 }
-
-/// Marks a message as a node's, which stands until the state or the node's word changes.
-const FROM_NODE: &str = "on ";
 
 pub(super) fn step(seen: Observed) -> Step {
     let mut status: CycleStatus = read_status(seen.object);
@@ -50,8 +45,7 @@ pub(super) fn step(seen: Observed) -> Step {
             return Step { status: json!(CycleStatus { message: brief(&problem), ..status }), ..seen.standstill() };
         }
     };
-    let note = Some(status.message.clone()).filter(|message| message.starts_with(FROM_NODE));
-    let mut round = Round { seen, cycle, status, note, notices: Vec::new() };
+    let mut round = Round { seen, cycle, status, notices: Vec::new() };
     let problem = check(seen.object, &round.cycle).err();
     round.status.scheduled |= seen.has_rejected_pod();
     round.record_nodes();
@@ -87,7 +81,7 @@ fn check(job: &EdgeObject, cycle: &Cycle) -> Result<(), String> {
 
 impl Round<'_> {
     pub(super) fn enter(&mut self, stage: Stage, state: State) -> Option<()> {
-        self.note = None;
+        self.status.note = None;
         self.status.append(stage, state, self.seen.now);
         Some(())
     }
@@ -109,7 +103,7 @@ impl Round<'_> {
     }
 
     pub(super) fn set_note(&mut self, node: &str, note: &str) {
-        self.note = Some(format!("{FROM_NODE}{node}, {}", brief(note)));
+        self.status.note = Some(format!("on {node}, {}", brief(note)));
     }
 
     /// As soon as a pod is bound, so that its node has the job before the quickest worker reports.
@@ -236,7 +230,7 @@ impl Round<'_> {
             let is_in_the_way = |pod: &Arc<Pod>| {
                 pod.name == name || (stage == Stage::Deploy && self.is_inference(pod) && !pod.is_overdue(self.seen.now))
             };
-            if !self.seen.pods.iter().any(is_in_the_way) {
+            if !self.seen.pods.values().copied().any(is_in_the_way) {
                 match self.manifest(stage) {
                     Ok(manifest) => step.new_pods.push(manifest),
                     Err(why) => obstacles.push(why),
@@ -279,7 +273,7 @@ impl Round<'_> {
             return self.mover(stage).map_or_else(
                 |why| why,
                 |node| {
-                    missing.or(locked).or(absence(&node)).or(self.note.clone()).unwrap_or_else(|| match stage {
+                    missing.or(locked).or(absence(&node)).or(self.status.note.clone()).unwrap_or_else(|| match stage {
                         Stage::Train => format!("waiting for {} on {node}", self.cycle.train_trigger.rule()),
                         Stage::Eval => format!("waiting for {node} to write the evaluation's samples"),
                         Stage::Deploy => format!("waiting for {node} to decide on the candidate"),
@@ -288,14 +282,12 @@ impl Round<'_> {
             );
         }
         let (name, node) = (self.pod_name(stage), self.status.nodes.get(&stage).map_or("", String::as_str));
-        let doing = seen.hold_up(&name).or(self.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
+        let doing = seen.hold_up(&name).or(self.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
             (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
             (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
             _ => format!("pod {name} is at work on {node}"),
         });
-        // A node's own word is read back from the message, so nothing may be added to it.
         match absence(node).filter(|_| !node.is_empty()) {
-            Some(absence) if doing.starts_with(FROM_NODE) => absence,
             Some(absence) => format!("{doing}; {absence}"),
             None => doing,
         }

@@ -14,12 +14,12 @@ use crate::{
         check_template,
         edge::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
     },
+    edge::history::most_conditions,
     lifecycle::Notice,
     model::{EdgeKey, EdgeKind, TimeExt, WorkerState, count, keep_start},
 };
 
 pub(super) const MOST_TRAINERS: usize = 1000;
-const MOST_CONDITIONS: usize = 64;
 const MOST_METRICS: usize = 100;
 const PORT: u16 = 7363;
 
@@ -97,7 +97,7 @@ impl Federation<'_> {
             at,
             FederatedCondition { kind, status, last_probe_time: time, last_heartbeat_time: time, reason, message },
         );
-        conditions.drain(..conditions.len().saturating_sub(MOST_CONDITIONS));
+        conditions.drain(..conditions.len().saturating_sub(most_conditions(self.status.round)));
     }
 
     fn follow_pods(&mut self) {
@@ -206,7 +206,7 @@ impl Federation<'_> {
             Some(json!({"metadata": metadata, "spec": {"selector": labels(job, task), "ports": [port]}}));
         let unfinished: Vec<_> =
             self.members().filter(|each| !self.status.finished.contains_key(&self.pod_name(*each))).collect();
-        let missing = unfinished.iter().filter(|each| !seen.pods.iter().any(|pod| pod.name == self.pod_name(**each)));
+        let missing = unfinished.iter().filter(|each| !seen.pods.contains_key(&*self.pod_name(**each)));
         // None starts unless all can.
         let manifests: Result<Vec<_>, _> = missing.map(|each| self.manifest(*each)).collect();
         let hold_up = || unfinished.iter().find_map(|each| seen.hold_up(&self.pod_name(*each)));

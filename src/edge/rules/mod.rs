@@ -70,7 +70,8 @@ pub struct Observed<'a> {
     pub related: &'a [Arc<EdgeObject>],
     /// By the name of each of their [`secrets`].
     pub credentials: &'a BTreeMap<String, Result<Credential, String>>,
-    pub pods: &'a [Arc<Pod>],
+    /// By name.
+    pub pods: &'a BTreeMap<&'a str, &'a Arc<Pod>>,
     pub letters: &'a [Letter],
     /// Since when a node has been connected, if it is.
     pub connected: &'a (dyn Fn(&str) -> Option<Time> + Sync),
@@ -175,11 +176,11 @@ impl Observed<'_> {
 
     /// Unless it is being deleted.
     fn pod(&self, name: &str) -> Option<(&Arc<Pod>, &Worker)> {
-        self.workers().find(|(pod, _)| pod.name == name)
+        self.pods.get(name).copied().and_then(as_worker)
     }
 
     fn workers(&self) -> impl Iterator<Item = (&Arc<Pod>, &Worker)> {
-        self.pods.iter().filter(|pod| pod.deletion.is_none()).filter_map(|pod| Some((pod, pod.worker.as_deref()?)))
+        self.pods.values().copied().filter_map(as_worker)
     }
 
     fn has_rejected_pod(&self) -> bool {
@@ -230,6 +231,10 @@ impl Observed<'_> {
         }
         verdicts
     }
+}
+
+fn as_worker(pod: &Arc<Pod>) -> Option<(&Arc<Pod>, &Worker)> {
+    Some((pod, pod.worker.as_deref().filter(|_| pod.deletion.is_none())?))
 }
 
 fn no_role() -> Verdict {

@@ -24,23 +24,26 @@ pub struct Parcel {
     pub object: Arc<EdgeObject>,
     pub credential: Option<Credential>,
     pub need: Need,
-    /// Changes when a node must be told, which a dataset's count or a job's message is no reason for.
+    /// Changes when a node must be told, which a dataset's count, a job's message or a federated round is no reason for.
     pub revision: String,
 }
 
 /// By node.
 pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
     let object = seen.object;
-    let to = |node: &str, need| (node.to_owned(), vec![parcel(seen, object.clone().into(), need)]);
+    let to_each = |nodes: Vec<String>, need| {
+        let parcel = parcel(seen, object.clone().into(), need);
+        nodes.into_iter().map(|node| (node, vec![parcel.clone()])).collect()
+    };
     match object.key.kind {
-        EdgeKind::Dataset => object.spec["nodeName"].as_str().map(|node| to(node, Need::Now)).into_iter().collect(),
+        EdgeKind::Dataset => to_each(Vec::from_iter(object.spec["nodeName"].as_str().map(Into::into)), Need::Now),
         EdgeKind::Model => BTreeMap::new(),
         EdgeKind::Federated => {
             let status: FederatedStatus = read_status(object);
-            status.nodes.iter().filter(|_| !status.has_ended()).map(|node| to(node, Need::Never)).collect()
+            to_each(if status.has_ended() { Vec::new() } else { Vec::from_iter(status.nodes) }, Need::Never)
         }
         _ => read_cycle(object).map_or(BTreeMap::new(), |cycle| {
-            Round { seen, cycle, status: read_status(object), note: None, notices: Vec::new() }.routes()
+            Round { seen, cycle, status: read_status(object), notices: Vec::new() }.routes()
         }),
     }
     .into_iter()
@@ -51,8 +54,8 @@ pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
 fn parcel(seen: Observed, object: Arc<EdgeObject>, need: Need) -> Parcel {
     let credential =
         secrets(&object).next().filter(|_| need != Need::Never).and_then(|name| seen.credential(name).ok().cloned());
-    let revision =
-        fingerprint(&json!([object.uid, object.spec, object.annotations, object.status["conditions"]]).to_string());
+    let conditions = object.status.get("conditions").filter(|_| object.key.kind != EdgeKind::Federated);
+    let revision = fingerprint(&json!([object.uid, object.spec, object.annotations, conditions]).to_string());
     Parcel { object, credential, need, revision }
 }
 

@@ -151,11 +151,24 @@ fn history_and_pods_stay_bounded_and_the_newest_outputs_outlast_any_number_of_fa
     }
     let status = sim.status();
     assert!(
-        status.conditions.len() == 64
+        status.conditions.len() == 62
             && status.trained()[0].url.contains("/160/")
             && status.output(Stage::Train).is_empty()
     );
     assert_eq!((status.conditions[1].stage, last_failure(&sim)), (Stage::Eval, ": it reported no model".into()));
+}
+
+#[test]
+fn a_status_does_not_grow_with_the_digits_of_its_round() {
+    let mut sim = Sim::new(INCREMENTAL, &[COLD]);
+    let sizes = [100, 1000, 100_000].map(|first| {
+        for round in first..first + 10 {
+            sim.train_and_evaluate(round);
+            sim.takes("n1", sim.ready("Deploy", round));
+        }
+        sim.job.status.to_string().len()
+    });
+    assert!(sizes.is_sorted_by(|earlier, later| later <= earlier), "{sizes:?}");
 }
 
 #[test]
@@ -287,4 +300,18 @@ fn a_job_that_sedna_ran_keeps_its_round_and_goes_on_serving() {
     (sim.job.status, sim.pods) = (json!({"conditions": sim.job.status["conditions"]}), Vec::new());
     sim.wait(0);
     assert_eq!((sim.status().round, sim.pods.len()), (3, 1));
+}
+
+#[test]
+fn what_a_node_waits_for_is_shown_again_after_its_absence_and_not_in_the_next_state() {
+    let (mut sim, mut messages) = (Sim::new(INCREMENTAL, &[]), Vec::new());
+    sim.takes("n1", json!({"phase": "train", "status": "running", "message": "has 412 of 500 samples"}));
+    for connected in [None, Some(sim.now)] {
+        sim.connected = connected;
+        sim.wait(1);
+        messages.push(sim.status().message);
+    }
+    assert_eq!(messages, ["waiting for the agent on n1 to connect", "on n1, has 412 of 500 samples"]);
+    sim.takes("n1", sim.ready("Train", 1));
+    assert_eq!(sim.status().note, None);
 }

@@ -51,8 +51,8 @@ fn a_round_is_recorded_once_and_the_job_ends_with_its_trainers_whatever_the_aggr
         (Verdict::Stale, "Succeeded", 0, 3)
     );
     let conditions = read_status::<FederatedStatus>(&sim.job).conditions;
-    assert_eq!([61, 62].map(|at| &*conditions[at].message), ["Round 99 reaches at T", "Round 100 reaches at T"]);
-    assert!(conditions.len() == 64 && conditions[63].kind == "Complete");
+    assert_eq!([59, 60].map(|at| &*conditions[at].message), ["Round 99 reaches at T", "Round 100 reaches at T"]);
+    assert!(conditions.len() == 62 && conditions[61].kind == "Complete");
     assert_eq!(
         sim.metrics.unwrap()["metrics"],
         json!([{"key": "loss", "value": "[100]"}, {"key": "name", "value": "x"}])
@@ -65,4 +65,15 @@ fn a_failed_pod_stops_the_others_and_stays() {
     sim.set("train", WorkerState::Failed);
     assert_eq!((&*sim.state(), sim.pods.len(), sim.made.len()), ("Failed", 1, 3));
     assert_eq!(sim.job.status["conditions"][0]["reason"], "workerFailed");
+}
+
+#[test]
+fn the_nodes_share_one_copy_of_the_job_and_are_not_sent_it_again_for_a_round() {
+    let mut sim = Sim::new(FEDERATED, &[]);
+    sim.job.spec["trainingWorkers"][1]["template"]["spec"]["nodeName"] = "n2".into();
+    sim.wait(0);
+    let before = sim.look(&[], routes);
+    sim.takes("n1", round(1));
+    assert!(Arc::ptr_eq(&before["n1"][0].object, &before["n2"][0].object));
+    assert_eq!(sim.look(&[], routes)["n2"][0].revision, before["n2"][0].revision);
 }

@@ -78,7 +78,7 @@ impl Sim {
             object: job,
             related,
             credentials,
-            pods,
+            pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
             letters,
             connected: &|_| *connected,
             refusal: None,
