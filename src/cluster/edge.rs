@@ -9,9 +9,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{
-    Caches, Client, Cluster, Context, Error,
+    Caches, Client, Cluster, Error,
     client::Request,
-    decode::{Decode, Object, Shallow, Wire, edge_owner},
+    decode::{Object, Wire, edge_owner},
     store::Store,
     writes::{core_path, pod_path},
 };
@@ -26,12 +26,12 @@ pub struct Secret {
     pub data: BTreeMap<String, String>,
 }
 
-fn collection(kind: EdgeKind, namespace: Option<&str>) -> String {
+pub(super) fn collection(kind: EdgeKind, namespace: Option<&str>) -> String {
     let within = namespace.map(|namespace| format!("namespaces/{namespace}/")).unwrap_or_default();
     format!("/apis/{API_VERSION}/{within}{}", kind.plural())
 }
 
-fn path(key: &EdgeKey) -> String {
+pub(super) fn path(key: &EdgeKey) -> String {
     format!("{}/{}", collection(key.kind, Some(&key.namespace)), key.name)
 }
 
@@ -107,18 +107,6 @@ impl Cluster {
 }
 
 impl Client {
-    /// Each with the object that it was read from. There are none if the kind is not installed or not permitted.
-    pub async fn list_edge(&self, kind: EdgeKind, namespace: Option<&str>) -> Result<Vec<(EdgeObject, Value)>, Error> {
-        let Shallow(mut list) = match self.send(Request::get(&collection(kind, namespace))).await {
-            Err(error) if matches!(error.code(), Some(403 | 404)) => Shallow::default(),
-            list => list?,
-        };
-        let read = |object: Value| {
-            Some((EdgeObject::decode(serde::Deserialize::deserialize(&object).ok()?, &Context::default())?, object))
-        };
-        Ok(list["items"].as_array_mut().into_iter().flatten().map(Value::take).filter_map(read).collect())
-    }
-
     pub async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, Error> {
         let path = format!("{}/{name}", core_path(namespace, "secrets"));
         let found: Option<core::Secret> = if is_name(name) { self.find(&path).await? } else { None };

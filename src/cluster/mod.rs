@@ -13,6 +13,7 @@ mod lease;
 mod leftovers;
 mod store;
 mod user;
+mod user_edge;
 mod writes;
 
 pub use admission::DryRun;
@@ -23,4 +24,5 @@ pub use events::{EventSender, event_channel};
 pub use install::install_crds;
 pub use lease::Lease;
 pub use user::{JobEvent, Listed, LogPart};
+pub use user_edge::{EdgeEvent, ListedEdge};
 pub use writes::{Cluster, Creation};

@@ -2,11 +2,14 @@
 
 use std::{future::ready, time::Duration};
 
-use futures::{AsyncBufRead, Stream, StreamExt, stream};
+use futures::{
+    AsyncBufRead, Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use http::Method;
 use kube::{
     Api,
-    core::{ApiResource, DynamicObject, GroupVersionKind, ObjectList},
+    core::{DynamicObject, ObjectList},
     runtime::watcher::{self, Event, watcher},
 };
 use serde::Deserialize;
@@ -14,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::{
     Client, Context, Error,
+    caches::{Watched, api_resource},
     client::Request,
     decode::{Decode, Shallow, Wire},
     writes::{collection_path, core_path, job_path, pod_path},
@@ -42,7 +46,7 @@ pub enum JobEvent {
 }
 
 fn context() -> Context {
-    Context { kinds: Kind::ALL.into(), ..Context::default() }
+    Context { kinds: Kind::ALL.into(), edge: true, ..Context::default() }
 }
 
 fn listed(object: Value) -> Option<Listed> {
@@ -66,6 +70,11 @@ impl Client {
 
     pub async fn find_job(&self, key: &JobKey) -> Result<Option<Listed>, Error> {
         Ok(self.find(&job_path(key)).await?.and_then(|Shallow(object)| listed(object)))
+    }
+
+    /// The job as it is now, unless it is gone.
+    pub async fn refresh_job(&self, key: &JobKey) -> Result<Option<Job>, Error> {
+        Ok(self.find_job(key).await?.map(|listed| listed.job).filter(|found| found.key == *key))
     }
 
     /// Waits until the job is deleted, and returns what it was like then.
@@ -92,26 +101,36 @@ impl Client {
     ) -> impl Stream<Item = JobEvent> + Unpin + use<> {
         stream::select_all(kinds.iter().map(|&kind| {
             let names = api::resource(kind);
-            let resource =
-                ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(names.group, "v1", names.kind), names.plural);
-            let api: Api<DynamicObject> = match namespace {
-                Some(namespace) => Api::namespaced_with(self.kube.clone(), namespace, &resource),
-                None => Api::all_with(self.kube.clone(), &resource),
-            };
-            let translate = move |event: watcher::Result<Event<DynamicObject>>| async move {
+            let translate = move |event| {
                 Some(match event {
                     Ok(Event::Init) => JobEvent::Listing(kind),
                     Ok(Event::InitDone) => JobEvent::Listed(kind),
                     Ok(Event::InitApply(job) | Event::Apply(job)) => JobEvent::Changed(listed(json!(job))?.into()),
-                    Ok(Event::Delete(job)) => JobEvent::Deleted(job.metadata.uid?.as_str().into()),
-                    Err(error) => {
-                        tokio::time::sleep(Duration::from_secs(2)).await;
-                        JobEvent::Interrupted(root_cause(&error))
-                    }
+                    Ok(Event::<DynamicObject>::Delete(job)) => JobEvent::Deleted(job.metadata.uid?.as_str().into()),
+                    Err(why) => JobEvent::Interrupted(why),
                 })
             };
-            watcher(api, config.clone()).filter_map(translate).boxed()
+            let events = self.events((names.api_version, names.kind, names.plural), namespace, config);
+            events.map(translate).filter_map(ready)
         }))
+    }
+
+    /// It pauses after an error, and then tries again.
+    pub(super) fn events(
+        &self,
+        watched: Watched,
+        namespace: Option<&str>,
+        config: &watcher::Config,
+    ) -> BoxStream<'static, Result<Event<DynamicObject>, String>> {
+        let api = match namespace {
+            Some(namespace) => Api::namespaced_with(self.kube.clone(), namespace, &api_resource(watched)),
+            None => Api::all_with(self.kube.clone(), &api_resource(watched)),
+        };
+        let pause = |error| async move {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+            Err(root_cause(&error))
+        };
+        watcher(api, config.clone()).or_else(pause).boxed()
     }
 
     pub async fn create_job(&self, namespace: &str, manifest: &Value, is_dry_run: bool) -> Result<Listed, Error> {
@@ -168,20 +187,28 @@ impl Client {
     }
 
     pub async fn remove_job(&self, job: &JobKey) -> Result<(), Error> {
-        let options = json!({"preconditions": {"uid": job.uid.as_str()}, "propagationPolicy": "Background"});
-        self.send_for_bytes(Request::new(Method::DELETE, &job_path(job), &options)).await.map(drop)
+        self.remove_owner(&job_path(job), job.uid.as_str()).await
+    }
+
+    pub(super) async fn remove_owner(&self, path: &str, uid: &str) -> Result<(), Error> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        self.send_for_bytes(Request::new(Method::DELETE, path, &options)).await.map(drop)
     }
 
     pub async fn list_pods(&self, job: &JobKey) -> Result<Vec<Pod>, Error> {
-        let path =
-            format!("{}?labelSelector={}%3D{}", core_path(&job.namespace, "pods"), marks::JOB_UID, job.uid.as_str());
+        self.pods_labelled(&job.namespace, marks::JOB_UID, job.uid.as_str()).await
+    }
+
+    pub(super) async fn pods_labelled(&self, namespace: &str, label: &str, value: &str) -> Result<Vec<Pod>, Error> {
+        let path = format!("{}?labelSelector={label}%3D{value}", core_path(namespace, "pods"));
         let list: ObjectList<Wire<Pod>> = self.send(Request::get(&path)).await?;
         Ok(list.items.into_iter().filter_map(|pod| Pod::decode(pod, &context())).collect())
     }
 
     /// Each line starts with its time.
     pub async fn open_log(&self, pod: &Pod, part: LogPart) -> Result<impl AsyncBufRead + use<>, Error> {
-        let container = pod.membership.as_ref().map_or("", |member| &member.container);
+        let container = pod.membership.as_ref().map(|member| &*member.container);
+        let container = container.or(pod.worker.as_ref().map(|worker| &*worker.container)).unwrap_or_default();
         let mut path = format!("{}/log?timestamps=true&container={container}&follow={}", pod_path(pod), part.follow);
         path.extend(part.since.map(|time| format!("&sinceTime={}", time.stamp())));
         path.extend(part.last_lines.map(|lines| format!("&tailLines={lines}")));

@@ -54,6 +54,15 @@ impl EdgeKind {
         }
     }
 
+    /// The types of its workers.
+    pub fn tasks(self) -> &'static [&'static str] {
+        match self {
+            Self::Dataset | Self::Model => &[],
+            Self::Incremental | Self::Lifelong => &["train", "eval", "inference"],
+            Self::Federated => &["train", "aggregation"],
+        }
+    }
+
     /// In any letter case.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name))
@@ -73,6 +82,11 @@ pub struct EdgeKey {
 }
 
 impl EdgeKey {
+    /// Such as `il/helmets`.
+    pub fn short(&self) -> String {
+        format!("{}/{}", self.kind.short_name().map_or_else(|| self.kind.singular(), Into::into), self.name)
+    }
+
     /// Another object in its namespace.
     pub fn beside(&self, kind: EdgeKind, name: &str) -> Self {
         Self { kind, namespace: self.namespace.clone(), name: name.into() }
@@ -104,6 +118,10 @@ pub struct Worker {
     pub job_uid: String,
     /// Its round, or for a federated job the generation that it was made from.
     pub round: u32,
+    /// One of its kind's [`EdgeKind::tasks`].
+    pub task: String,
+    /// Its first.
+    pub container: String,
     pub state: WorkerState,
     /// The most that one of its containers has been restarted.
     pub restarts: u32,

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::model::{EdgeKind, EdgeObject};
 
-const GROUP: &str = "sedna.io";
+pub const GROUP: &str = "sedna.io";
 const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "sedna.io/v1alpha1";
 

@@ -23,16 +23,14 @@ fn few(nodes: &[String]) -> String {
     }
 }
 
-pub fn overview<'a>(jobs: impl Iterator<Item = &'a EdgeObject>, shows_namespace: bool) -> Vec<Line> {
-    let row = |job: &EdgeObject| {
-        let (Summary { name, round, state, nodes, message, .. }, age) =
-            (summary(job), time_span(Utc::now().since(job.created)));
-        [job.key.namespace.clone(), name, round.to_string(), state, few(&nodes), age, message].map(plain).into()
-    };
-    let rows = [headings(&["NAMESPACE", "EDGE JOB", "ROUND", "STAGE", "NODE", "AGE", "MESSAGE"])]
-        .into_iter()
-        .chain(jobs.map(row));
-    table(rows.map(|mut row: Line| row.split_off(usize::from(!shows_namespace))).collect())
+pub fn heading_row(shows_namespace: bool) -> Line {
+    headings(&["NAMESPACE", "EDGE JOB", "ROUND", "STAGE", "NODE", "AGE", "MESSAGE"][usize::from(!shows_namespace)..])
+}
+
+pub fn row(job: &EdgeObject, shows_namespace: bool, now: Time) -> Line {
+    let (Summary { name, round, state, nodes, message, .. }, age) = (summary(job), time_span(now.since(job.created)));
+    let cells = [job.key.namespace.clone(), name, round.to_string(), state, few(&nodes), age, message];
+    cells.into_iter().skip((!shows_namespace).into()).map(plain).collect()
 }
 
 pub fn describe(job: &EdgeObject) -> Vec<Line> {

@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use super::{
     screen::{Line, Tone, headings, plain, show, span, table},
-    session::{JobName, Session, is_neglected},
+    session::{AnyJob, JobName, Session, is_neglected},
     words::{self, time_span},
 };
 use crate::{
@@ -15,13 +15,9 @@ use crate::{
 };
 
 pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
-    let job = match session.find(name).await {
-        Ok(job) => job,
-        Err(error) => {
-            let jobs = session.edge_jobs(Some(&session.namespace)).await.unwrap_or_default();
-            let (job, _) = jobs.iter().find(|(job, _)| name.may_be(&job.key)).ok_or(error)?;
-            return Ok(show(&super::edge::describe(job))?);
-        }
+    let job = match session.find(name).await? {
+        AnyJob::Elastic(job) => job,
+        AnyJob::Edge(job) => return Ok(show(&super::edge::describe(&job))?),
     };
     let is_contending = job.status.training_end().is_none() && !job.spec.suspend;
     let question = Question { job: Some(job.key.uid.as_str().into()), ..Question::default() };

@@ -4,19 +4,24 @@ use std::collections::{BTreeSet, HashMap};
 
 use chrono::Utc;
 use clap::{Args, ValueEnum};
-use futures::StreamExt;
+use futures::{
+    StreamExt,
+    future::Either::{Left, Right},
+    stream,
+};
 use serde_json::{Value, json};
 
 use super::{
+    edge,
     screen::{Columns, Line, Tone, headings, plain, remark, show, span},
-    session::{Session, advise, is_neglected},
+    session::{AnyJob, Session, advise, is_neglected},
     words,
 };
 use crate::{
     api,
     cli::{Error, print},
-    cluster::{JobEvent, Listed},
-    model::{Job, Time, TimeExt, Uid},
+    cluster::{EdgeEvent, JobEvent, Listed, ListedEdge},
+    model::{Job, Time, TimeExt},
 };
 
 #[derive(Args)]
@@ -91,85 +96,126 @@ impl Layout {
 pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let namespace = (!flags.all_namespaces).then_some(&*session.namespace);
     let (kinds, jobs) = session.jobs(namespace).await.map_err(advise)?;
-    let edge_jobs = if flags.watch { Vec::new() } else { session.edge_jobs(namespace).await? };
+    let (edge_kinds, edge_jobs) = session.edge_jobs(namespace).await.map_err(advise)?;
+    let neglected = jobs.iter().find(|each| is_neglected(&each.job)).map(|each| each.job.key.name.clone());
     let is_wide = flags.output == Some(Format::Wide);
     let layout = Layout { namespace: flags.all_namespaces, details: is_wide, message: is_wide };
-    let mut printer = Printer {
-        format: flags.output.filter(|_| !is_wide),
-        layout,
-        columns: Columns::default(),
-        shown: HashMap::new(),
-    };
+    let mut printer = Printer { format: flags.output.filter(|_| !is_wide), layout, ..Printer::default() };
+    let entries: Vec<Entry> = jobs.into_iter().map(elastic).chain(edge_jobs.into_iter().map(at_edge)).collect();
     match printer.format {
         Some(format) if !flags.watch => {
-            let items: Vec<_> =
-                jobs.iter().map(|each| &each.object).chain(edge_jobs.iter().map(|(_, object)| object)).collect();
+            let items: Vec<_> = entries.iter().map(|(_, object)| object).collect();
             print_object(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
         }
-        None if !edge_jobs.is_empty() => {
-            if !jobs.is_empty() {
-                printer.print(vec![layout.headings()], jobs.iter()).and_then(|()| print("\n"))?;
-            }
-            show(&super::edge::overview(edge_jobs.iter().map(|(job, _)| job), flags.all_namespaces))?;
-        }
-        None if jobs.is_empty() && !flags.watch => {
+        None if entries.is_empty() && flags.watch => printer.show(Table::Elastic, Vec::new())?,
+        None if entries.is_empty() => {
             remark(namespace.map_or("No jobs.".into(), |name| format!("No jobs in namespace {name}.")));
         }
-        _ => printer.print(vec![layout.headings()], jobs.iter())?,
+        _ => printer.print(entries)?,
     }
-    if let Some(Listed { job, .. }) = jobs.iter().find(|each| is_neglected(&each.job)) {
-        remark(format!("warning: {} has no status yet: {}", job.key.name, session.why_no_status().await));
+    if let Some(name) = neglected {
+        remark(format!("warning: {name} has no status yet: {}", session.why_no_status().await));
     }
-    let mut events = session.client.watch_jobs(if flags.watch { &kinds } else { &[] }, namespace);
+    if !flags.watch {
+        return Ok(());
+    }
+    let mut events = stream::select(
+        session.client.watch_jobs(&kinds, namespace).map(Left),
+        session.client.watch_edge(&edge_kinds, namespace).map(Right),
+    );
     while let Some(event) = events.next().await {
         match event {
-            JobEvent::Changed(job) => printer.print(Vec::new(), [&*job].into_iter())?,
-            JobEvent::Deleted(job) => printer.print_deletion(&job)?,
-            JobEvent::Interrupted(why) => {
+            Left(JobEvent::Changed(job)) => printer.print(vec![elastic(*job)])?,
+            Right(EdgeEvent::Changed(job)) => printer.print(vec![at_edge(*job)])?,
+            Left(JobEvent::Deleted(uid)) => printer.print_deletion(uid.as_str())?,
+            Right(EdgeEvent::Deleted(uid)) => printer.print_deletion(&uid)?,
+            Left(JobEvent::Interrupted(why)) | Right(EdgeEvent::Interrupted(why)) => {
                 remark(format!("warning: the watch was interrupted, and is tried again: {why}"))
             }
-            JobEvent::Listing(_) | JobEvent::Listed(_) => {}
+            Left(JobEvent::Listing(_) | JobEvent::Listed(_)) => {}
         }
     }
     Ok(())
 }
 
+/// A job, and the object that it was read from.
+type Entry = (AnyJob, Value);
+
+fn elastic(Listed { job, object }: Listed) -> Entry {
+    (AnyJob::Elastic(job.into()), object)
+}
+
+fn at_edge((job, object): ListedEdge) -> Entry {
+    (AnyJob::Edge(job), object)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Table {
+    Elastic,
+    Edge,
+}
+
 /// Prints each job only when it looks different from last time.
+#[derive(Default)]
 struct Printer {
     format: Option<Format>,
     layout: Layout,
-    columns: Columns,
-    shown: HashMap<Uid, Listed>,
+    /// Of each table.
+    columns: [Columns; 2],
+    /// The one that the latest row was of.
+    table: Option<Table>,
+    /// By UID.
+    shown: HashMap<String, Entry>,
 }
 
 impl Printer {
-    fn print<'a>(&mut self, mut rows: Vec<Line>, jobs: impl Iterator<Item = &'a Listed>) -> Result<(), Error> {
-        let now = Utc::now();
-        for new in jobs {
-            let old = self.shown.insert(new.job.key.uid.clone(), new.clone());
-            let version = |listed: &Listed| listed.object["metadata"]["resourceVersion"].clone();
-            match self.format {
-                Some(_) if old.as_ref().map(version) == Some(version(new)) => {}
-                Some(Format::Yaml) => print("---\n").and_then(|()| print_object(Format::Yaml, &new.object))?,
-                Some(format) => print_object(format, &new.object)?,
-                None => {
-                    let row = self.layout.row(&new.job, now);
-                    rows.extend(Some(row).filter(|row| old.is_none_or(|old| self.layout.row(&old.job, now) != *row)));
-                }
-            }
+    fn row(&self, job: &AnyJob, now: Time) -> (Table, Line) {
+        match job {
+            AnyJob::Elastic(job) => (Table::Elastic, self.layout.row(job, now)),
+            AnyJob::Edge(job) => (Table::Edge, edge::row(job, self.layout.namespace, now)),
         }
-        if self.format.is_none() {
-            show(&self.columns.align(rows))?;
-        }
-        Ok(())
     }
 
-    fn print_deletion(&mut self, job: &Uid) -> Result<(), Error> {
-        let Some(gone) = self.shown.remove(job).filter(|_| self.format.is_none()) else { return Ok(()) };
-        let mut row = self.layout.row(&gone.job, Utc::now());
-        row.truncate(1 + usize::from(self.layout.namespace));
+    fn print(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
+        let (now, mut rows) = (Utc::now(), Vec::new());
+        for (job, object) in entries {
+            let old = self.shown.get(job.uid());
+            let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+            match self.format {
+                Some(_) if old.is_some_and(|(_, old)| version(old) == version(&object)) => {}
+                Some(Format::Yaml) => print("---\n").and_then(|()| print_object(Format::Yaml, &object))?,
+                Some(format) => print_object(format, &object)?,
+                None => {
+                    let row = self.row(&job, now);
+                    rows.extend(Some(row).filter(|row| old.is_none_or(|(old, _)| self.row(old, now) != *row)));
+                }
+            }
+            self.shown.insert(job.uid().into(), (job, object));
+        }
+        let mut tables = rows.chunk_by(|(one, _), (next, _)| one == next);
+        tables.try_for_each(|rows| self.show(rows[0].0, rows.iter().map(|(_, row)| row.clone()).collect()))
+    }
+
+    fn print_deletion(&mut self, uid: &str) -> Result<(), Error> {
+        let Some((gone, _)) = self.shown.remove(uid).filter(|_| self.format.is_none()) else { return Ok(()) };
+        let (table, mut row) = self.row(&gone, Utc::now());
+        row.truncate(usize::from(self.layout.namespace) + if table == Table::Edge { 2 } else { 1 });
         row.push(span("Deleted", Tone::Faint));
-        Ok(show(&self.columns.align(vec![row]))?)
+        self.show(table, vec![row])
+    }
+
+    /// With the headings, unless the row above is of the same table.
+    fn show(&mut self, table: Table, rows: Vec<Line>) -> Result<(), Error> {
+        let headings = match table {
+            Table::Elastic => self.layout.headings(),
+            Table::Edge => edge::heading_row(self.layout.namespace),
+        };
+        let opening = match self.table.replace(table) {
+            None => vec![headings],
+            Some(above) if above == table => Vec::new(),
+            Some(_) => vec![Line::new(), headings],
+        };
+        Ok(show(&self.columns[table as usize].align([opening, rows].concat()))?)
     }
 }
 

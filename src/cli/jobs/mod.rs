@@ -49,13 +49,13 @@ pub struct WithCluster<Flags: clap::Args> {
 
 #[derive(clap::Args)]
 pub struct OneJob {
-    /// The job's name, or ej/NAME or tj/NAME where both kinds have it
+    /// The job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
     job: JobName,
 }
 
 #[derive(clap::Args)]
 pub struct Jobs {
-    /// Each job's name, or ej/NAME or tj/NAME where both kinds have it
+    /// Each job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
     #[arg(required = true)]
     jobs: Vec<JobName>,
 }

@@ -4,11 +4,11 @@ use std::{num::NonZeroU32, path::PathBuf, str::FromStr, sync::Arc, time::Duratio
 
 use chrono::Utc;
 use clap::Args;
-use serde_json::Value;
+use futures::future::try_join_all;
 
 use crate::{
     cli::{Error, flags::namespace},
-    cluster::{self, Client, Listed, Login},
+    cluster::{self, Client, Listed, ListedEdge, Login},
     model::{Answer, EdgeKey, EdgeKind, EdgeObject, Job, JobKey, Kind, Question, TimeExt, is_name},
 };
 
@@ -64,9 +64,26 @@ impl FromStr for JobName {
     }
 }
 
-impl JobName {
-    pub fn may_be(&self, job: &EdgeKey) -> bool {
-        self.kind.is_none() && self.edge_kind.is_none_or(|kind| kind == job.kind) && self.name == job.name
+pub enum AnyJob {
+    Elastic(Box<Job>),
+    Edge(EdgeObject),
+}
+
+impl AnyJob {
+    pub fn uid(&self) -> &str {
+        match self {
+            Self::Elastic(job) => job.key.uid.as_str(),
+            Self::Edge(job) => &job.uid,
+        }
+    }
+
+    /// With its kind, as a command takes it.
+    fn short_name(&self) -> String {
+        match self {
+            Self::Elastic(job) if job.key.kind == Kind::TrainingJob => format!("tj/{}", job.key.name),
+            Self::Elastic(job) => format!("ej/{}", job.key.name),
+            Self::Edge(job) => job.key.short(),
+        }
     }
 }
 
@@ -98,7 +115,7 @@ impl Session {
         refusal.filter(|_| kinds.is_empty()).map_or(Ok((kinds, jobs)), Err)
     }
 
-    pub async fn find(&self, wanted @ JobName { kind, edge_kind, name }: &JobName) -> Result<Job, Error> {
+    pub async fn find(&self, JobName { kind, edge_kind, name }: &JobName) -> Result<AnyJob, Error> {
         let mut found = Vec::new();
         for kind in Kind::ALL.into_iter().filter(|each| edge_kind.is_none() && kind.is_none_or(|kind| kind == *each)) {
             let key = JobKey {
@@ -108,25 +125,22 @@ impl Session {
                 ..JobKey::default()
             };
             match self.client.find_job(&key).await {
-                Ok(job) => found.extend(job),
+                Ok(job) => found.extend(job.map(|listed| AnyJob::Elastic(listed.job.into()))),
                 Err(error) if error.code() == Some(403) => {}
                 Err(error) => return Err(advise(error)),
             }
         }
+        let edge_kinds =
+            EdgeKind::JOBS.into_iter().filter(|each| kind.is_none() && edge_kind.is_none_or(|kind| kind == *each));
+        let keys: Vec<_> =
+            edge_kinds.map(|kind| EdgeKey { kind, namespace: self.namespace.clone(), name: name.clone() }).collect();
+        let edge_jobs = try_join_all(keys.iter().map(|key| self.client.find_edge(key))).await.map_err(advise)?;
+        found.extend(edge_jobs.into_iter().flatten().map(AnyJob::Edge));
         if found.len() > 1 {
-            return Err(Error::Input(format!(
-                "both an ElasticJob and a TrainingJob are named {name}; write ej/{name} or tj/{name}"
-            )));
-        } else if let Some(listed) = found.pop() {
-            return Ok(listed.job);
-        }
-        if let Some((job, _)) =
-            self.edge_jobs(Some(&self.namespace)).await?.iter().find(|(job, _)| wanted.may_be(&job.key))
-        {
-            let kind = job.key.kind.short_name().unwrap_or_default();
-            return Err(Error::Input(format!(
-                "{kind}/{name} is an edge job, which only `jobs` and `explain` take; use kubectl"
-            )));
+            let names: Vec<_> = found.iter().map(AnyJob::short_name).collect();
+            return Err(Error::Input(format!("several jobs are named {name}; write {}", names.join(" or "))));
+        } else if let Some(job) = found.pop() {
+            return Ok(job);
         }
         // This tells a missing job from a missing CRD or right.
         let (_, others) = self.jobs(Some(&self.namespace)).await.map_err(advise)?;
@@ -138,14 +152,11 @@ impl Session {
         Err(Error::Input(format!("no job {name} in namespace {}; {hint}", self.namespace)))
     }
 
-    pub async fn edge_jobs(&self, namespace: Option<&str>) -> Result<Vec<(EdgeObject, Value)>, Error> {
-        let lists = futures::future::try_join_all(EdgeKind::JOBS.map(|kind| self.client.list_edge(kind, namespace)));
-        Ok(lists.await.map_err(advise)?.concat())
-    }
-
-    /// The job as it is now, unless it is gone.
-    pub async fn refresh(&self, job: &Job) -> Result<Option<Job>, cluster::Error> {
-        Ok(self.client.find_job(&job.key).await?.map(|listed| listed.job).filter(|found| found.key == job.key))
+    /// With the kinds that could be listed.
+    pub async fn edge_jobs(&self, namespace: Option<&str>) -> Result<(Vec<EdgeKind>, Vec<ListedEdge>), cluster::Error> {
+        let lists = try_join_all(EdgeKind::JOBS.map(|kind| self.client.list_edge(kind, namespace))).await?;
+        let kinds = EdgeKind::JOBS.into_iter().zip(&lists).filter_map(|(kind, list)| list.as_ref().and(Some(kind)));
+        Ok((kinds.collect(), lists.into_iter().flatten().flatten().collect()))
     }
 
     /// Why a job has no status yet.

@@ -2,26 +2,38 @@
 
 use super::{
     screen::{remark, say},
-    session::{JobName, Session, advise},
+    session::{AnyJob, JobName, Session, advise},
     words::full_name,
 };
 use crate::{
+    api::edge::GROUP,
     cli::Error,
     model::{Job, Keep, Kind, Origin},
 };
 
 /// A mistyped name is found before any job is touched.
-async fn find_all(session: &Session, names: &[JobName]) -> Result<Vec<Job>, Error> {
-    let mut jobs: Vec<Job> = Vec::new();
+async fn find_all(session: &Session, names: &[JobName]) -> Result<Vec<AnyJob>, Error> {
+    let mut jobs: Vec<AnyJob> = Vec::new();
     for name in names {
         let job = session.find(name).await?;
-        jobs.extend(Some(job).filter(|job| jobs.iter().all(|known| known.key != job.key)));
+        jobs.extend(Some(job).filter(|job| jobs.iter().all(|known| known.uid() != job.uid())));
     }
     Ok(jobs)
 }
 
+async fn find_elastic(session: &Session, names: &[JobName]) -> Result<Vec<Job>, Error> {
+    let elastic = |job| match job {
+        AnyJob::Elastic(job) => Ok(*job),
+        AnyJob::Edge(job) => Err(Error::Input(format!(
+            "{} is an edge job, which can be deleted but not suspended or halted",
+            job.key.short()
+        ))),
+    };
+    find_all(session, names).await?.into_iter().map(elastic).collect()
+}
+
 pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: bool) -> Result<(), Error> {
-    let jobs = find_all(session, names).await?;
+    let jobs = find_elastic(session, names).await?;
     if let Some(job) = jobs.iter().find(|job| job.status.training_end().is_some()) {
         let (name, phase) = (&job.key.name, job.status.phase);
         return Err(Error::Input(format!(
@@ -43,7 +55,7 @@ pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: b
 }
 
 pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
-    let jobs = find_all(session, names).await?;
+    let jobs = find_elastic(session, names).await?;
     if let Some(job) = jobs.iter().find(|job| job.key.kind == Kind::TrainingJob) {
         return Err(Error::Input(format!(
             "{} is a TrainingJob, which has nothing to store; suspend or delete it",
@@ -62,6 +74,14 @@ pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
 
 pub async fn delete(session: &Session, names: &[JobName]) -> Result<(), Error> {
     for job in find_all(session, names).await? {
+        let job = match job {
+            AnyJob::Elastic(job) => job,
+            AnyJob::Edge(job) => {
+                session.client.remove_edge(&job).await.map_err(advise)?;
+                let _ = say(format!("{}.{GROUP}/{} deleted", job.key.kind.singular(), job.key.name));
+                continue;
+            }
+        };
         session.client.remove_job(&job.key).await.map_err(advise)?;
         let _ = say(format!("{} deleted", full_name(&job.key)));
         if let Some(volume) = job.status.volume.filter(|volume| volume.origin == Origin::Made && !volume.released)

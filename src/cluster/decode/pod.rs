@@ -117,7 +117,7 @@ impl Decode for Pod {
         let membership = membership(&metadata, &spec, &status).filter(|_| is_covered).map(Box::new);
         let may_be_left_over = is_covered && membership.is_none() && context.kinds.contains(&Kind::TrainingJob);
         let leftover = leftover(&metadata, status.phase == "Succeeded").filter(|_| may_be_left_over).map(Box::new);
-        let worker = (context.edge && is_covered).then(|| worker(&metadata, &status)).flatten().map(Box::new);
+        let worker = (context.edge && is_covered).then(|| worker(&metadata, &spec, &status)).flatten().map(Box::new);
         if status.is_final() && membership.is_none() && leftover.is_none() && worker.is_none() {
             return None;
         }
@@ -198,8 +198,8 @@ fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Opti
     })
 }
 
-fn worker(metadata: &ObjectMeta, status: &PodStatus) -> Option<Worker> {
-    let (job, job_uid) = edge_owner(metadata)?;
+fn worker(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Option<Worker> {
+    let ((job, job_uid), labels) = (edge_owner(metadata)?, metadata.labels.as_ref()?);
     let containers = || status.init_container_statuses.iter().chain(&status.container_statuses);
     let exits = || containers().map(ContainerStatus::last_exit);
     let state = match status.phase.as_str() {
@@ -218,9 +218,11 @@ fn worker(metadata: &ObjectMeta, status: &PodStatus) -> Option<Worker> {
     });
     let blocked = containers().find_map(blocker).map(|(Blocker::Image(why) | Blocker::Setup(why))| why);
     Some(Worker {
+        task: labels.get(&job.kind.label("worker-type")).cloned().unwrap_or_default(),
+        container: spec.containers.first().map(|container| container.name.clone()).unwrap_or_default(),
         job,
         job_uid,
-        round: metadata.labels.as_ref()?.get(marks::ROUND).and_then(|round| round.parse().ok()).unwrap_or(0),
+        round: labels.get(marks::ROUND).and_then(|round| round.parse().ok()).unwrap_or(0),
         state,
         restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
         trouble: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),

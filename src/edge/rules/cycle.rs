@@ -282,11 +282,12 @@ impl Round<'_> {
             );
         }
         let (name, node) = (self.pod_name(stage), self.status.nodes.get(&stage).map_or("", String::as_str));
-        let doing = seen.hold_up(&name).or(self.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
-            (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
-            (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
-            _ => format!("pod {name} is at work on {node}"),
-        });
+        let doing =
+            seen.hold_up(&name).or(self.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
+                (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
+                (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
+                _ => format!("pod {name} is at work on {node}"),
+            });
         match absence(node).filter(|_| !node.is_empty()) {
             Some(absence) => format!("{doing}; {absence}"),
             None => doing,

@@ -20,9 +20,9 @@ pub struct Summary {
 }
 
 pub fn summary(job: &EdgeObject) -> Summary {
-    let name = format!("{}/{}", job.key.kind.short_name().unwrap_or_default(), job.key.name);
+    let name = job.key.short();
     if job.status.is_null() {
-        let message = "no daemon has seen it; one must run with --edge".into();
+        let message = "no daemon has seen it yet; one must run with --edge".into();
         return Summary { name, state: "Pending".into(), message, ..Summary::default() };
     } else if job.key.kind == EdgeKind::Federated {
         let FederatedStatus { round, phase, nodes, message, .. } = read_status(job);

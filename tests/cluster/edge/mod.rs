@@ -262,3 +262,25 @@ fn rounds_that_are_reported_while_the_hub_is_away_arrive_in_order_and_an_elastic
         [uid(&bystander), service_uid]
     );
 }
+
+#[test]
+fn a_watch_shows_edge_jobs_beside_the_others_and_a_name_that_several_have_deletes_none() {
+    let site = Site::new(1, &["--edge-open"]);
+    let [admin, _] = site.stage.users();
+    let watch = admin.start("jobs -w");
+    watch.prints("NAME PHASE");
+    site.apply(INCREMENTAL, &[1; 4]);
+    watch.prints("\n\nEDGE JOB ROUND STAGE");
+    watch.prints("waiting for the agent");
+    admin.fails("logs points --role train", "il/points is at Train/Waiting, and has no train pod with a log");
+    admin.fails("logs points --role trainer", "it has train, eval, inference");
+    admin.fails("logs points -t 0", "chosen with --role");
+    site.apply(&LIFELONG.replace("name: tasks", "name: points"), &[1; 4]);
+    site.stage.start(job("points", "Torch", 1, 1), 1);
+    watch.prints("points Running");
+    admin.fails("delete points", "several jobs are named points; write ej/points or il/points or ll/points");
+    assert_eq!(admin.run("delete il/points il/points"), "incrementallearningjob.sedna.io/points deleted\n");
+    watch.prints("il/points 0 Deleted");
+    eventually("its pod to go", || site.sedna().pods("il/points", "inference").is_empty().then_some(()));
+    assert_shows(&admin.run("jobs"), &["points Running", "ll/points"]);
+}

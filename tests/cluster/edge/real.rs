@@ -79,6 +79,7 @@ fn real_workers_retrain_refuse_a_worse_model_swap_without_a_restart_learn_for_li
     on_node("route", format!("ip address add {}/32 dev lo", text(&service["spec"]["clusterIP"])));
 
     let (inference, mut served) = (sedna.running("il/points", "inference"), Vec::new());
+    let (followed, mut federation) = (admin.start("logs points -f --role inference"), admin.start("logs sites -f"));
     for (round, spread, wrong, is_promoted) in [(1, 0.0, 0, true), (2, 1.0, 200, false), (3, 1.0, 0, true)] {
         append("data/points.txt", &points(round, spread, wrong));
         append("data/tasks.txt", &if round < 3 { points(round, 1.0, 0) } else { String::new() });
@@ -93,6 +94,8 @@ fn real_workers_retrain_refuse_a_worse_model_swap_without_a_restart_learn_for_li
     }
     let log = |pod: &Value| cluster.kubectl(&["logs", name(pod)]).unwrap_or_default();
     assert_eq!(log(&inference), format!("serving [0.0, 0.0, 0.0]\nserving {}\nserving {}\n", served[1], served[2]));
+    followed.prints(&format!("[{}] serving {}", &name(&inference)["points-".len()..], served[2]));
+    assert_eq!(admin.run("logs points --role inference --tail 1").lines().count(), 1);
     let still = sedna.running("il/points", "inference");
     assert_eq!(
         (uid(&still), &still["status"]["containerStatuses"][0]["restartCount"], &served[0]),
@@ -104,6 +107,7 @@ fn real_workers_retrain_refuse_a_worse_model_swap_without_a_restart_learn_for_li
     });
 
     assert_eq!(states(&sedna.shows("fl/sites", "Succeeded")).concat(), "/Training/Training/Training/Complete");
+    assert_eq!(federation.exit_code(), 0);
     let accuracy: f64 = text(&sedna.status("model/shared")["metrics"][0]["value"]).parse().unwrap();
     assert!(accuracy > 0.9, "{accuracy}");
 }

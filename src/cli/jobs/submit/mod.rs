@@ -182,7 +182,7 @@ async fn report_start(session: &Session, job: Job) -> Result<(), Error> {
     let asked = Instant::now();
     while asked.elapsed() < FIRST_STATUS {
         sleep(FIRST_STATUS / 50).await;
-        match session.refresh(&job).await {
+        match session.client.refresh_job(&job.key).await {
             Ok(Some(job)) if job.status.observed_generation == 0 => {}
             Ok(Some(job)) if job.status.phase == Phase::Failed => return Err(Error::Input(state(&job))),
             Ok(Some(job)) => {

@@ -94,8 +94,16 @@ impl Sim {
         for manifest in step.new_pods {
             let (metadata, job) = (&manifest["metadata"], self.job.key.clone());
             let round = metadata["labels"]["bellows.dev/round"].as_str().unwrap().parse().unwrap();
-            let worker =
-                Worker { job, job_uid: "uid".into(), round, state: WorkerState::Pending, restarts: 0, trouble: None };
+            let worker = Worker {
+                job,
+                job_uid: "uid".into(),
+                round,
+                task: String::new(),
+                container: String::new(),
+                state: WorkerState::Pending,
+                restarts: 0,
+                trouble: None,
+            };
             let (name, node) =
                 (metadata["name"].as_str().unwrap().into(), manifest["spec"]["nodeName"].as_str().map(Into::into));
             self.pods.push(Pod { name, node, created: self.now, worker: Some(worker.into()), ..Pod::default() }.into());

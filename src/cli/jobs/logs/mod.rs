@@ -1,5 +1,8 @@
 //! `bellows logs`: the logs of whichever pods a job has, as they come and go.
 
+mod lines;
+mod logged;
+
 use std::{
     collections::{HashMap, HashSet},
     io,
@@ -9,16 +12,18 @@ use std::{
 
 use clap::Args;
 use futures::{AsyncReadExt, StreamExt, stream::FuturesUnordered};
+use lines::{LONGEST_LINE, Lines};
+use logged::Logged;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
     screen::{Tone, plain, remark, show, span},
-    session::{JobName, Session, advise},
+    session::{AnyJob, JobName, Session, advise},
 };
 use crate::{
     cli::Error,
     cluster::{self, LogPart},
-    model::{Job, Phase, Pod, RunState, TRAINER, Time, Uid, count},
+    model::{Pod, Time, Uid, count},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -26,12 +31,10 @@ const POLL: Duration = Duration::from_secs(1);
 const MOST_FOLLOWED: usize = 64;
 /// After a job's end, how long its last lines have to arrive.
 const LINGER: Duration = Duration::from_secs(5);
-/// A progress bar never ends its line, so its latest drawing is shown after this many bytes.
-const LONGEST_LINE: usize = 16 << 10;
 
 #[derive(Args)]
 pub struct LogFlags {
-    /// The job's name, or ej/NAME or tj/NAME where both kinds have it
+    /// The job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
     job: JobName,
     #[command(flatten)]
     choice: Choice,
@@ -45,9 +48,9 @@ pub struct Choice {
     /// Only the pod with this index [default: all, each line marked with its pod]
     #[arg(short, long, value_name = "INDEX")]
     trainer: Option<u32>,
-    /// A supporting role in place of the trainers
-    #[arg(long, value_name = "NAME", default_value = TRAINER)]
-    role: String,
+    /// A supporting role in place of the trainers. For an edge job, only train, eval, inference or aggregation
+    #[arg(long, value_name = "NAME")]
+    role: Option<String>,
     /// Only the last lines of what each pod has printed so far
     #[arg(long, value_name = "LINES")]
     tail: Option<u32>,
@@ -56,22 +59,22 @@ pub struct Choice {
     outlasts_reader: bool,
 }
 
-pub async fn logs(session: &Session, LogFlags { job, choice, follow: is_followed }: &LogFlags) -> Result<(), Error> {
-    let job = session.find(job).await?;
-    if job.spec.role(&choice.role).is_none() {
-        let roles: Vec<&str> = job.spec.all_roles().map(|role| &*role.name).collect();
-        return Err(Error::Input(format!("{} has no role {}; it has {}", job.key.name, choice.role, roles.join(", "))));
+pub async fn logs(session: &Session, flags: &LogFlags) -> Result<(), Error> {
+    match session.find(&flags.job).await? {
+        AnyJob::Elastic(job) => print_logs(session, *job, flags).await,
+        AnyJob::Edge(job) => print_logs(session, job, flags).await,
     }
-    let pods = choice.among(session.client.list_pods(&job.key).await.map_err(advise)?);
-    if *is_followed && !(pods.is_empty() && has_ended(&job)) {
+}
+
+async fn print_logs(session: &Session, job: impl Logged, flags: &LogFlags) -> Result<(), Error> {
+    let (name, choice) = (job.name(), &flags.choice);
+    job.check(choice).map_err(|why| Error::Input(format!("{name} {why}")))?;
+    let pods = job.pods(&session.client, choice).await.map_err(advise)?;
+    if flags.follow && !(pods.is_empty() && job.has_ended()) {
         return follow(session, job, choice, |_| ()).await.map(drop);
     } else if pods.is_empty() {
-        let (name, who) =
-            (&job.key.name, choice.trainer.map_or(choice.role.clone(), |index| format!("{} {index}", choice.role)));
-        let (phase, next) = (job.status.phase, if has_ended(&job) { "" } else { "-f waits for it, and " });
-        return Err(Error::Input(format!(
-            "{name} is {phase:?}, and has no {who} with a log; {next}`bellows explain {name}` says why"
-        )));
+        let (lack, next) = (job.lack(choice), if job.has_ended() { "" } else { "-f waits for it, and " });
+        return Err(Error::Input(format!("{name} {lack} with a log; {next}`bellows explain {name}` says why")));
     }
     let mut failures = Vec::new();
     for pod in &pods {
@@ -84,12 +87,8 @@ pub async fn logs(session: &Session, LogFlags { job, choice, follow: is_followed
         .map_or(Ok(()), |first| Err(Error::Input(format!("cannot read {}; {first}", count(failures.len(), "log")))))
 }
 
-fn has_ended(job: &Job) -> bool {
-    matches!(job.status.phase, Phase::Succeeded | Phase::Failed | Phase::Halted)
-}
-
 /// Returns the job once it has ended. `on_status` sees it about once a second.
-pub async fn follow(
+pub async fn follow<Job: Logged>(
     session: &Session,
     mut job: Job,
     choice: &Choice,
@@ -101,22 +100,22 @@ pub async fn follow(
     let (mut warned, mut tail, mut deadline) = (HashSet::new(), choice.tail, None);
     let mut warn = |text: String| warned.insert(text.clone()).then(|| remark(format!("warning: {text}")));
     // A time to live may remove the job between two looks.
-    let mut last_state = tokio::spawn(session.client.last_state(&job.key));
+    let mut last_state = tokio::spawn(job.last_state(&session.client));
     loop {
-        let look = async { Ok((session.refresh(&job).await?, session.client.list_pods(&job.key).await?)) };
+        let look = async { Ok((job.refresh(&session.client).await?, job.pods(&session.client, choice).await?)) };
         let pods = match look.await {
             Ok((None, _)) => {
                 let last = timeout(LINGER, &mut last_state).await.ok().and_then(|last| last.ok()?);
-                return last.filter(has_ended).ok_or(Error::Input(format!("{} was deleted", job.key.name)));
+                return last.filter(Job::has_ended).ok_or(Error::Input(format!("{} was deleted", job.name())));
             }
-            Ok((Some(latest), pods)) => (job = latest, choice.among(pods)).1,
+            Ok((Some(latest), pods)) => (job = latest, pods).1,
             Err(error @ cluster::Error::Refused { code: 401 | 403, .. }) => return Err(advise(error)),
             Err(error) => (warn(format!("still trying: {error}")), Vec::new()).1,
         };
         if pods.len() > MOST_FOLLOWED {
-            warn(format!("following only {MOST_FOLLOWED} pods; choose one with --trainer"));
+            warn(format!("following only {MOST_FOLLOWED} pods; choose with --trainer or --role"));
         }
-        let is_last_look = has_ended(&job);
+        let is_last_look = job.has_ended();
         for pod in pods.into_iter().take(MOST_FOLLOWED).filter(|pod| deadline.is_none() && busy.insert(pod.uid.clone()))
         {
             let since = read_until.get(&pod.name).copied();
@@ -156,19 +155,7 @@ pub async fn follow(
 
 impl Choice {
     pub fn beside_result() -> Self {
-        Self { trainer: None, role: TRAINER.into(), tail: None, outlasts_reader: true }
-    }
-
-    fn among(&self, mut pods: Vec<Pod>) -> Vec<Pod> {
-        pods.retain(|pod| {
-            pod.membership.as_ref().is_some_and(|member| {
-                let is_chosen =
-                    *member.slot.role == self.role && self.trainer.is_none_or(|index| index == member.slot.index);
-                is_chosen && !matches!(member.state, RunState::Waiting(_))
-            })
-        });
-        pods.sort_by_key(|pod| pod.membership.as_ref().map(|member| member.slot.index));
-        pods
+        Self { trainer: None, role: None, tail: None, outlasts_reader: true }
     }
 
     /// Prints a log. Returns the time of its last line, and what cut it short.
@@ -182,9 +169,9 @@ impl Choice {
             Ok(log) => Box::pin(log),
             Err(error) => return Ok((None, Some(error))),
         };
-        let slot = pod.membership.as_ref().filter(|_| self.trainer.is_none()).map(|member| &member.slot);
-        let mark = span(slot.map(|slot| format!("[{}-{}] ", slot.role, slot.index)).unwrap_or_default(), Tone::Faint);
-        let (mut lines, mut chunk) = (Lines { skip_until: part.since, ..Lines::default() }, vec![0; LONGEST_LINE]);
+        let name = logged::short_name(pod).filter(|_| self.trainer.is_none());
+        let mark = span(name.map(|name| format!("[{name}] ")).unwrap_or_default(), Tone::Faint);
+        let (mut lines, mut chunk) = (Lines::after(part.since), vec![0; LONGEST_LINE]);
         loop {
             let read = log.read(&mut chunk).await;
             let length = *read.as_ref().unwrap_or(&0);
@@ -194,54 +181,6 @@ impl Choice {
             if length == 0 {
                 return Ok((lines.latest, read.err().map(|error| cluster::Error::Transport(error.to_string()))));
             }
-        }
-    }
-}
-
-/// Cuts a log with the kubelet's times into what a terminal would be left showing.
-#[derive(Default)]
-struct Lines {
-    unfinished: Vec<u8>,
-    /// Lines up to this time were printed before. The API server skips only whole seconds.
-    skip_until: Option<Time>,
-    latest: Option<Time>,
-}
-
-impl Lines {
-    /// Nothing more to feed ends the last line.
-    fn feed(&mut self, bytes: &[u8]) -> Vec<String> {
-        self.unfinished.extend_from_slice(bytes);
-        let end = match self.unfinished.iter().rposition(|byte| *byte == b'\n') {
-            Some(at) if !bytes.is_empty() => at + 1,
-            _ if bytes.is_empty() || self.unfinished.len() > LONGEST_LINE => self.unfinished.len(),
-            _ => 0,
-        };
-        let whole: Vec<u8> = self.unfinished.drain(..end).collect();
-        let mut shown = Vec::new();
-        for line in String::from_utf8_lossy(&whole).lines() {
-            let stamped = line.split_once(' ').and_then(|(stamp, rest)| Some((stamp.parse::<Time>().ok()?, rest)));
-            self.latest = self.latest.max(stamped.map(|(time, _)| time));
-            let drawings = stamped.map_or(line, |(_, rest)| rest).rsplit('\r');
-            if self.skip_until.is_none() || self.latest > self.skip_until {
-                shown.push(drawings.clone().find(|drawing| !drawing.trim().is_empty()).unwrap_or_default().into());
-            }
-        }
-        shown
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_log_is_the_same_however_it_is_cut_and_repeats_nothing_after_a_reconnection() {
-        let log = "2026-01-01T00:00:01.1Z old\n2026-01-01T00:00:01.2Z 10%\r20%\r\n2026-01-01T00:00:02Z \n2026-01-01T00:00:03Z né";
-        for size in [1, 7, 999] {
-            let mut lines = Lines { skip_until: "2026-01-01T00:00:01.1Z".parse().ok(), ..Lines::default() };
-            let shown: Vec<String> =
-                log.as_bytes().chunks(size).chain([&[][..]]).flat_map(|bytes| lines.feed(bytes)).collect();
-            assert_eq!(shown, ["20%", "", "né"]);
         }
     }
 }
