@@ -79,7 +79,7 @@ podLabels: {}
 podAnnotations: {}
 
 metrics:
-  # Use "[::]" where pods have only IPv6 addresses.
+  # The edge hub listens here too. Use "[::]" where pods have only IPv6 addresses.
   host: 0.0.0.0
   port: 9810
 # These two need the Prometheus Operator, with the labels that its Prometheus selects.

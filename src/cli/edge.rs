@@ -94,7 +94,7 @@ pub struct AgentFlags {
     /// This node's name in the cluster [default: its host name]
     #[arg(long, env = "NODENAME", value_name = "NAME")]
     node: Option<String>,
-    /// Connect without TLS or a ticket, to a hub with --edge-open or to Sedna's own manager
+    /// Connect without TLS or a ticket, to a hub with --edge-open
     #[arg(long, env = "BELLOWS_OPEN", value_parser = BoolishValueParser::new())]
     open: bool,
     /// What `bellows enrol` printed for this node [default: ticket, in the state folder]
@@ -104,7 +104,7 @@ pub struct AgentFlags {
     #[arg(long, env = "ROOTFS_MOUNT_DIR", value_name = "FOLDER", default_value = "/rootfs")]
     root: String,
     /// The only folders of the node that jobs may have it read or write [default: all but the system's]
-    #[arg(long, env = "BELLOWS_ALLOWED_ROOTS", value_name = "FOLDERS", value_delimiter = ',')]
+    #[arg(long, env = "BELLOWS_ALLOWED_ROOTS", value_name = "FOLDERS", value_delimiter = ',', value_parser = absolute)]
     allowed_roots: Vec<String>,
     /// For its database and downloads [default: /var/lib/bellows, under --root]
     #[arg(long, env = "BELLOWS_STATE", value_name = "FOLDER")]
@@ -125,6 +125,11 @@ pub struct AgentFlags {
 fn host_and_port(text: &str) -> Result<String, &'static str> {
     let is_whole = text.parse::<http::uri::Authority>().is_ok_and(|address| address.port().is_some());
     is_whole.then(|| text.into()).ok_or("write HOST:PORT, with no scheme")
+}
+
+/// An empty one would be the whole node.
+fn absolute(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/').then(|| text.into()).ok_or("write absolute paths, with commas only between them")
 }
 
 fn node_name(text: &str) -> Result<String, &'static str> {

@@ -27,7 +27,7 @@ impl CycleStatus {
     }
 
     /// The entries from the latest round's start on.
-    fn this_round(&self) -> &[StageCondition] {
+    pub(super) fn this_round(&self) -> &[StageCondition] {
         let start = self.conditions.iter().rposition(|each| (each.stage, each.state) == (Stage::Train, State::Ready));
         &self.conditions[start.unwrap_or(self.conditions.len())..]
     }

@@ -82,3 +82,20 @@ impl Ticket {
         .into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_ticket_trusts_only_the_hub_that_made_it() {
+        let [ours, other] = [(); 2].map(|()| serde_json::from_value(new_identity().unwrap()).unwrap());
+        let connector = Ticket::new("n1", &ours).unwrap().connector().unwrap();
+        for (secret, is_trusted) in [(&ours, true), (&other, false)] {
+            let (node, hub) = tokio::io::duplex(1 << 16);
+            let connecting = connector.connect(HUB_NAME.try_into().unwrap(), node);
+            let (connected, _) = tokio::join!(connecting, acceptor(secret).unwrap().accept(hub));
+            assert_eq!(connected.is_ok(), is_trusted);
+        }
+    }
+}

@@ -22,11 +22,14 @@ fn a_bad_flag_gives_one_line() {
         ("--workers=0", "--workers"),
         ("--restart-limit=-1", "--restart-limit"),
         ("--policy=fast", "possible values: fair, speed"),
+        ("--edge-open=perhaps", "--edge-open"),
         ("--max-lode=1", "a similar argument exists: '--max-load'"),
     ] {
         fails_with_one_line(bellows().args(["run", flag]), 2, words);
     }
     fails_with_one_line(bellows().arg("run").env("BELLOWS_API_QPS", "0"), 2, "--api-qps");
+    let agent = ["agent", "--hub=127.0.0.1:0", "--root=/nonexistent", "--allowed-roots=/data,"];
+    fails_with_one_line(bellows().args(agent), 2, "write absolute paths");
     fails_with_one_line(bellows().args(["-autoclean", "-outer"]), 2, "-outer is not a flag");
     fails_with_one_line(bellows().arg("-incluster"), 1, "no cluster to use");
     fails_with_one_line(bellows().args(["convert", "--min=3", "--max=2"]), 2, "--min 3 is above --max 2");

@@ -170,6 +170,46 @@ mod tests {
         assert_eq!(folder.path().join("agent.redb").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
+    /// A change that fails this needs a new format and a migration.
+    #[test]
+    fn what_the_first_format_stored_is_read_whole() {
+        let key = r#"{"kind":"Incremental","namespace":"a","name":"b"}"#;
+        let report =
+            r#"{"phase":"Train","status":"Ready","input":{"dataURL":"/o/d"},"output":null,"uid":"u","round":2}"#;
+        let object = format!(
+            r#"{{"key":{key},"uid":"u","generation":1,"created":"2026-01-01T00:00:00Z","deleting":false,
+            "annotations":{{"k":"v"}},"spec":{{"outputDir":"/o"}},"status":null}}"#
+        );
+        let progress = format!(
+            r#"{{"first":"f","taken":9,"train":[{{"start":5,"end":8}}],"eval":[{{"start":8,"end":9}}],
+            "trained":[{{"start":0,"end":4}}],"done":{{"round":2,"duty":"Train","basis":"b","report":{report}}}}}"#
+        );
+        let (folder, dated) =
+            (tempfile::tempdir().unwrap(), format!(r#"{{"written":"2026-01-01T00:00:00Z","progress":{progress}}}"#));
+        let stored = redb::Database::create(folder.path().join("agent.redb")).unwrap();
+        let change = stored.begin_write().unwrap();
+        for (name, value) in [("format", 1), ("reports", 7)] {
+            change.open_table(TableDefinition::<&str, u64>::new("counters")).unwrap().insert(name, value).unwrap();
+        }
+        for (table, name, text) in [("objects", "a/incrementallearningjob/b", &*object), ("progress", "u", &dated)] {
+            change.open_table(TableDefinition::<&str, &str>::new(table)).unwrap().insert(name, text).unwrap();
+        }
+        let letter = format!("[{key},{report}]");
+        change.open_table(TableDefinition::<u64, &str>::new("outbox")).unwrap().insert(7, &*letter).unwrap();
+        change.commit().unwrap();
+        drop(stored);
+
+        let database = Database::open(folder.path()).unwrap();
+        let job = database.objects().unwrap().remove(0);
+        let expected: serde_json::Value = read(&format!("[{object},{progress},[7,{key},{report}]]")).unwrap();
+        assert_eq!(json!([job, database.progress(&job).unwrap(), database.report_after(0).unwrap()]), expected);
+        database.keep(&job.key, None).unwrap();
+        assert_eq!(database.objects().unwrap(), []);
+        let duties = r#"["Train","Eval","Decide","Swap"]"#;
+        assert!(read::<Vec<super::super::pools::Duty>>(duties).is_ok());
+        assert_eq!(json!(EdgeKind::ALL), json!(["Dataset", "Model", "Incremental", "Lifelong", "Federated"]));
+    }
+
     #[test]
     fn a_later_format_is_refused_and_left_as_it_is() {
         let folder = tempfile::tempdir().unwrap();

@@ -45,9 +45,11 @@ impl Agent {
         // The hub shows what is wrong with a spec.
         let Some(cycle) = read_cycle(job).ok().filter(|cycle| cycle.check().is_ok()) else { return (None, pause) };
         let latest = status.folder_round();
+        let progress = self.database.progress(job);
         let (stage, duty, round) = match status.state() {
             Some((stage @ Stage::Train, State::Waiting)) => {
-                (stage, Some(Duty::Train), latest.max(status.round).saturating_add(1))
+                let ours = progress.as_ref().map_or(0, Progress::next_round);
+                (stage, Some(Duty::Train), ours.max(latest.max(status.round).saturating_add(1)))
             }
             Some((stage @ Stage::Eval, State::Waiting)) => (stage, Some(Duty::Eval), latest),
             Some((stage, State::Waiting)) => (stage, Some(Duty::Decide), latest),
@@ -58,7 +60,7 @@ impl Agent {
         };
         let pause = pause.min(cycle.train_trigger.period());
         let result = async {
-            let mut turn = Turn { agent: self, job, cycle, status, round, progress: self.database.progress(job)? };
+            let mut turn = Turn { agent: self, job, cycle, status, round, progress: progress? };
             turn.take_samples()?;
             let is_for_dataset_node = matches!(duty, Some(Duty::Train | Duty::Eval));
             match duty.filter(|_| !is_for_dataset_node || turn.dataset().is_some()) {
@@ -109,10 +111,10 @@ impl Turn<'_> {
         let used = self.cycle.models().enumerate().filter(|(at, _)| (*at == 0) == (duty == Duty::Train));
         let urls: Vec<_> = used.filter_map(|(_, name)| Some(self.model(name).ok()?.0.url)).collect();
         let basis = fingerprint(&json!([self.job.spec, urls]).to_string());
-        let is_again = match self.progress.done.clone().filter(|done| (done.round, done.duty) >= (self.round, duty)) {
+        let is_again = match self.progress.done.clone().filter(|done| (done.round, done.duty) == (self.round, duty)) {
             None => false,
             // The hub would refuse what was made for the old spec.
-            Some(done) if (done.round, done.duty) == (self.round, duty) && done.basis != basis => true,
+            Some(done) if done.basis != basis => true,
             Some(done) => {
                 let is_lost = self.agent.database.report_after(0)?.is_none() && self.is_due(REPEAT_AFTER);
                 done.report
@@ -178,7 +180,9 @@ impl Turn<'_> {
             trigger.awaited(samples, minute_of_day()).or(later).map_or(Ok(()), Err)?;
             self.progress.trained = std::mem::take(&mut self.progress.train);
         }
-        let files = self.agent.write_list(self.job, &list, &self.progress.trained, &self.folder("data/train")).await?;
+        let written = self.agent.write_list(self.job, &list, &self.progress.trained, &self.folder("data/train")).await;
+        // A failure does not use up the trigger's check, so it stays in view and is tried again soon.
+        let files = written.inspect_err(|_| _ = self.agent.last_moves.lock().remove(&self.job.key))?;
         let models =
             base.map(|(initial, _)| vec![matching(&self.status.trained(), &initial).unwrap_or(named(&initial))]);
         Ok(ready(Stage::Train, Files { models, output_dir: self.folder("train"), ..files }))

@@ -13,6 +13,9 @@ mod roots;
 mod samples;
 mod workers;
 
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
@@ -67,15 +70,9 @@ struct Agent {
 
 /// Runs until something fails that trying again cannot mend.
 pub async fn run(config: Config) -> Result<(), String> {
-    let database = Database::open(&config.state)?;
-    let listener = TcpListener::bind(config.address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (address, listener) =
-        listener.map_err(|error| format!("cannot listen for workers at {}: {error}", config.address))?;
-    let objects =
-        Mutex::new(database.objects()?.into_iter().map(|object| (object.key.clone(), object.into())).collect());
-    let (lists, notes, last_moves, has_news) = Default::default();
-    let queue = WorkQueue::new(PASSES_PER_SECOND);
-    let agent = Arc::new(Agent { config, database, objects, lists, notes, last_moves, queue, has_news });
+    let (wanted, agent) = (config.address, Arc::new(Agent::open(config)?));
+    let listener = TcpListener::bind(wanted).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = listener.map_err(|error| format!("cannot listen for workers at {wanted}: {error}"))?;
     agent.objects.lock().keys().for_each(|key| agent.queue.add(key));
     let mut tasks: JoinSet<()> = (0..AT_ONCE).map(|_| agent.clone().work()).collect();
     tasks.spawn(agent.clone().stay_connected());
@@ -89,6 +86,15 @@ fn credential_of(object: &EdgeObject) -> Option<Credential> {
 }
 
 impl Agent {
+    fn open(config: Config) -> Result<Self, String> {
+        let database = Database::open(&config.state)?;
+        let objects =
+            Mutex::new(database.objects()?.into_iter().map(|object| (object.key.clone(), object.into())).collect());
+        let (lists, notes, last_moves, has_news) = Default::default();
+        let queue = WorkQueue::new(PASSES_PER_SECOND);
+        Ok(Self { config, database, objects, lists, notes, last_moves, queue, has_news })
+    }
+
     async fn work(self: Arc<Self>) {
         while let Some(key) = self.queue.next().await {
             let outcome = match self.held(&key) {

@@ -49,6 +49,11 @@ pub fn size(batches: &Batches) -> u64 {
 }
 
 impl Progress {
+    /// The least that is not over on this node. A job's status is behind that after its cluster was restored from a backup.
+    pub fn next_round(&self) -> u32 {
+        self.done.as_ref().map_or(0, |done| done.round.saturating_add((done.duty != Duty::Train).into()))
+    }
+
     pub fn take_new(&mut self, list: &Tally, train_share: f64) {
         if list.samples == 0 {
             return;

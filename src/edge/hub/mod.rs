@@ -159,7 +159,11 @@ impl Hub {
         let is_current = |node: &&mut Node| node.session.as_ref().is_some_and(|current| Arc::ptr_eq(current, session));
         let Some(node) = nodes.by_name.get_mut(&session.node).filter(is_current) else { return Vec::new() };
         let mut wanted: BTreeMap<EdgeKey, Parcel> = BTreeMap::new();
-        for parcel in node.wanted.values().flatten() {
+        // Sedna's local controller would never read a credential that came after its object.
+        let can_go = |parcel: &&Parcel| {
+            session.is_bellows || !parcel.lacks_credential || node.sent.contains_key(&parcel.object.key)
+        };
+        for parcel in node.wanted.values().flatten().filter(can_go) {
             if wanted.get(&parcel.object.key).is_none_or(|other| other.need < parcel.need) {
                 let credential = parcel.credential.clone().filter(|_| parcel.need == Need::Now || !session.is_bellows);
                 wanted.insert(parcel.object.key.clone(), Parcel { credential, ..parcel.clone() });

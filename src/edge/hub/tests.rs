@@ -9,7 +9,7 @@ use tokio_tungstenite::{
 };
 
 use super::*;
-use crate::edge::{socket, wire};
+use crate::edge::{Credential, socket, wire};
 
 type Socket = WebSocketStream<DuplexStream>;
 
@@ -17,10 +17,13 @@ fn key(name: &str) -> EdgeKey {
     EdgeKey { kind: EdgeKind::Dataset, namespace: "a".into(), name: name.into() }
 }
 
-fn route(hub: &Hub, name: &str, node: &str) {
+fn parcel(name: &str) -> Parcel {
     let object = wire::read_object(key(name), br#"{"spec": {}}"#).unwrap().into();
-    let parcel = Parcel { object, credential: None, need: Need::Now, revision: String::new() };
-    hub.publish(&key(name), [(node.into(), vec![parcel])].into());
+    Parcel { object, credential: None, lacks_credential: false, need: Need::Now, revision: String::new() }
+}
+
+fn route(hub: &Hub, name: &str, node: &str) {
+    hub.publish(&key(name), [(node.into(), vec![parcel(name)])].into());
 }
 
 /// With why the hub's end of it stops.
@@ -87,4 +90,35 @@ async fn a_malformed_or_oversized_message_ends_only_its_own_connection() {
         hub.settle(&key("d"), &[verdict]);
     }
     assert_eq!((socket::receive(&mut bystander).await.unwrap().id, hub.letters(&key("d")).len()), (Some(7), 0));
+}
+
+#[test]
+fn a_changed_credential_is_sent_again_and_a_stock_node_gets_it_early_and_its_object_no_earlier() {
+    let steps = [
+        (None, Need::Later),
+        (Some("old"), Need::Later),
+        (Some("old"), Need::Now),
+        (Some("new"), Need::Now),
+        (None, Need::Now),
+    ];
+    for (is_bellows, expected) in [(true, ["bare", "", "old", "new", "bare"]), (false, ["", "old", "", "new", "bare"])]
+    {
+        let hub = Hub::new(Arc::default(), |_| ());
+        let session = hub.join("n1", is_bellows);
+        let sent = steps.map(|(secret, need)| {
+            let facts = |secret| json!({"s3-endpoint": "s3", "ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": secret});
+            let facts = secret.map(|secret| serde_json::from_value(facts(secret)).unwrap());
+            let credential = facts.map(|facts| Credential::read(&facts, &facts).unwrap());
+            let parcel = Parcel { lacks_credential: credential.is_none(), credential, need, ..parcel("d") };
+            hub.publish(&key("d"), [("n1".into(), vec![parcel])].into());
+            hub.news(&session, false).pop().map_or("", |Message { content, operation, .. }| {
+                assert_eq!(operation, Operation::Insert);
+                ["old", "new"]
+                    .into_iter()
+                    .find(|word| String::from_utf8_lossy(&content).contains(word))
+                    .unwrap_or("bare")
+            })
+        });
+        assert_eq!(sent, expected);
+    }
 }

@@ -37,6 +37,7 @@ pub struct Draft<'a> {
 }
 
 /// Five characters that follow from the job and these facts. A name that is known beforehand is never made twice.
+/// Running pods are found by it, so the text of the facts must never change.
 pub fn suffix(job: &EdgeObject, facts: impl std::fmt::Debug) -> String {
     keep_end(&fingerprint(&fingerprint(&format!("{}{facts:?}", job.uid))), 5).into()
 }
@@ -152,7 +153,11 @@ impl<'a> Draft<'a> {
         let address = url.split_once("://").map_or(url, |(_, rest)| rest);
         let path = format!(
             "/downloads/{}",
-            if is_s3(url) { address } else { address.split(['?', '#']).next().unwrap_or_default() }
+            if is_s3(url) {
+                address.trim_end_matches('/')
+            } else {
+                address.split(['?', '#']).next().unwrap_or_default()
+            }
         );
         self.order(secret.filter(|_| is_s3(url)), url, &format!("{mark}{}", parent(&path)));
         path

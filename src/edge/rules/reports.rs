@@ -26,7 +26,7 @@ impl Round<'_> {
             return Verdict::Stale;
         };
         let speaker = match (present, stage, state) {
-            _ if self.is_of_another_round(report, stage, present) => return Verdict::Stale,
+            _ if self.is_of_another_round(letter, stage, present) => return Verdict::Stale,
             (State::Waiting, _, State::Ready | State::Running)
             | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
             | (State::Waiting, Stage::Deploy, State::Completed) => self.mover(stage).ok(),
@@ -77,7 +77,7 @@ impl Round<'_> {
         Verdict::Taken
     }
 
-    fn is_of_another_round(&self, report: &Report, stage: Stage, present: State) -> bool {
+    fn is_of_another_round(&self, Letter { node, report, .. }: &Letter, stage: Stage, present: State) -> bool {
         let (job, round) = (self.seen.object, self.status.folder_round());
         let is_earlier_worker = |name: &String| {
             let rounds = self.status.round.saturating_sub(REMEMBERED_ROUNDS)..self.status.round;
@@ -87,13 +87,20 @@ impl Round<'_> {
         let is_past = match (stage, present, &report.input) {
             (Stage::Train, State::Waiting, input) => {
                 let is_repeat = input.as_ref().is_some_and(|input| file_name(&input.output_dir).parse() == Ok(round));
-                is_repeat || report.round.is_some_and(|its| its <= self.status.round)
+                (is_repeat && !self.may_have_started_over(node))
+                    || report.round.is_some_and(|its| its <= self.status.round)
             }
             _ => report.round.is_some_and(|its| its != round),
         };
         is_past
             || report.uid.as_ref().is_some_and(|uid| *uid != job.uid)
             || report.worker.as_ref().is_some_and(is_earlier_worker)
+    }
+
+    /// A failed first training crashes Sedna's local controller, which comes back and announces round 1 again.
+    fn may_have_started_over(&self, node: &str) -> bool {
+        let began = self.status.this_round().first().and_then(|ready| ready.last_transition_time);
+        self.status.has_round_failed() && (self.seen.connected)(node) > began
     }
 
     /// Only models are judged, and by their stage's folder, since Sedna's local controller may lose count within a round.

@@ -23,6 +23,8 @@ pub enum Need {
 pub struct Parcel {
     pub object: Arc<EdgeObject>,
     pub credential: Option<Credential>,
+    /// Its Secret cannot be used.
+    pub lacks_credential: bool,
     pub need: Need,
     /// Changes when a node must be told, which a dataset's count, a job's message or a federated round is no reason for.
     pub revision: String,
@@ -52,11 +54,13 @@ pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
 }
 
 fn parcel(seen: Observed, object: Arc<EdgeObject>, need: Need) -> Parcel {
-    let credential =
-        secrets(&object).next().filter(|_| need != Need::Never).and_then(|name| seen.credential(name).ok().cloned());
+    let is_in_bucket = object.spec["url"].as_str().is_none_or(is_s3);
+    let secret = secrets(&object).next().filter(|_| need != Need::Never && is_in_bucket);
+    let credential = secret.and_then(|name| seen.credential(name).ok().cloned());
+    let lacks_credential = secret.is_some() && credential.is_none();
     let conditions = object.status.get("conditions").filter(|_| object.key.kind != EdgeKind::Federated);
     let revision = fingerprint(&json!([object.uid, object.spec, object.annotations, conditions]).to_string());
-    Parcel { object, credential, need, revision }
+    Parcel { object, credential, lacks_credential, need, revision }
 }
 
 impl Round<'_> {
@@ -89,17 +93,21 @@ impl Round<'_> {
             status.conditions.pop_if(|_| stage == Stage::Deploy && mover.is_some() && !is_mover);
             job.status = json!(status);
             let mut parcels = if is_mover { self.models_for(stage, need) } else { Vec::new() };
-            parcels.push(parcel(self.seen, job.into(), if self.uses_bucket() { need } else { Need::Never }));
+            parcels.push(parcel(self.seen, job.into(), need.min(self.most_need(stage))));
             (node, parcels)
         };
         needs.into_iter().map(parcels).collect()
     }
 
-    /// The job's Secret also opens a Model that names none.
-    fn uses_bucket(&self) -> bool {
+    /// The job's Secret also opens a Model that names none, which only a promotion touches.
+    fn most_need(&self, stage: Stage) -> Need {
         let mut models =
             self.seen.related.iter().filter(|each| each.key.kind == EdgeKind::Model && secrets(each).next().is_none());
-        is_s3(&self.cycle.output_dir) || models.any(|model| model.spec["url"].as_str().is_some_and(is_s3))
+        match (is_s3(&self.cycle.output_dir), models.any(|model| model.spec["url"].as_str().is_some_and(is_s3))) {
+            (false, false) => Need::Never,
+            (false, true) if stage != Stage::Deploy => Need::Later,
+            _ => Need::Now,
+        }
     }
 
     /// Only a promotion reads or writes their files.

@@ -102,3 +102,23 @@ fn a_stock_node_is_sent_its_objects_moves_its_job_on_and_is_told_what_is_no_long
     site.stage.cluster.delete(&sedna.path("il/points"));
     stranger.hears("delete incrementallearningjob points");
 }
+
+#[test]
+fn a_report_that_races_another_write_of_the_status_erases_nothing() {
+    let site = Site::new(1, &["--edge-open"]);
+    let (sedna, daemon) = (site.sedna(), site.stage.daemon.as_ref().unwrap());
+    site.apply(INCREMENTAL, &[1; 4]);
+    let mut node = Stock::connect(&site, 1);
+    node.hears("insert incrementallearningjob points Train/Waiting");
+    for attempt in 1..=10 {
+        // It wakes to both at once, and has the report before its watch has caught up.
+        daemon.signal("STOP");
+        let message = format!("word {attempt}.");
+        node.say("IncrementalLearningJob", json!({"phase": "train", "status": "running", "message": message}));
+        site.stage
+            .cluster
+            .patch(&format!("{}/status", sedna.path("il/points")), json!({"status": {"attempt": attempt}}));
+        daemon.signal("CONT");
+        assert_eq!(sedna.shows("il/points", &message)["attempt"], attempt);
+    }
+}

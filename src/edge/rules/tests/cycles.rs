@@ -315,3 +315,45 @@ fn what_a_node_waits_for_is_shown_again_after_its_absence_and_not_in_the_next_st
     sim.takes("n1", sim.ready("Train", 1));
     assert_eq!(sim.status().note, None);
 }
+
+#[test]
+fn a_stock_controller_that_comes_back_after_a_failed_round_may_begin_it_again() {
+    let mut sim = Sim::new(INCREMENTAL, &[]);
+    sim.wait(5);
+    sim.takes("n1", sim.ready("Train", 1));
+    sim.set("train", WorkerState::Failed);
+    sim.wait(5);
+    assert_eq!(sim.say("n1", sim.ready("Train", 1)), Verdict::Stale);
+    sim.connected = Some(sim.now);
+    let mut agents = sim.ready("Train", 1);
+    agents["round"] = 1.into();
+    assert_eq!(sim.say("n1", agents), Verdict::Stale);
+    sim.takes("n1", sim.ready("Train", 1));
+    sim.takes("n1", sim.completed("train", 1));
+}
+
+#[test]
+fn a_failed_inference_pod_is_replaced_but_only_once_a_minute() {
+    let mut sim = Sim::new(INCREMENTAL, &[]);
+    sim.set("inference", WorkerState::Failed);
+    assert_eq!([59, 1].map(|seconds| (sim.wait(seconds), sim.made("inference").len()).1), [1, 2]);
+}
+
+#[test]
+fn a_secret_goes_with_no_path_of_the_node_and_for_a_model_only_to_its_promotion() {
+    let edits = [
+        COLD,
+        ("url: /srv/edge/data", "credentialName: data, url: /srv/edge/data"),
+        ("/srv/edge/models/served", "s3://models/served"),
+        ("outputDir:", "credentialName: out\n  outputDir:"),
+    ];
+    let mut sim = Sim::new(INCREMENTAL, &edits);
+    let trusted = |sim: &Sim, object: &EdgeObject| {
+        let parcels = sim.look(&[], |seen| routes(Observed { object, ..seen })).remove("n1").unwrap();
+        parcels.iter().any(|each| each.credential.is_some() && each.need == Need::Now)
+    };
+    let dataset = sim.related.iter().find(|each| each.key.kind == EdgeKind::Dataset).unwrap();
+    assert_eq!([trusted(&sim, dataset), trusted(&sim, &sim.job)], [false, false]);
+    sim.train_and_evaluate(1);
+    assert!(trusted(&sim, &sim.job));
+}

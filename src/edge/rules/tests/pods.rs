@@ -64,3 +64,55 @@ fn each_download_has_the_secret_of_its_own_place_and_keys_are_references_unless_
     sim.wait(0);
     assert_has(sim.made("train")[1], "SECRET_ACCESS_KEY=hunter2");
 }
+
+#[test]
+fn an_evaluation_fetches_its_list_with_the_jobs_secret_and_a_folder_lands_where_its_variable_points() {
+    let edits = [
+        ("url: /srv/edge/data/points.txt", "credentialName: data, url: s3://data/list.txt"),
+        ("outputDir: /srv/edge/output", "credentialName: out\n  outputDir: s3://out"),
+        ("/srv/edge/models/served.json", "s3://out/served/"),
+    ];
+    let mut sim = Sim::new(INCREMENTAL, &edits);
+    sim.train_and_evaluate(1);
+    let pod = sim.made("eval")[0];
+    assert_has(pod, "MODEL_URLS=/downloads/out/train/1/m.json;/downloads/out/served");
+    let [ours, datasets] = &pod["spec"]["initContainers"].as_array().unwrap()[..] else { panic!("{pod}") };
+    assert_eq!([ours, datasets].map(|each| variables(each)["S3_ENDPOINT_URL"]), ["http://out", "http://data"]);
+    let arguments = [0, 4, 5].map(|at| &ours["args"][at]);
+    assert_eq!(arguments, ["s3://out/data/eval/1/data.txt", "s3://out/served/", "/downloads/out/"]);
+}
+
+#[test]
+fn an_index_on_the_node_is_mounted_only_in_the_downloader_of_its_bucket() {
+    let edit = ("url: /srv/edge/data/points.txt", "credentialName: data, url: s3://data/list.txt");
+    let sim = training(&[edit], "/srv/edge/output/index/dataIndex.txt");
+    let (pod, folder) = (sim.made("train")[0], "/home/data/srv/edge/output/index/");
+    assert_has(pod, "ORIGINAL_DATASET_URL=/downloads/srv/edge/output/index/dataIndex.txt");
+    let (downloader, worker) = (&pod["spec"]["initContainers"][0], &pod["spec"]["containers"][0]);
+    assert_eq!(downloader["args"], json!([format!("{folder}dataIndex.txt"), "@/downloads/srv/edge/output/index/"]));
+    assert_eq!([downloader, worker].map(|each| each["volumeMounts"].to_string().contains(folder)), [true, false]);
+}
+
+/// An upgrade would otherwise replace every running pod.
+#[test]
+fn the_names_of_pods_and_workers_never_change() {
+    let (cycle, federation) = (training(&[], ""), Sim::new(FEDERATED, &[]));
+    let names = |pod: &Value| {
+        format!(
+            "{}:{}",
+            pod["metadata"]["name"].as_str().unwrap(),
+            variables(&pod["spec"]["containers"][0])["WORKER_NAME"]
+        )
+    };
+    let all: Vec<_> = cycle.made.iter().chain(&federation.made).map(names).collect();
+    assert_eq!(
+        all,
+        [
+            "points-inference-365e9:inferworker-3cd97",
+            "points-train-caff8:train-worker-3f5cf",
+            "sites-aggregation-78000:aggworker-78000",
+            "sites-train-78000:trainworker-78000",
+            "sites-train-78001:trainworker-78001"
+        ]
+    );
+}
