@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     Error,
     flags::{LogFlags, duration, interval, namespace},
-    jobs::{ClusterFlags, Session, advise},
+    jobs::{ClusterFlags, Session, advise, remark},
     print,
 };
 use crate::{
@@ -95,10 +95,11 @@ pub struct AgentFlags {
     #[arg(long, env = "NODENAME", value_name = "NAME")]
     node: Option<String>,
     /// Connect without TLS or a ticket, to a hub with --edge-open
-    #[arg(long, env = "BELLOWS_OPEN", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "BELLOWS_OPEN", default_value_t = false)]
+    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     open: bool,
     /// What `bellows enrol` printed for this node [default: ticket, in the state folder]
-    #[arg(long, env = "BELLOWS_TICKET", value_name = "FILE", conflicts_with = "open")]
+    #[arg(long, env = "BELLOWS_TICKET", value_name = "FILE")]
     ticket: Option<PathBuf>,
     /// Where the node's / is mounted. Empty or / outside a container
     #[arg(long, env = "ROOTFS_MOUNT_DIR", value_name = "FOLDER", default_value = "/rootfs")]
@@ -137,6 +138,9 @@ fn node_name(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn agent(flags: AgentFlags) -> Result<(), Error> {
+    if flags.open && flags.ticket.is_some() {
+        return Err(Error::Misuse("--open uses no ticket; leave out one of the two".into()));
+    }
     let node = flags
         .node
         .or(std::env::var("HOSTNAME").ok())
@@ -188,14 +192,25 @@ pub struct EnrolFlags {
 }
 
 pub fn enrol(flags: &EnrolFlags) -> Result<(), Error> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (Session { client, namespace, .. }, name) = (Session::open(&flags.cluster).await?, trust::secret_name(flags.watch_namespace.as_deref()));
-        let secret = client.secret(&namespace, &name).await.map_err(advise)?.ok_or(Error::Input(format!(
-            "no Secret {name} in namespace {namespace}; the daemon makes it in its own (-n) when it first runs with --edge"
-        )))?;
-        let ticket = (!flags.revoke).then(|| Ticket::new(&flags.node, &secret.data)).transpose().map_err(|why| Error::Input(why.into()))?;
-        let digest = ticket.as_ref().map(|ticket| trust::digest(&ticket.token));
-        client.set_in_secret(&namespace, &name, &trust::entry(&flags.node), digest.as_deref()).await.map_err(advise)?;
-        ticket.map_or(Ok(()), |ticket| print(&format!("{}\n", json!(ticket))))
-    })
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(change_enrolment(flags))
+}
+
+async fn change_enrolment(EnrolFlags { node, revoke, watch_namespace, cluster }: &EnrolFlags) -> Result<(), Error> {
+    let Session { client, namespace, .. } = Session::open(cluster).await?;
+    let (name, entry) = (trust::secret_name(watch_namespace.as_deref()), trust::entry(node));
+    let secret = client.secret(&namespace, &name).await.map_err(advise)?.ok_or(Error::Input(format!(
+        "no Secret {name} in namespace {namespace}; the daemon makes it in its own (-n) when it first runs with --edge"
+    )))?;
+    if *revoke && !secret.data.contains_key(&entry) {
+        return Err(Error::Input(format!("{node} is not enrolled, so nothing was revoked")));
+    } else if *revoke {
+        client.set_in_secret(&namespace, &name, &entry, None).await.map_err(advise)?;
+        remark(format!("{node} is no longer enrolled"));
+        return Ok(());
+    } else if client.lacks_node(node).await {
+        remark(format!("warning: the cluster has no node {node} yet"));
+    }
+    let ticket = Ticket::new(node, &secret.data).map_err(|why| Error::Input(why.into()))?;
+    client.set_in_secret(&namespace, &name, &entry, Some(&trust::digest(&ticket.token))).await.map_err(advise)?;
+    print(&format!("{}\n", json!(ticket)))
 }

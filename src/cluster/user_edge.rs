@@ -7,7 +7,7 @@ use kube::{
     core::DynamicObject,
     runtime::watcher::{self, Event},
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
@@ -69,6 +69,11 @@ impl Client {
         let all = watcher::Config::default();
         let watches = kinds.iter().map(|kind| self.events((API_VERSION, kind.name(), kind.plural()), namespace, &all));
         stream::select_all(watches).map(translate).filter_map(ready)
+    }
+
+    /// False if that cannot be told.
+    pub async fn lacks_node(&self, name: &str) -> bool {
+        matches!(self.find::<IgnoredAny>(&format!("/api/v1/nodes/{name}")).await, Ok(None))
     }
 
     pub async fn list_workers(&self, job: &EdgeObject) -> Result<Vec<Pod>, Error> {

@@ -1,6 +1,6 @@
 //! The limits and deadlines that both ends of a connection keep.
 
-use std::time::Duration;
+use std::{io::ErrorKind::UnexpectedEof, time::Duration};
 
 use futures::{Sink, SinkExt, Stream, StreamExt};
 use tokio::time::timeout;
@@ -36,7 +36,9 @@ pub async fn send(
 
 pub async fn receive(frames: &mut (impl Stream<Item = tungstenite::Result<Frame>> + Unpin)) -> Result<Message, String> {
     loop {
-        match within(SILENCE, async { frames.next().await.transpose() }).await? {
+        // That is how TLS tells of a peer that has stopped.
+        let is_cut = |frame: &_| matches!(frame, Err(tungstenite::Error::Io(error)) if error.kind() == UnexpectedEof);
+        match within(SILENCE, async { frames.next().await.filter(|frame| !is_cut(frame)).transpose() }).await? {
             Some(frame @ (Frame::Text(_) | Frame::Binary(_))) => return Ok(Message::decode(&frame.into_data())?),
             None | Some(Frame::Close(_)) => return Err("the other end closed it".into()),
             Some(_) => {}

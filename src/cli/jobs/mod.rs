@@ -12,6 +12,7 @@ mod top;
 mod words;
 
 use clap::Subcommand;
+pub use screen::remark;
 use session::JobName;
 pub use session::{ClusterFlags, Session, advise};
 

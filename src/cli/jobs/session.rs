@@ -77,6 +77,13 @@ impl AnyJob {
         }
     }
 
+    fn name(&self) -> &str {
+        match self {
+            Self::Elastic(job) => &job.key.name,
+            Self::Edge(job) => &job.key.name,
+        }
+    }
+
     /// With its kind, as a command takes it.
     fn short_name(&self) -> String {
         match self {
@@ -144,11 +151,14 @@ impl Session {
         }
         // This tells a missing job from a missing CRD or right.
         let (_, others) = self.jobs(Some(&self.namespace)).await.map_err(advise)?;
-        let similar =
-            others.iter().map(|each| &each.job.key.name).find(|other| other.contains(name) || name.contains(&***other));
-        let hint = similar.map_or("`bellows jobs` lists them, and -n chooses the namespace".into(), |other| {
-            format!("did you mean {other}?")
-        });
+        let (_, edge_jobs) = self.edge_jobs(Some(&self.namespace)).await.map_err(advise)?;
+        let others = others.into_iter().map(|each| AnyJob::Elastic(each.job.into()));
+        let mut all = others.chain(edge_jobs.into_iter().map(|(job, _)| AnyJob::Edge(job)));
+        let hint = match all.find(|other| other.name().contains(name) || name.contains(other.name())) {
+            Some(other) if other.name() == name => format!("did you mean {}?", other.short_name()),
+            Some(other) => format!("did you mean {}?", other.name()),
+            None => "`bellows jobs` lists them, and -n chooses the namespace".into(),
+        };
         Err(Error::Input(format!("no job {name} in namespace {}; {hint}", self.namespace)))
     }
 

@@ -150,16 +150,21 @@ impl Turn<'_> {
 
     /// Two jobs with one `outputDir` would overwrite each other's rounds, so the older keeps it.
     fn claim_output_dir(&self) -> Result<(), String> {
-        let (ours, objects) = (&self.cycle.output_dir, self.agent.objects.lock());
-        let is_rival = |other: &&Arc<EdgeObject>| {
-            let is_same_store = is_host(ours)
-                || (&other.key.namespace, &other.spec["credentialName"])
-                    == (&self.job.key.namespace, &self.job.spec["credentialName"]);
-            let theirs = other.spec["outputDir"].as_str().filter(|_| is_same_store);
-            (other.created, &other.key) < (self.job.created, &self.job.key)
-                && theirs.and_then(|theirs| below(theirs, ours)).is_some_and(|rest| rest.is_empty())
+        let (ours, roots) = (&self.cycle.output_dir, &self.agent.config.roots);
+        let is_ours = |other: &EdgeObject, theirs: &str| match is_host(ours) {
+            true => roots.resolve(theirs).is_ok_and(|theirs| roots.resolve(ours) == Ok(theirs)),
+            false => {
+                (&other.key.namespace, &other.spec["credentialName"])
+                    == (&self.job.key.namespace, &self.job.spec["credentialName"])
+                    && below(theirs, ours).is_some_and(|rest| rest.is_empty())
+            }
         };
-        objects.values().find(is_rival).map_or(Ok(()), |rival| {
+        let is_rival = |other: &Arc<EdgeObject>| {
+            (other.created, &other.key) < (self.job.created, &self.job.key)
+                && other.spec["outputDir"].as_str().is_some_and(|theirs| is_ours(other, theirs))
+        };
+        let held: Vec<_> = self.agent.objects.lock().values().cloned().collect();
+        held.into_iter().find(is_rival).map_or(Ok(()), |rival| {
             Err(format!("{} has the outputDir {ours} too; give this job one of its own", rival.key))
         })
     }

@@ -12,6 +12,7 @@ pub struct Roots {
     mount: PathBuf,
     allowed: Vec<PathBuf>,
     forbidden: Vec<PathBuf>,
+    wording: String,
 }
 
 impl Roots {
@@ -20,9 +21,10 @@ impl Roots {
         let place = |path: &str| real(&mount.join(path.trim_start_matches('/')));
         let system = SYSTEM.split(' ').filter(|_| allowed.is_empty()).map(place);
         let forbidden = system.chain([real(state)]).collect();
+        let wording = if allowed.is_empty() { "all but the system's folders".into() } else { allowed.join(", ") };
         let allowed =
             if allowed.is_empty() { vec![mount.clone()] } else { allowed.iter().map(|root| place(root)).collect() };
-        Self { mount, allowed, forbidden }
+        Self { mount, allowed, forbidden, wording }
     }
 
     /// For a path that the agent has made up itself.
@@ -36,7 +38,9 @@ impl Roots {
         let found = real(&self.own(path));
         let is_allowed = self.allowed.iter().any(|root| found.starts_with(root))
             && !self.forbidden.iter().any(|root| found.starts_with(root) || root.starts_with(&found));
-        is_allowed.then_some(found).ok_or(format!("{path} is outside the agent's --allowed-roots"))
+        is_allowed
+            .then_some(found)
+            .ok_or_else(|| format!("{path} is outside the agent's --allowed-roots ({})", self.wording))
     }
 }
 

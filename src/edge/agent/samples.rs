@@ -24,6 +24,12 @@ impl Format {
             _ => Err("spec.format: it is neither txt nor csv"),
         }
     }
+
+    /// A spreadsheet saves an empty row as its separators, and may name those in a first line.
+    fn is_blank(self, line: &[u8], is_first: bool) -> bool {
+        let is_padding = |byte: &u8| byte.is_ascii_whitespace() || (self == Self::Csv && b",;".contains(byte));
+        line.iter().all(is_padding) || (self == Self::Csv && is_first && matches!(line, [b's', b'e', b'p', b'=', _]))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,6 +44,7 @@ pub struct Tally {
 /// Gives `each` every line that is not blank, without its end, until that says to stop.
 fn read_lines(
     mut list: impl BufRead,
+    format: Format,
     is_settled: bool,
     mut each: impl FnMut(&[u8]) -> io::Result<bool>,
 ) -> io::Result<()> {
@@ -62,7 +69,7 @@ fn read_lines(
         let text = text.strip_suffix(b"\r").unwrap_or(text);
         if number == 1 && text.trim_ascii_end().contains(&b'\r') {
             return Err(io::Error::other("its lines end in a carriage return alone; save it with line feeds"));
-        } else if !text.trim_ascii().is_empty() && !each(text)? {
+        } else if !format.is_blank(text, number == 1) && !each(text)? {
             break;
         }
     }
@@ -71,7 +78,7 @@ fn read_lines(
 
 pub fn count(list: impl BufRead, format: Format, is_settled: bool) -> io::Result<Tally> {
     let (mut tally, mut awaits_header) = (Tally { is_settled, ..Tally::default() }, format == Format::Csv);
-    read_lines(list, is_settled, |line| {
+    read_lines(list, format, is_settled, |line| {
         if !std::mem::take(&mut awaits_header) {
             tally.samples += 1;
             if tally.samples == 1 {
@@ -93,7 +100,7 @@ pub fn select(
 ) -> io::Result<()> {
     let (mut wanted, mut number) = (batches.iter().cloned().flatten().peekable(), 0);
     let mut awaits_header = format == Format::Csv;
-    read_lines(list, true, |line| {
+    read_lines(list, format, true, |line| {
         let is_header = std::mem::take(&mut awaits_header);
         if is_header || wanted.next_if_eq(&number).is_some() {
             chosen.write_all(line).and_then(|()| chosen.write_all(b"\n"))?;
@@ -125,6 +132,8 @@ mod tests {
             assert_eq!(count(saved.as_bytes(), Format::named("CSV").unwrap(), true).unwrap().samples, 1);
         }
         assert_eq!(clean.samples, 2);
+        let sheet = b"sep=;\r\nx;y\r\n1;2\r\n;\r\n, ,\r\n";
+        assert_eq!([Format::Csv, Format::Text].map(|format| count(&sheet[..], format, true).unwrap().samples), [1, 5]);
     }
 
     #[test]

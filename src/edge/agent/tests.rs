@@ -137,8 +137,12 @@ async fn a_job_waits_with_its_samples_while_an_older_one_has_its_output_dir() {
     let older = EdgeObject { key: node.job.key.beside(EdgeKind::Lifelong, "older"), ..node.job.clone() };
     node.agent.keep(&older.key, Some(EdgeObject { uid: "older".into(), ..older.clone() })).unwrap();
     node.job.created = older.created.plus(Duration::from_secs(1));
-    node.job.spec["outputDir"] = "/srv/edge/output/".into();
-    assert!(node.turn().await.unwrap_err().starts_with("ns/lifelonglearningjob/older has the outputDir"));
+    fs::create_dir(node.path("srv/edge/output")).unwrap();
+    std::os::unix::fs::symlink("output", node.path("srv/edge/link")).unwrap();
+    for same in ["/srv/edge/output/", "/srv/edge/link"] {
+        node.job.spec["outputDir"] = same.into();
+        assert!(node.turn().await.unwrap_err().starts_with("ns/lifelonglearningjob/older has the outputDir"));
+    }
     node.job.spec["outputDir"] = "/srv/edge/output/own".into();
     node.turn().await.unwrap();
     assert_eq!(fs::read_to_string(node.path("srv/edge/output/own/data/train/1/data.txt")).unwrap(), samples(0..200));

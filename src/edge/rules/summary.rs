@@ -22,7 +22,7 @@ pub struct Summary {
 pub fn summary(job: &EdgeObject) -> Summary {
     let name = job.key.short();
     if job.status.is_null() {
-        let message = "no daemon has seen it yet; one must run with --edge".into();
+        let message = "new, until a daemon with --edge takes it up".into();
         return Summary { name, state: "Pending".into(), message, ..Summary::default() };
     } else if job.key.kind == EdgeKind::Federated {
         let FederatedStatus { round, phase, nodes, message, .. } = read_status(job);

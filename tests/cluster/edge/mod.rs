@@ -209,6 +209,8 @@ fn only_an_enrolled_node_connects_and_the_commands_say_what_its_job_waits_for_an
     site.stage.cluster.patch(&sedna.path("dataset/points"), json!({"spec": {"url": "/etc/shadow"}}));
     sedna.shows(job, "/etc/shadow is outside the agent's --allowed-roots");
     admin.run(&format!("{for_it} --revoke"));
+    admin.fails(&format!("{for_it} --revoke"), "is not enrolled");
+    assert!(admin.feed(&for_other, "").2.contains("has no node other"));
     sedna.shows(job, "waiting for the agent");
 }
 
@@ -274,6 +276,8 @@ fn a_watch_shows_edge_jobs_beside_the_others_and_a_name_that_several_have_delete
     watch.prints("waiting for the agent");
     admin.fails("logs points --role train", "il/points is at Train/Waiting, and has no train pod with a log");
     admin.fails("logs points --role trainer", "it has train, eval, inference");
+    admin.fails("logs fl/points", "did you mean il/points?");
+    assert!(admin.feed("submit -", INCREMENTAL).2.contains("kubectl apply -f"));
     admin.fails("logs points -t 0", "chosen with --role");
     site.apply(&LIFELONG.replace("name: tasks", "name: points"), &[1; 4]);
     site.stage.start(job("points", "Torch", 1, 1), 1);

@@ -99,6 +99,8 @@ fn from_file(file: &str, conversion: &Conversion) -> Result<Vec<Value>, Error> {
     let objects = conversion.read(file.as_ref(), crate::import::Purpose::Submit)?;
     if objects.iter().any(is_job) {
         Ok(objects)
+    } else if objects.iter().any(|object| object["apiVersion"] == crate::api::edge::API_VERSION) {
+        Err(Error::Input(format!("{file} is for edge learning, and is applied as it is: kubectl apply -f {file}")))
     } else {
         Err(Error::Input(format!(
             "{file} has no ElasticJob, PyTorchJob, TFJob or TrainingJob, and is no FfDL manifest"
