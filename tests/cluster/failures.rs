@@ -18,7 +18,7 @@ fn losing_the_hosts_node_costs_nothing_though_its_peers_crash_before_anyone_know
     let stage = Stage::new(5, &["--lost-node-timeout", "1s", "--restart-limit", "0"]);
     let pods = stage.start(job("a", "Torch", 4, 4).with_gpus(8), 4);
     let node = node_of(&pods[0]);
-    stage.patch_node(&node, json!({"metadata": {"annotations": {"hollow.bellows.dev/frozen": "true"}}}));
+    stage.freeze_node(&node);
     stage.exit(&pods[1], 1, "the store is gone");
     stage.says("a", "Restarting");
     stage.lose_node(&node);

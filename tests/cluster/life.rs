@@ -67,7 +67,7 @@ fn finished_work_is_not_run_again_though_its_pod_was_deleted_while_the_daemon_wa
 fn a_job_succeeds_with_its_working_group_and_a_late_trainer_is_removed() {
     let stage = Stage::new(1, &[]);
     let pods = stage.start(job("a", "Torch", 3, 3), 3);
-    stage.patch_node(&stage.node(1), json!({"metadata": {"annotations": {"hollow.bellows.dev/frozen": "true"}}}));
+    stage.freeze_node(&stage.node(1));
     stage.edit("a", json!({"trainers": {"max": 4}}));
     eventually("the fourth pod", || (stage.pods("a").len() == 4).then_some(()));
     pods.iter().for_each(|pod| stage.exit(pod, 0, ""));

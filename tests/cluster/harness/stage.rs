@@ -67,6 +67,19 @@ impl Stage {
         self.cluster.patch(&format!("/api/v1/nodes/{node}"), patch);
     }
 
+    /// Its kubelet does nothing more, and nobody has noticed.
+    pub fn freeze_node(&self, frozen: &str) {
+        self.patch_node(frozen, json!({"metadata": {"annotations": {"hollow.bellows.dev/frozen": "true"}}}));
+        // One watch tells the hollow kubelet of all nodes. Once it runs a pod on a newer one, it has heard of this too.
+        let later = format!("{frozen}-later");
+        self.cluster.post("/api/v1/nodes", &node(&later, &later, 0));
+        let spec = pod_spec(0).with("nodeName", &*later).with("terminationGracePeriodSeconds", 0);
+        let probe = self.pod_path(&self.add_pod(&later, spec));
+        eventually("the kubelet to hear of it", || self.cluster.get(&probe).filter(is_running));
+        self.cluster.delete(&probe);
+        self.cluster.delete(&format!("/api/v1/nodes/{later}"));
+    }
+
     /// Its kubelet does nothing more, and the control plane has noticed.
     pub fn lose_node(&self, node: &str) {
         let down = json!({"type": "Ready", "status": "Unknown", "lastTransitionTime": chrono::Utc::now()});
