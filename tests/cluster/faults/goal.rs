@@ -64,7 +64,7 @@ impl Goal {
                 Body::Pod(pod) if pod.owner.is_empty() => self.foreign_pods.contains_key(&object.name),
                 Body::Pod(pod) => wanted(&pod.owner).is_some() && !self.doomed_pods.contains(&object.uid),
             };
-            require!(belongs, "{} is left over", object.name);
+            require!(belongs, "{} is left over: {:?}", object.name, object.body);
         }
         Ok(())
     }
