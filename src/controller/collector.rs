@@ -37,8 +37,9 @@ impl Controller {
         if self.updaters.remove(job).is_some() {
             self.hasten_sweep(job);
         }
-        // A terminating pod's node may yet turn out to be lost.
-        Ok(if caches.pods_of(job).iter().any(|pod| !pod.ended) { Outcome::Again(REQUEUE) } else { Outcome::Done })
+        // A terminating pod's node may yet turn out to be lost, or its deletion to be torn.
+        let is_busy = caches.pods_of(job).iter().any(|pod| !pod.ended || pod.awaits_removal());
+        Ok(if is_busy { Outcome::Again(REQUEUE) } else { Outcome::Done })
     }
 
     /// Changes queue their owners as they happen. The sweep makes up for any that went unheard.

@@ -178,7 +178,8 @@ impl Controller {
         let is_busy = step.status.phase.is_active()
             || step.status.stage.is_some()
             || prepares
-            || view.pods.iter().any(|pod| !pod.ended);
+            || view.pods.iter().any(|pod| !pod.ended)
+            || view.pods.iter().chain(&view.transfers).chain(&view.placeholders).any(|pod| pod.awaits_removal());
         let timers = [
             is_busy.then(|| view.now.plus(REQUEUE)),
             step.wake_at,

@@ -58,23 +58,31 @@ pub struct NewPod {
 ///
 /// The finalizer goes first. That is how a later step knows that this deletion was no interruption.
 pub fn clear_away(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Vec<Action> {
-    if pod.deletion.is_some_and(|deletion| deletion.is_torn) && pod.is_overdue(now) {
-        return vec![Action::ForceDelete(pod.clone())];
-    }
-    release(pod).into_iter().chain(delete(pod, lost_nodes)).collect()
+    release(pod).into_iter().chain(delete(pod, lost_nodes, now)).collect()
+}
+
+/// Leaves a pod to stay or go as others choose, and sees their deletion through.
+pub(super) fn let_go(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Vec<Action> {
+    release(pod).into_iter().chain(finish_deletion(pod, lost_nodes, now)).collect()
 }
 
 fn release(pod: &Arc<Pod>) -> Option<Action> {
     membership(pod).held.then(|| Action::Release(pod.clone()))
 }
 
-fn delete(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>) -> Option<Action> {
+fn delete(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Option<Action> {
     match pod.deletion {
-        Some(deletion) if deletion.complete => None,
-        _ if is_lost(pod, lost_nodes) => Some(Action::ForceDelete(pod.clone())),
-        Some(_) => None,
+        Some(_) => finish_deletion(pod, lost_nodes, now),
+        None if is_lost(pod, lost_nodes) => Some(Action::ForceDelete(pod.clone())),
         None => Some(Action::Delete(pod.clone())),
     }
+}
+
+/// A deletion's last step is the kubelet's or the API server's. Either may die before it, even after the pod has ended.
+fn finish_deletion(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Option<Action> {
+    let deletion = pod.deletion?;
+    let lacks_kubelet = !deletion.complete && pod.node.as_ref().is_some_and(|node| lost_nodes.contains(node));
+    (lacks_kubelet || (deletion.is_torn && pod.is_overdue(now))).then(|| Action::ForceDelete(pod.clone()))
 }
 
 impl Life<'_> {
@@ -100,10 +108,11 @@ impl Life<'_> {
     }
 
     fn removals(&self, roster: &Roster) -> Vec<Action> {
-        let lost = self.seen.lost_nodes;
+        let (lost, now) = (self.seen.lost_nodes, self.seen.now);
         if self.awaits_verdict() {
             // Their objects are evidence, and the one that crashed may turn out to be the one to keep.
-            return roster.outdated.iter().filter(|pod| !pod.ended).filter_map(|pod| delete(pod, lost)).collect();
+            let alive = roster.outdated.iter().filter(|pod| !pod.ended);
+            return alive.filter_map(|pod| delete(pod, lost, now)).collect();
         }
         // A troubled pod may go only once a restart is on record for it.
         let troubled: BTreeSet<_> =
@@ -119,10 +128,10 @@ impl Life<'_> {
         for (pod, must_go) in placed.chain(roster.outdated.iter().map(|pod| (*pod, true))) {
             let is_done = self.status.completed.contains(&membership(pod).slot);
             if is_done && pod.ended {
-                actions.extend(release(pod));
+                actions.extend(let_go(pod, lost, now));
             } else if must_go || is_done {
                 // A finished pod that has not ended is kept up by a sidecar, and holds its room.
-                actions.extend(clear_away(pod, lost, self.seen.now));
+                actions.extend(clear_away(pod, lost, now));
             } else if !membership(pod).held && pod.deletion.is_none() {
                 // It was released in order to be deleted, and is wanted again.
                 actions.push(Action::Hold(pod.clone()));
@@ -193,7 +202,7 @@ impl Life<'_> {
             // It never trained, and the status has its reason.
             let has_nothing = status.reason == Reason::DownloadFailed && status.outcome.is_none();
             if may_finish || (self.is_kept(pod) && !has_nothing) {
-                actions.extend(release(pod));
+                actions.extend(let_go(pod, self.seen.lost_nodes, self.seen.now));
             } else {
                 actions.extend(clear_away(pod, self.seen.lost_nodes, self.seen.now));
             }

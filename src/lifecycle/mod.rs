@@ -156,8 +156,9 @@ pub fn step(seen: Observed) -> Step {
     let mut life = Life { seen, status: seen.job.status.clone(), resized: false, logs_wanted: Vec::new() };
     if seen.job.deleting {
         // Whether the pods go with it is the choice of whoever deleted it.
-        let held = seen.pods.iter().chain(seen.transfers).filter(|pod| roster::membership(pod).held);
-        return Step { status: life.status, actions: held.cloned().map(Action::Release).collect(), ..Step::default() };
+        let pods = seen.pods.iter().chain(seen.transfers).chain(seen.placeholders);
+        let actions = pods.flat_map(|pod| actions::let_go(pod, seen.lost_nodes, seen.now)).collect();
+        return Step { status: life.status, actions, ..Step::default() };
     }
     life.record_chores();
     if !life.has_ended() {

@@ -44,7 +44,8 @@ impl Life<'_> {
             _ => 0,
         };
         let surplus = existing.iter().filter(|pod| {
-            pod.ended || membership(pod).slot.index >= wanted || membership(pod).revision != job.spec.revision
+            let is_spent = pod.ended || pod.deletion.is_some();
+            is_spent || membership(pod).slot.index >= wanted || membership(pod).revision != job.spec.revision
         });
         let taken: BTreeSet<u32> = existing.iter().map(|pod| membership(pod).slot.index).collect();
         let missing = (0..wanted).filter(|index| !taken.contains(index)).map(Action::CreatePlaceholder);

@@ -57,6 +57,11 @@ impl Pod {
         self.membership.as_ref().is_some_and(|member| [DOWNLOAD, UPLOAD].contains(&&*member.slot.role))
     }
 
+    /// It was deleted, and waits for more than a finalizer. No event tells if that stalls.
+    pub fn awaits_removal(&self) -> bool {
+        self.deletion.is_some_and(|deletion| !deletion.complete || deletion.is_torn)
+    }
+
     /// It was deleted, and should have been gone a while ago.
     pub fn is_overdue(&self, now: Time) -> bool {
         self.deletion.is_some_and(|deletion| now > deletion.deadline.plus(LINGER))

@@ -35,6 +35,30 @@ fn everything_goes_with_a_deleted_job_even_if_the_daemon_was_down() {
 }
 
 #[test]
+fn a_pod_goes_though_its_node_dies_between_stopping_it_and_removing_it() {
+    let stage = Stage::new(1, &["--lost-node-timeout", "1s"]);
+    let jobs = ["deleted", "foreground", "halted", "suspended"];
+    let pods = jobs.map(|name| stage.start(job(name, "Gang", 1, 1), 1).remove(0));
+    stage.freeze_node(&stage.node(1));
+    stage.cluster.delete(&stage.job_path("deleted"));
+    let foreground = json!({"propagationPolicy": "Foreground"});
+    stage.cluster.request("DELETE", &stage.job_path("foreground"), &foreground).unwrap();
+    // As Kubernetes' own collector would, which this control plane does not run.
+    stage.cluster.delete(&stage.pod_path(&pods[1]));
+    stage.edit("halted", json!({"halt": true}));
+    stage.edit("suspended", json!({"suspend": true}));
+    for pod in &pods {
+        eventually("its deletion", || stage.cluster.get(&stage.pod_path(pod)).filter(|pod| !is_running(pod)));
+        stage.exit(pod, 143, "");
+    }
+    // While the node counts as ready, the last step is its kubelet's.
+    stays([1; 4], || jobs.map(|job| stage.pods(job).len()));
+
+    stage.lose_node(&stage.node(1));
+    jobs.into_iter().for_each(|job| stage.has_no_pods(job));
+}
+
+#[test]
 fn the_collector_goes_by_owner_uid_and_touches_nothing_else() {
     let stage = Stage::new(2, &["--gc-interval", "1s", "--lost-node-timeout", "0s"]);
     stage.start(job("a", "Torch", 1, 1), 1);

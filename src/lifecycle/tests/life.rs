@@ -379,3 +379,37 @@ fn a_deletion_that_the_api_server_left_half_done_is_asked_for_again() {
     let after = |seconds| clear_away(&pod, &Default::default(), Time::UNIX_EPOCH.plus(Duration::from_secs(seconds)));
     assert_eq!([after(1), after(61)], [vec![], vec![Action::ForceDelete(pod.clone())]]);
 }
+
+#[test]
+fn a_deletion_that_nobody_else_will_finish_is_seen_through_in_any_state_of_the_job() {
+    type Story = fn(&mut Sim);
+    let states: [(&str, Story); 4] = [
+        ("running", |_| ()),
+        ("succeeded", |sim| sim.exit(1, 0)),
+        ("suspended", |sim| Arc::make_mut(&mut sim.job.spec).suspend = true),
+        ("being deleted", |sim| sim.job.deleting = true),
+    ];
+    for (state, reach) in states {
+        for is_torn in [false, true] {
+            let mut sim = Sim::start(&spec("Independent", 2, 2));
+            let uid = sim.trainer(0);
+            sim.exit(0, 0);
+            sim.run(1);
+            reach(&mut sim);
+            let pod = Arc::make_mut(sim.pods.iter_mut().find(|pod| pod.uid == uid).unwrap());
+            pod.deletion = Some(Deletion { deadline: sim.now, complete: is_torn, is_torn });
+            assert!(pod.ended && pod.awaits_removal());
+            let node = pod.node.clone().unwrap();
+            let is_there = |sim: &Sim| sim.pods.iter().any(|pod| pod.uid == uid);
+            sim.pass();
+            assert!(is_there(&sim), "{state}: it was not given its time");
+            if is_torn {
+                sim.now = sim.now.plus(Duration::from_secs(61));
+            } else {
+                sim.nodes.retain(|other| other.name != node);
+            }
+            sim.pass();
+            assert!(!is_there(&sim), "{state}, torn: {is_torn}");
+        }
+    }
+}

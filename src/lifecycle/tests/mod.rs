@@ -263,7 +263,8 @@ impl Sim {
 
     fn change(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
         self.pods.iter_mut().find(|pod| pod.uid == *uid).map(Arc::make_mut).map(change);
-        self.pods.retain(|pod| membership(pod).held || !pod.deletion.is_some_and(|deletion| deletion.complete));
+        let is_gone = |pod: &Pod| !membership(pod).held && pod.deletion.is_some_and(|deletion| deletion.complete);
+        self.pods.retain(|pod| pod.uid != *uid || !is_gone(pod));
     }
 
     fn delete(&mut self, uid: &Uid) {
