@@ -19,7 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use autoscaler::{Contender, Member, Memory, Plan, Policy, Settings, Snapshot};
+use autoscaler::{Member, Memory, Plan, Policy, Settings, Snapshot, Workload};
 use model::*;
 use progress::{Outlook, record_speed};
 
@@ -47,24 +47,25 @@ fn resources(row: &Row, gpus: i64, pods: i64) -> Resources {
 }
 
 /// A pod that takes a fraction of a GPU takes none here, as where a sharing plug-in counts those itself.
-fn shape(pod: &Row) -> Shape {
+fn requirements(pod: &Row) -> PodRequirements {
     let models: Vec<String> = pod["gpu_spec"].split('|').filter(|model| !model.is_empty()).map(Into::into).collect();
     let rule = Requirement { key: "model".into(), operator: "In".into(), values: models.clone() };
     let affinities =
         Vec::from_iter((!models.is_empty()).then(|| vec![Term { match_expressions: vec![rule], ..Term::default() }]));
     let gpus = if number(pod, "gpu_milli") == 1000 { number(pod, "num_gpu") } else { 0 };
-    Shape {
+    PodRequirements {
         requests: resources(pod, gpus, 1),
         constraints: Constraints { affinities, ..Constraints::default() },
-        ..Shape::default()
+        ..PodRequirements::default()
     }
 }
 
 /// Pods are bound to the first node that takes them, or left unschedulable. Jobs copy pods that use whole GPUs.
 fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
     let (mut snapshot, mut random) = (Snapshot::default(), fastrand::Rng::with_seed(1));
-    let shapes: Vec<Shape> = pods.iter().map(shape).collect();
-    let trainers: Vec<&Shape> = shapes.iter().filter(|shape| shape.requests.get(GPU) > 0).collect();
+    let shapes: Vec<PodRequirements> = pods.iter().map(requirements).collect();
+    let trainers: Vec<&PodRequirements> =
+        shapes.iter().filter(|requirements| requirements.requests.get(GPU) > 0).collect();
     for copy in 0..copies {
         let node = |row: &Row| {
             let (name, labels) =
@@ -73,19 +74,19 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
         };
         let mut free: Vec<(Arc<Node>, Resources)> =
             nodes.iter().map(node).map(|node| (node.clone(), node.allocatable.clone())).collect();
-        for (at, shape) in shapes.iter().enumerate() {
+        for (at, requirements) in shapes.iter().enumerate() {
             let fits = |(node, free): &&mut (Arc<Node>, Resources)| {
-                shape.requests.iter().all(|(name, amount)| free.get(name) >= amount)
-                    && shape.constraints.mismatch(node).is_none()
+                requirements.requests.iter().all(|(name, amount)| free.get(name) >= amount)
+                    && requirements.constraints.mismatch(node).is_none()
             };
             let node = free.iter_mut().find(fits).map(|(node, free)| {
-                shape.requests.iter().for_each(|(name, amount)| free.set(name, free.get(name) - amount));
+                requirements.requests.iter().for_each(|(name, amount)| free.set(name, free.get(name) - amount));
                 node.name.clone()
             });
             let unschedulable = node.is_none().then(|| Unschedulable { since: snapshot.now, message: String::new() });
             snapshot.pods.push(Arc::new(Pod {
                 uid: format!("{copy}-{at}").as_str().into(),
-                shape: shape.clone().into(),
+                requirements: requirements.clone().into(),
                 node,
                 unschedulable,
                 ..Pod::default()
@@ -102,7 +103,7 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
                 .into_iter()
                 .filter(|_| at % 2 == 0)
                 .for_each(|size| record_speed(&mut progress.speeds, (size, 1), f64::from(size).powf(exponent), None));
-            snapshot.jobs.push(Contender {
+            snapshot.jobs.push(Workload {
                 key: JobKey {
                     namespace: format!("team-{}", at % 20).into(),
                     name: name.as_str().into(),
@@ -111,9 +112,13 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
                 },
                 sizes: Sizes::range(1, 2 << random.u32(0..5)),
                 is_group: true,
-                trainer: Shape { runs_to_completion: true, ..trainers[random.usize(..trainers.len())].clone() }.into(),
+                trainer: PodRequirements {
+                    runs_to_completion: true,
+                    ..trainers[random.usize(..trainers.len())].clone()
+                }
+                .into(),
                 outlook: Outlook::new(Some(&progress), None, None),
-                ..Contender::default()
+                ..Workload::default()
             });
         }
     }
@@ -128,7 +133,7 @@ fn carried_out(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
             let uid = format!("{}-{slot}", job.key.name).as_str().into();
             let pod = Arc::new(Pod {
                 uid,
-                shape: Arc::new((*job.trainer).clone()),
+                requirements: Arc::new((*job.trainer).clone()),
                 node: Some(node.clone()),
                 membership,
                 ..Pod::default()

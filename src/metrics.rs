@@ -12,7 +12,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{Cause, RestartCause, Status, TimeExt};
+use crate::model::{ResizeCause, RestartCause, Status, TimeExt};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -42,7 +42,7 @@ impl Default for Metrics {
             edge_agents: Gauge::default(),
         };
         // A series that appears with its first event hides that event from `increase`.
-        Cause::ALL.into_iter().for_each(|each| drop(metrics.resizes.get_or_create(&cause(each))));
+        ResizeCause::ALL.into_iter().for_each(|each| drop(metrics.resizes.get_or_create(&cause(each))));
         RestartCause::COUNTED.into_iter().for_each(|each| drop(metrics.restarts.get_or_create(&cause(each))));
         metrics
     }

@@ -10,13 +10,13 @@ use std::{
 };
 
 use super::{
-    Contender, Member, Settings,
+    Member, Settings, Workload,
     demand::Demand,
     donors::Shrinkable,
     teams::{TeamId, Teams},
     vacancies::Vacancies,
 };
-use crate::model::{Cause, Fulfilment, Node, Quota, ResourceName, Sizes, Time};
+use crate::model::{Fulfilment, Node, Quota, ResizeCause, ResourceName, Sizes, Time};
 
 pub type NodeId = usize;
 pub type JobId = usize;
@@ -94,7 +94,7 @@ pub struct Pool {
 }
 
 pub struct Entry<'a> {
-    pub job: &'a Contender,
+    pub job: &'a Workload,
     /// The trainers, then each supporting role.
     pub groups: Vec<Group<'a>>,
     pub pool: usize,
@@ -140,7 +140,7 @@ impl Group<'_> {
 
     /// How many there can be, whatever room the nodes have. Those on nodes that take no new pods stay.
     pub fn most(&self) -> u32 {
-        if self.demand.shape.constraints.one_per_node {
+        if self.demand.requirements.constraints.one_per_node {
             (self.demand.nodes.len() as u32).max(self.members.len() as u32)
         } else {
             u32::MAX
@@ -214,7 +214,7 @@ impl Entry<'_> {
         if self.groups.iter().any(|group| group.needed > group.most()) {
             return 0;
         }
-        let refused = self.job.setback.as_ref().and_then(|setback| setback.max_trainers).unwrap_or(u32::MAX);
+        let refused = self.job.backoff.as_ref().and_then(|setback| setback.max_trainers).unwrap_or(u32::MAX);
         refused.min(self.job.sizes.max()).min(self.trainers().most())
     }
 
@@ -229,15 +229,15 @@ impl Entry<'_> {
 /// Why a pod is added or removed.
 #[derive(Clone, Copy, Debug)]
 pub struct Motive {
-    pub cause: Cause,
+    pub cause: ResizeCause,
     /// The job that gets the room.
     pub for_job: Option<JobId>,
     /// The resource that ran short.
     pub short_of: Option<ResourceId>,
 }
 
-impl From<Cause> for Motive {
-    fn from(cause: Cause) -> Self {
+impl From<ResizeCause> for Motive {
+    fn from(cause: ResizeCause) -> Self {
         Self { cause, for_job: None, short_of: None }
     }
 }

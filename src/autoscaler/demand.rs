@@ -3,12 +3,12 @@
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use super::board::{Board, MeterId, NodeId, ResourceId};
-use crate::model::{Constraints, Node, Shape};
+use crate::model::{Constraints, Node, PodRequirements};
 
 type Charges = Vec<(MeterId, i128)>;
 
 pub struct Demand {
-    pub shape: Arc<Shape>,
+    pub requirements: Arc<PodRequirements>,
     pub amounts: Vec<(ResourceId, i128)>,
     /// The caps of quotas and of its team.
     pub quotas: Vec<(MeterId, i128)>,
@@ -40,7 +40,13 @@ impl Demand {
     }
 
     fn with_quotas(&self, quotas: Vec<(MeterId, i128)>) -> Self {
-        Self { shape: self.shape.clone(), amounts: self.amounts.clone(), quotas, nodes: self.nodes.clone(), ..*self }
+        Self {
+            requirements: self.requirements.clone(),
+            amounts: self.amounts.clone(),
+            quotas,
+            nodes: self.nodes.clone(),
+            ..*self
+        }
     }
 }
 
@@ -48,19 +54,20 @@ impl Demand {
 #[derive(Default)]
 pub struct Demands<'a> {
     matching: HashMap<&'a Constraints, Vec<NodeId>>,
-    by_shape: HashMap<&'a Shape, Rc<Demand>>,
+    by_shape: HashMap<&'a PodRequirements, Rc<Demand>>,
     by_quotas: HashMap<(usize, Charges), Rc<Demand>>,
 }
 
 impl<'a> Demands<'a> {
     /// The demand of a pod to be made in `namespace`, or of one that exists and so has passed its quotas.
-    pub fn of(&mut self, board: &Board, shape: &'a Arc<Shape>, namespace: Option<&str>) -> Rc<Demand> {
+    pub fn of(&mut self, board: &Board, requirements: &'a Arc<PodRequirements>, namespace: Option<&str>) -> Rc<Demand> {
         let matching = &mut self.matching;
-        let plain = self.by_shape.entry(shape).or_insert_with(|| {
-            let matches = |node: &NodeId| shape.constraints.mismatch(board.nodes[*node]).is_none();
-            let matching =
-                matching.entry(&shape.constraints).or_insert_with(|| (0..board.nodes.len()).filter(matches).collect());
-            let amounts = amounts(board, shape);
+        let plain = self.by_shape.entry(requirements).or_insert_with(|| {
+            let matches = |node: &NodeId| requirements.constraints.mismatch(board.nodes[*node]).is_none();
+            let matching = matching
+                .entry(&requirements.constraints)
+                .or_insert_with(|| (0..board.nodes.len()).filter(matches).collect());
+            let amounts = amounts(board, requirements);
             let mut by_model = vec![None; board.nodes.len()];
             let mut holds = |node: &NodeId| {
                 *by_model[board.models[*node]]
@@ -77,7 +84,7 @@ impl<'a> Demands<'a> {
                 .copied()
                 .collect();
             Rc::new(Demand {
-                shape: shape.clone(),
+                requirements: requirements.clone(),
                 amounts,
                 quotas: Vec::new(),
                 nodes,
@@ -86,20 +93,20 @@ impl<'a> Demands<'a> {
             })
         });
         let Some(namespace) = namespace else { return plain.clone() };
-        let mut quotas = quota_charges(board, namespace, shape);
+        let mut quotas = quota_charges(board, namespace, requirements);
         quotas.extend(board.team_charges(namespace, &plain.amounts));
         let charged = self.by_quotas.entry((plain.class, quotas));
         charged.or_insert_with_key(|(_, quotas)| Rc::new(plain.with_quotas(quotas.clone()))).clone()
     }
 }
 
-pub fn amounts(board: &Board, shape: &Shape) -> Vec<(ResourceId, i128)> {
+pub fn amounts(board: &Board, requirements: &PodRequirements) -> Vec<(ResourceId, i128)> {
     let known = |(name, amount): (_, i64)| Some((board.resources.binary_search(name).ok()?, amount.into()));
-    shape.requests.iter().filter_map(known).collect()
+    requirements.requests.iter().filter_map(known).collect()
 }
 
-pub fn quota_charges(board: &Board, namespace: &str, shape: &Shape) -> Vec<(MeterId, i128)> {
-    let quotas = board.quotas.get(namespace).into_iter().flatten().filter(|(quota, _)| quota.covers(shape));
-    let charges = quotas.flat_map(|(quota, first)| (*first..).zip(quota.charges(shape).map(i128::from)));
+pub fn quota_charges(board: &Board, namespace: &str, requirements: &PodRequirements) -> Vec<(MeterId, i128)> {
+    let quotas = board.quotas.get(namespace).into_iter().flatten().filter(|(quota, _)| quota.covers(requirements));
+    let charges = quotas.flat_map(|(quota, first)| (*first..).zip(quota.charges(requirements).map(i128::from)));
     charges.filter(|(_, amount)| *amount > 0).collect()
 }

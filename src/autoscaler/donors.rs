@@ -8,7 +8,7 @@ use super::{
     room::Seeker,
     teams::TeamId,
 };
-use crate::model::{Cause, Fulfilment};
+use crate::model::{Fulfilment, ResizeCause};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Donors {
@@ -104,15 +104,16 @@ impl Board<'_> {
     }
 
     pub fn donor_motive(&self, donor: JobId, seeker: &Seeker) -> Motive {
-        let (Donors::Richer { job, standing, .. }, Cause::IdleCapacity) = (seeker.donors, seeker.motive.cause) else {
+        let (Donors::Richer { job, standing, .. }, ResizeCause::IdleCapacity) = (seeker.donors, seeker.motive.cause)
+        else {
             return seeker.motive;
         };
         let (donor, taker) = (&self.jobs[donor], &self.jobs[job]);
         let cause = match (donor.team == taker.team, standing < 0.0) {
-            (false, true) => Cause::Guarantee,
-            (false, false) => Cause::TeamShare,
-            _ if donor.priority() < taker.priority() => Cause::Priority,
-            _ => Cause::FairShare,
+            (false, true) => ResizeCause::Guarantee,
+            (false, false) => ResizeCause::TeamShare,
+            _ if donor.priority() < taker.priority() => ResizeCause::Priority,
+            _ => ResizeCause::FairShare,
         };
         Motive { cause, for_job: Some(job), ..seeker.motive }
     }

@@ -17,7 +17,10 @@ use super::{
     room::{Obstacle, Seeker},
     waiters::{Refusal, admit, minimum_seeker},
 };
-use crate::model::{Cause, Change, Fulfilment, Mismatch, Reason, Setback, TimeExt, count, describe_amount, is_device};
+use crate::model::{
+    Fulfilment, Mismatch, Reason, ResizeCause, ResizeReason, SchedulingBackoff, TimeExt, count, describe_amount,
+    is_device,
+};
 
 type Explanation = (Reason, String);
 
@@ -35,7 +38,7 @@ pub struct Memo {
 pub fn waiting(board: &mut Board, job: JobId, reserver: Option<JobId>, memo: &mut Memo) -> Explanation {
     let entry = &board.jobs[job];
     let kind = (Rc::as_ptr(&entry.trainers().demand), entry.job.sizes.min());
-    let is_ordinary = entry.groups.len() == 1 && entry.job.setback.is_none() && reserver != Some(job);
+    let is_ordinary = entry.groups.len() == 1 && entry.job.backoff.is_none() && reserver != Some(job);
     if let Some(known) = memo.waiting.get(&kind).filter(|_| is_ordinary) {
         return known.clone();
     }
@@ -47,14 +50,14 @@ pub fn waiting(board: &mut Board, job: JobId, reserver: Option<JobId>, memo: &mu
 
 fn why_waiting(board: &mut Board, job: JobId, reserver: Option<JobId>) -> Explanation {
     let entry = &board.jobs[job];
-    let setback = entry.job.setback.as_ref();
+    let backoff = entry.job.backoff.as_ref();
     if let Some(impossible) =
         entry.groups.iter().filter(|group| group.needed > 0).find_map(|group| impossible(board, group))
     {
         return impossible;
     }
-    if let Some(setback) = setback.filter(|_| entry.cap() < entry.job.sizes.min()) {
-        return set_back(setback);
+    if let Some(backoff) = backoff.filter(|_| entry.cap() < entry.job.sizes.min()) {
+        return set_back(backoff);
     }
     let Err(refusal) = board.probe(|board| admit(board, job, false)) else {
         let trainers = count(board.jobs[job].job.sizes.min(), "trainer");
@@ -64,16 +67,16 @@ fn why_waiting(board: &mut Board, job: JobId, reserver: Option<JobId>) -> Explan
             format!("needs {trainers}; the room is reserved for {holder}, which has waited longer"),
         );
     };
-    if let Some(setback) = setback {
-        return set_back(setback);
+    if let Some(backoff) = backoff {
+        return set_back(backoff);
     }
     let (reason, message) = no_room(board, job, refusal);
     let reserved = if reserver == Some(job) { "; room is being reserved for it as other jobs end" } else { "" };
     (reason, message + reserved)
 }
 
-fn set_back(setback: &Setback) -> Explanation {
-    (setback.reason, format!("{}; trying again at {}", setback.message, setback.until.stamp()))
+fn set_back(backoff: &SchedulingBackoff) -> Explanation {
+    (backoff.reason, format!("{}; trying again at {}", backoff.message, backoff.until.stamp()))
 }
 
 /// Why the group could not run even on an empty cluster, if that is so.
@@ -105,18 +108,18 @@ fn impossible(board: &Board, group: &Group) -> Option<Explanation> {
 }
 
 fn no_node(board: &Board, group: &Group) -> Explanation {
-    let shape = &group.demand.shape;
+    let requirements = &group.demand.requirements;
     let mut mismatches: BTreeMap<Mismatch, usize> = BTreeMap::new();
     let mut matching = Vec::new();
     for node in &board.nodes {
-        match shape.constraints.mismatch(node) {
+        match requirements.constraints.mismatch(node) {
             Some(mismatch) => *mismatches.entry(mismatch).or_default() += 1,
             None => matching.push(node),
         }
     }
     let describe = |(mismatch, nodes): (&Mismatch, &usize)| match mismatch {
-        Mismatch::Selector if shape.constraints.affinities.is_empty() => {
-            let labels = shape.constraints.selector.iter().take(3).map(|(key, value)| format!("{key}={value}"));
+        Mismatch::Selector if requirements.constraints.affinities.is_empty() => {
+            let labels = requirements.constraints.selector.iter().take(3).map(|(key, value)| format!("{key}={value}"));
             format!("{nodes} outside its node selector ({})", labels.collect::<Vec<_>>().join(","))
         }
         Mismatch::Selector => format!("{nodes} outside its node selector or affinity"),
@@ -134,7 +137,7 @@ fn no_node(board: &Board, group: &Group) -> Explanation {
         return (Reason::NoMatchingNode, format!("a {} can use none of the {nodes}: {unusable}", group.role));
     }
     let largest = |name: &str| matching.iter().map(|node| node.allocatable.get(name)).max().unwrap_or(0);
-    let problem = match shape.requests.iter().find(|(name, amount)| largest(name) < *amount) {
+    let problem = match requirements.requests.iter().find(|(name, amount)| largest(name) < *amount) {
         Some((name, amount)) if largest(name) == 0 => {
             format!("a {} needs {}; no node it can use has any {name}", group.role, describe_amount(name, amount))
         }
@@ -142,7 +145,9 @@ fn no_node(board: &Board, group: &Group) -> Explanation {
             let (needs, has) = (describe_amount(name, amount), describe_amount(name, largest(name)));
             format!("a {} needs {needs} on one node; the largest node it can use has {has}", group.role)
         }
-        None => format!("a {} needs {} on one node; no node it can use has all of that", group.role, shape.requests),
+        None => {
+            format!("a {} needs {} on one node; no node it can use has all of that", group.role, requirements.requests)
+        }
     };
     (Reason::TooLarge, if unusable.is_empty() { problem } else { format!("{problem} (other nodes: {unusable})") })
 }
@@ -196,8 +201,8 @@ fn limit(board: &mut Board, job: JobId, next: u32, memo: &mut Memo) -> Explanati
     let entry = &board.jobs[job];
     let contender = entry.job;
 
-    if let Some(setback) = &contender.setback {
-        return set_back(setback);
+    if let Some(backoff) = &contender.backoff {
+        return set_back(backoff);
     }
     if next > entry.trainers().most() {
         return (Reason::InsufficientCapacity, "each needs a node of its own for its host ports".into());
@@ -287,7 +292,7 @@ fn limit(board: &mut Board, job: JobId, next: u32, memo: &mut Memo) -> Explanati
 fn full_nodes(board: &Board, job: JobId, next: u32, memo: &mut Memo) -> Explanation {
     let entry = &board.jobs[job];
     let (demand, trainers) = (&entry.trainers().demand, next - entry.size());
-    let more = format!("{trainers} more of {}", demand.shape.requests);
+    let more = format!("{trainers} more of {}", demand.requirements.requests);
     let has_room = |demand| board.vacancies_for(demand).total >= trainers.into();
     let sharers = memo.sharers.entry(entry.pool).or_insert_with(|| {
         let mut sharers = demand
@@ -324,42 +329,44 @@ fn full_nodes(board: &Board, job: JobId, next: u32, memo: &mut Memo) -> Explanat
 }
 
 /// Why a job's placement changes, given the first trainer that it lost in this plan.
-pub fn change(board: &Board, job: JobId, first_loss: Option<Motive>) -> Change {
+pub fn change(board: &Board, job: JobId, first_loss: Option<Motive>) -> ResizeReason {
     let entry = &board.jobs[job];
     let before = entry.job.members.iter().filter(|member| member.slot.is_trainer()).count() as u32;
     let motive = match first_loss {
-        _ if entry.size() > before && (1..entry.groups[TRAINERS].needed).contains(&before) => Cause::SpecChanged.into(),
-        _ if entry.lost_room => Cause::RoomLost.into(),
-        _ if entry.size() > before => Cause::IdleCapacity.into(),
+        _ if entry.size() > before && (1..entry.groups[TRAINERS].needed).contains(&before) => {
+            ResizeCause::SpecChanged.into()
+        }
+        _ if entry.lost_room => ResizeCause::RoomLost.into(),
+        _ if entry.size() > before => ResizeCause::IdleCapacity.into(),
         Some(motive) => motive,
-        None => Cause::SpecChanged.into(),
+        None => ResizeCause::SpecChanged.into(),
     };
     let taker = || motive.for_job.map_or_else(|| "another job".into(), |other| other_job(board, job, other));
     let message = match motive.cause {
-        Cause::IdleCapacity => "there was room".into(),
-        Cause::FairShare => format!("to give {} its share", taker()),
-        Cause::Priority => format!("for {}, which has a higher priority", taker()),
-        Cause::WaitingJob => format!("to make room for {}", taker()),
-        Cause::OtherPods => "to make room for pods that could not be scheduled".into(),
-        Cause::OverCeiling => {
+        ResizeCause::IdleCapacity => "there was room".into(),
+        ResizeCause::FairShare => format!("to give {} its share", taker()),
+        ResizeCause::Priority => format!("for {}, which has a higher priority", taker()),
+        ResizeCause::WaitingJob => format!("to make room for {}", taker()),
+        ResizeCause::OtherPods => "to make room for pods that could not be scheduled".into(),
+        ResizeCause::OverCeiling => {
             let name = motive.short_of.map_or("", |resource| &board.resources[resource]);
             format!("the load of {name} was above --max-load {}", board.settings.max_load.share(name))
         }
-        Cause::Speed => "other jobs gain more from the room than it does".into(),
-        Cause::NoGain => format!("it was no faster with more than {}", entry.useful),
-        Cause::TeamShare => "to give another team its share".into(),
-        Cause::Guarantee => "another team takes back the guarantee that it had lent".into(),
-        Cause::TeamLimit => "its team was above its limit".into(),
-        Cause::Preempted => {
+        ResizeCause::Speed => "other jobs gain more from the room than it does".into(),
+        ResizeCause::NoGain => format!("it was no faster with more than {}", entry.useful),
+        ResizeCause::TeamShare => "to give another team its share".into(),
+        ResizeCause::Guarantee => "another team takes back the guarantee that it had lent".into(),
+        ResizeCause::TeamLimit => "its team was above its limit".into(),
+        ResizeCause::Preempted => {
             format!("it was sent back to wait for {}, which has its team's guarantee or a higher priority", taker())
         }
-        Cause::SpecChanged => format!("the spec asks for {} trainers", entry.job.sizes),
-        Cause::RoomLost => match &entry.job.setback {
-            Some(setback) => setback.message.clone(),
+        ResizeCause::SpecChanged => format!("the spec asks for {} trainers", entry.job.sizes),
+        ResizeCause::RoomLost => match &entry.job.backoff {
+            Some(backoff) => backoff.message.clone(),
             None => lost_room(board, job),
         },
     };
-    Change { cause: motive.cause, message }
+    ResizeReason { cause: motive.cause, message }
 }
 
 fn lost_room(board: &Board, job: JobId) -> String {
@@ -396,7 +403,7 @@ fn pods(group: &Group) -> String {
     let noun =
         if &*group.role == crate::model::TRAINER { group.role.to_string() } else { format!("{} pod", group.role) };
     let each = if group.needed == 1 { "" } else { " each" };
-    format!("{} of {}{each}", count(group.needed, &noun), group.demand.shape.requests)
+    format!("{} of {}{each}", count(group.needed, &noun), group.demand.requirements.requests)
 }
 
 fn amount_of(resource: &str, amount: i128) -> String {

@@ -13,21 +13,21 @@ use super::{
     donors::Donors,
     room::{Obstacle, Seeker},
 };
-use crate::model::Cause;
+use crate::model::ResizeCause;
 
 /// Brings each job down to a size that its spec allows.
 pub fn trim_to_bounds(board: &mut Board) {
     for job in 0..board.jobs.len() {
         let entry = &board.jobs[job];
         let refused = entry.lost_room || entry.cap() < entry.job.sizes.max();
-        let cause = if refused { Cause::RoomLost } else { Cause::SpecChanged };
+        let cause = if refused { ResizeCause::RoomLost } else { ResizeCause::SpecChanged };
         board.shrink_to(job, entry.size().min(entry.cap()), cause.into());
 
         let entry = &board.jobs[job];
         // Under `speed`, what the surplus is worth decides.
         let may_shrink = board.settings.policy == Policy::Fair && !entry.is_cooling(board.now) && entry.stranded() == 0;
         if may_shrink && entry.size() > entry.useful && entry.job.outlook.plateau().is_some() {
-            board.shrink_to(job, entry.useful, Cause::NoGain.into());
+            board.shrink_to(job, entry.useful, ResizeCause::NoGain.into());
         }
     }
 }
@@ -38,9 +38,9 @@ pub fn enforce_ceilings(board: &mut Board) {
         // If this plan put someone on these nodes, the shrinking is on their account.
         let nodes = board.pools[pool].nodes.clone();
         let arrival = board.moves().iter().find(|step| {
-            step.change > 0 && step.motive.cause == Cause::WaitingJob && nodes.binary_search(&step.node).is_ok()
+            step.change > 0 && step.motive.cause == ResizeCause::WaitingJob && nodes.binary_search(&step.node).is_ok()
         });
-        let motive = arrival.map_or(Cause::OverCeiling.into(), |step| step.motive);
+        let motive = arrival.map_or(ResizeCause::OverCeiling.into(), |step| step.motive);
         for resource in 0..board.resources.len() {
             let motive = Motive { short_of: Some(resource), ..motive };
             let seeker = Seeker { place: None, donors: Donors::UpTo(i32::MAX), motive, heeds_reservation: false };
@@ -180,8 +180,9 @@ fn growth_motive(board: &Board, job: JobId) -> Motive {
     let entry = &board.jobs[job];
     let is_behind = entry.moves > 0 && (entry.size() as usize) < entry.trainers().members.values().map(Vec::len).sum();
     let first = if is_behind { board.moves().iter().find(|step| step.job == job) } else { None };
-    let forced = first.map(|step| step.motive).filter(|m| m.cause.lends_room() || m.cause == Cause::WaitingJob);
-    forced.unwrap_or(Cause::IdleCapacity.into())
+    let forced =
+        first.map(|step| step.motive).filter(|m| m.cause.lends_capacity() || m.cause == ResizeCause::WaitingJob);
+    forced.unwrap_or(ResizeCause::IdleCapacity.into())
 }
 
 fn is_over(board: &Board, pool: usize, resource: ResourceId) -> bool {
@@ -225,7 +226,7 @@ pub fn pack(board: &mut Board) -> bool {
     let spread = |board: &Board| board.jobs.iter().map(|entry| entry.trainers().seats.len()).sum::<usize>();
     let loads = |board: &Board| board.pools.iter().map(|pool| pool.load.clone()).collect::<Vec<_>>();
     let (spread_before, loads_before) = (spread(board), loads(board));
-    let motive = Motive::from(Cause::IdleCapacity);
+    let motive = Motive::from(ResizeCause::IdleCapacity);
     let repacked = board.attempt(|board| {
         for (job, nodes) in &added {
             nodes.iter().for_each(|node| board.remove(*job, TRAINERS, *node, motive));

@@ -24,7 +24,7 @@ pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<
     for (resource, amount) in ready.flat_map(|node| node.allocatable.iter()) {
         sums.entry(resource).or_default().0 += i128::from(amount);
     }
-    for (resource, amount) in holders(nodes, pods).flat_map(|pod| pod.shape.requests.iter()) {
+    for (resource, amount) in holders(nodes, pods).flat_map(|pod| pod.requirements.requests.iter()) {
         sums.entry(resource).and_modify(|(_, requested)| *requested += i128::from(amount));
     }
     let mut sums: Vec<_> = sums.into_iter().collect();
@@ -54,7 +54,7 @@ pub fn team_uses(
         owners.extend(team.namespaces.iter().map(|namespace| (&**namespace, at)));
     }
     for pod in holders(nodes, pods) {
-        owners.get(&*pod.namespace).into_iter().for_each(|at| teams[*at].1.add(&pod.shape.requests));
+        owners.get(&*pod.namespace).into_iter().for_each(|at| teams[*at].1.add(&pod.requirements.requests));
     }
     let mut uses = Vec::new();
     for (team, used) in &teams {

@@ -32,7 +32,7 @@ use std::collections::BTreeMap;
 
 pub use load::{holders, loads, team_uses};
 pub use max_load::MaxLoad;
-pub use snapshot::{Contender, Member, Part, Policy, Settings, Snapshot, size_before_lending};
+pub use snapshot::{Member, PodSet, Policy, Settings, Snapshot, Workload, size_before_lending};
 pub use what_if::WhatIf;
 
 use crate::model::{Target, Uid};

@@ -8,7 +8,7 @@ use super::{
     teams::NO_TEAM,
     waiters::{admit, release},
 };
-use crate::model::{Cause, TimeExt};
+use crate::model::{ResizeCause, TimeExt};
 
 const MOST_VICTIMS: usize = 256;
 
@@ -26,7 +26,7 @@ pub fn preempt_for(board: &mut Board, job: JobId, heeds_reservation: bool) -> bo
     if board.jobs[job].team == NO_TEAM {
         return false;
     }
-    let motive = Motive { for_job: Some(job), ..Cause::Preempted.into() };
+    let motive = Motive { for_job: Some(job), ..ResizeCause::Preempted.into() };
     let make_way = |board: &mut Board, victims: &[JobId]| {
         board.attempt(|board| {
             victims.iter().for_each(|victim| release(board, *victim, motive));

@@ -62,7 +62,7 @@ pub fn hold_room(board: &mut Board, settings: &Settings, before: &Loans) -> Loan
 
 /// Starts following the resources for which this plan takes trainers.
 pub fn note_loans(board: &Board, loans: &mut Loans) {
-    for step in board.moves().iter().filter(|step| step.change < 0 && step.motive.cause.lends_room()) {
+    for step in board.moves().iter().filter(|step| step.change < 0 && step.motive.cause.lends_capacity()) {
         if let Some(resource) = step.motive.short_of {
             let loan = loans.entry(board.jobs[step.job].job.key.uid.clone()).or_default();
             let usage = || Usage { latest: foreign_use(board, step.job, resource).0, peaks: Vec::new() };

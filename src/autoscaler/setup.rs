@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{
-    Contender, Member, Settings, Snapshot,
+    Member, Settings, Snapshot, Workload,
     board::{Board, Entry, Group, JobId, Meter, MeterId, NodeId, Pool},
     demand::{Demand, Demands, amounts, quota_charges},
     teams::Teams,
@@ -18,7 +18,7 @@ use crate::model::{Pod, TRAINER, Uid};
 
 pub fn lay_out<'a>(snapshot: &'a Snapshot, settings: &'a Settings) -> Board<'a> {
     let mut board = empty_board(snapshot, settings);
-    let mut jobs: Vec<&Contender> = snapshot.jobs.iter().collect();
+    let mut jobs: Vec<&Workload> = snapshot.jobs.iter().collect();
     jobs.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
     let (mut demands, mut narrowed) = (Demands::default(), Narrowed::new());
     let has_spot = board.nodes.iter().any(|node| node.is_spot);
@@ -38,10 +38,11 @@ type Narrowed = HashMap<*const Demand, (Rc<Demand>, Rc<Demand>)>;
 fn empty_board<'a>(snapshot: &'a Snapshot, settings: &'a Settings) -> Board<'a> {
     let mut nodes: Vec<_> = snapshot.nodes.iter().map(|node| &**node).collect();
     nodes.sort_by_key(|node| &node.name);
-    let of_jobs = snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|part| &part.shape).chain([&job.trainer]));
-    let of_waiters = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.shape);
+    let of_jobs =
+        snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|part| &part.requirements).chain([&job.trainer]));
+    let of_waiters = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
     let resources: BTreeSet<_> =
-        of_jobs.chain(of_waiters).flat_map(|shape| shape.requests.iter()).map(|(name, _)| name).collect();
+        of_jobs.chain(of_waiters).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name).collect();
 
     let meter = |capacity: i64| Meter { capacity: capacity.into(), ..Meter::default() };
     let mut meters: Vec<_> =
@@ -88,19 +89,20 @@ fn entry<'a>(
     demands: &mut Demands<'a>,
     narrowed: &mut Narrowed,
     has_spot: bool,
-    job: &'a Contender,
+    job: &'a Workload,
 ) -> Entry<'a> {
-    let mut group = |role: Arc<str>, shape, needed| Group {
+    let mut group = |role: Arc<str>, requirements, needed| Group {
         role,
-        demand: demands.of(board, shape, Some(&job.key.namespace)),
+        demand: demands.of(board, requirements, Some(&job.key.namespace)),
         needed,
         size: 0,
         seats: BTreeMap::new(),
         members: BTreeMap::new(),
     };
     let mut groups = vec![group(TRAINER.into(), &job.trainer, job.sizes.min())];
-    groups.extend(job.support.iter().map(|part| group(part.role.clone(), &part.shape, part.indexes.len() as u32)));
-    let avoided = job.setback.iter().flat_map(|setback| &setback.avoid_nodes).filter_map(|name| board.node_id(name));
+    groups
+        .extend(job.support.iter().map(|part| group(part.role.clone(), &part.requirements, part.indexes.len() as u32)));
+    let avoided = job.backoff.iter().flat_map(|setback| &setback.avoid_nodes).filter_map(|name| board.node_id(name));
     let trainer = &groups[0].demand;
     let (growth, steady) = narrowed.entry(Rc::as_ptr(trainer)).or_insert_with(|| {
         let selector = board.settings.growth_nodes.as_ref();
@@ -175,18 +177,18 @@ fn count_pods(board: &mut Board, snapshot: &Snapshot, nodes: &NodeIds) {
         let dismissed =
             pod.owner().is_some_and(|owner| !snapshot.untouchable.contains(&owner.uid)) && !pod.is_transfer();
         let booked = member.is_none() && (pod.is_overdue(board.now) || (pod.deletion.is_none() && !dismissed));
-        let permanent = booked && (!pod.shape.runs_to_completion || pod.deletion.is_some());
+        let permanent = booked && (!pod.requirements.runs_to_completion || pod.deletion.is_some());
         let count = |meter: &mut Meter, amount: i128| {
             meter.present += amount;
             meter.booked += if booked { amount } else { 0 };
             meter.permanent += if permanent { amount } else { 0 };
         };
-        for (meter, amount) in quota_charges(board, &pod.namespace, &pod.shape) {
+        for (meter, amount) in quota_charges(board, &pod.namespace, &pod.requirements) {
             count(&mut board.meters[meter], amount);
         }
         let place = pod.node.as_ref().or(member.map(|member| &member.node)).or_else(|| heading_for(pod));
         let Some(&node) = place.filter(|_| !pod.is_placeholder).and_then(|name| nodes.get(&**name)) else { continue };
-        let amounts = amounts(board, &pod.shape);
+        let amounts = amounts(board, &pod.requirements);
         for (meter, amount) in board.team_charges(&pod.namespace, &amounts) {
             count(&mut board.meters[meter], amount);
         }
@@ -262,8 +264,8 @@ fn seat_members(board: &mut Board, nodes: &NodeIds) {
         board.shift(job, group, node, 1);
         board.jobs[job].groups[group].members.entry(node).or_default().push(member);
         // A pod can be larger than today's dry run says, if admission has changed since it was made.
-        if let Some(pod) = member.pod.as_ref().filter(|pod| pod.shape.requests != demand.shape.requests) {
-            let mut excess = amounts(board, &pod.shape);
+        if let Some(pod) = member.pod.as_ref().filter(|pod| pod.requirements.requests != demand.requirements.requests) {
+            let mut excess = amounts(board, &pod.requirements);
             excess.iter_mut().for_each(|(resource, amount)| *amount = (*amount - demand.amount(*resource)).max(0));
             board.book(node, &excess, 1);
         }

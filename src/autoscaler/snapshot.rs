@@ -9,7 +9,8 @@ use std::{
 use super::MaxLoad;
 use crate::{
     model::{
-        Change, JobKey, Node, NodeName, Pod, Quota, Resize, Setback, Shape, Sizes, Slot, SlotSet, Team, Term, Time, Uid,
+        JobKey, Node, NodeName, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff, Sizes, Slot,
+        SlotSet, Team, Term, Time, Uid,
     },
     progress::Outlook,
 };
@@ -46,14 +47,14 @@ pub struct Snapshot {
     pub pods: Vec<Arc<Pod>>,
     pub quotas: Vec<Arc<Quota>>,
     pub teams: Vec<Arc<Team>>,
-    pub jobs: Vec<Contender>,
+    pub jobs: Vec<Workload>,
     /// Jobs that cannot be planned just now, and whose pods stay as they are.
     pub untouchable: HashSet<Uid>,
 }
 
 /// A job that wants room.
 #[derive(Clone, Debug, Default)]
-pub struct Contender {
+pub struct Workload {
     pub key: JobKey,
     pub generation: i64,
     /// Its place in line.
@@ -61,8 +62,8 @@ pub struct Contender {
     pub sizes: Sizes,
     /// Its trainers are numbered without gaps, and all restart when one leaves.
     pub is_group: bool,
-    pub trainer: Arc<Shape>,
-    pub support: Vec<Part>,
+    pub trainer: Arc<PodRequirements>,
+    pub support: Vec<PodSet>,
     /// The room it has been given, whether or not the pods exist yet.
     pub members: Vec<Member>,
     /// Its status records room, so it has been let in.
@@ -83,18 +84,18 @@ pub struct Contender {
     /// What its status says of the regrow delay, for a daemon that has just started.
     pub regrow_after: Option<Time>,
     /// A refusal that still applies.
-    pub setback: Option<Setback>,
+    pub backoff: Option<SchedulingBackoff>,
     /// Victims and cause of an earlier target that is not carried out yet.
     pub victims: BTreeSet<Uid>,
-    pub change: Option<Change>,
+    pub change: Option<ResizeReason>,
 }
 
 /// A supporting role's unfinished pods.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct PodSet {
     pub role: Arc<str>,
     pub indexes: Vec<u32>,
-    pub shape: Arc<Shape>,
+    pub requirements: Arc<PodRequirements>,
 }
 
 #[derive(Clone, Debug)]
@@ -120,7 +121,7 @@ impl Member {
 pub fn size_before_lending(resizes: &[Resize]) -> u32 {
     resizes.iter().fold(0, |before, resize| {
         let lost = resize.from.saturating_sub(resize.to);
-        let before = if resize.cause.lends_room() { before.max(resize.from) } else { before.saturating_sub(lost) };
+        let before = if resize.cause.lends_capacity() { before.max(resize.from) } else { before.saturating_sub(lost) };
         if before > resize.to { before } else { 0 }
     })
 }

@@ -12,7 +12,7 @@ use super::{
     growth::step_up,
     room::Seeker,
 };
-use crate::{model::Cause, progress::Layout};
+use crate::{model::ResizeCause, progress::Layout};
 
 /// A job whose size is open.
 pub struct Bidder {
@@ -118,11 +118,10 @@ impl Bidder {
 /// Takes the bidders to their chosen sizes, or as near as fits. A group that restarts anyway is placed anew.
 fn carry_out(board: &mut Board, bidders: &[Bidder], may_move: bool) -> Result<(), ()> {
     // Whoever gives room in the place of a job that was made to, does so for the same cause.
-    let forced = board
-        .moves()
-        .iter()
-        .find(|step| step.change < 0 && (step.motive.cause.lends_room() || step.motive.cause == Cause::WaitingJob));
-    let motive = forced.map_or(Cause::Speed.into(), |step| step.motive);
+    let forced = board.moves().iter().find(|step| {
+        step.change < 0 && (step.motive.cause.lends_capacity() || step.motive.cause == ResizeCause::WaitingJob)
+    });
+    let motive = forced.map_or(ResizeCause::Speed.into(), |step| step.motive);
     let mut changing: Vec<&Bidder> =
         bidders.iter().filter(|bidder| bidder.stays() != Some(&board.jobs[bidder.job].trainers().seats)).collect();
     for bidder in &changing {

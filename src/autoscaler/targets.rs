@@ -158,8 +158,13 @@ fn seats<'a>(board: &Board<'a>, job: JobId) -> Vec<Seat<'a>> {
             // An unpinned pod that is still pending does not care which node it was counted on.
             let is_adrift =
                 |member: &&Member| member.slot == slot && member.pod.as_ref().is_some_and(|pod| pod.node.is_none());
-            let member =
-                pods.demand.shape.constraints.unmodelled.then(|| entry.job.members.iter().find(is_adrift)).flatten();
+            let member = pods
+                .demand
+                .requirements
+                .constraints
+                .unmodelled
+                .then(|| entry.job.members.iter().find(is_adrift))
+                .flatten();
             seats.push(Seat { slot, group, node, member });
         }
     }

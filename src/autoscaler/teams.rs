@@ -10,7 +10,7 @@ use super::{
     donors::Donors,
     room::Seeker,
 };
-use crate::model::{CPU, Cause, PODS, ResourceName, Team, is_device};
+use crate::model::{CPU, PODS, ResizeCause, ResourceName, Team, is_device};
 
 pub type TeamId = usize;
 pub const NO_TEAM: TeamId = 0;
@@ -102,7 +102,7 @@ pub fn enforce_limits(board: &mut Board) {
     let seeker = Seeker {
         place: None,
         donors: Donors::UpTo(i32::MAX),
-        motive: Motive::from(Cause::TeamLimit),
+        motive: Motive::from(ResizeCause::TeamLimit),
         heeds_reservation: false,
     };
     for meter in board.teams.first_meter..board.meters.len() {

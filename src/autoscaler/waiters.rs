@@ -16,7 +16,7 @@ use super::{
     reservation::{self, OldestWaiter},
     room::{Obstacle, Seeker},
 };
-use crate::model::{Cause, NodeName, Pod, Shape, Time, TimeExt, Uid, backoff};
+use crate::model::{NodeName, Pod, PodRequirements, ResizeCause, Time, TimeExt, Uid, backoff};
 
 /// How long a pod has to take room that is free for it. The scheduler retries within 10 s.
 const CLAIM_PATIENCE: Duration = Duration::from_secs(30);
@@ -70,11 +70,11 @@ impl<'a> Line<'a> {
         let mut pods: Vec<_> = (snapshot.pods.iter().filter(|pod| wants_room(pod)))
             .map(|pod| {
                 let mut claim = memory.claims.get(&pod.uid).cloned().unwrap_or_default().aged(snapshot.now);
-                let demand = claim.narrow(board, demands.of(board, &pod.shape, None));
+                let demand = claim.narrow(board, demands.of(board, &pod.requirements, None));
                 WaitingPod { pod, demand, claim, seat: None }
             })
             .collect();
-        pods.sort_by_key(|waiter| (Reverse(waiter.pod.shape.priority), waiter.pod.created, &waiter.pod.uid));
+        pods.sort_by_key(|waiter| (Reverse(waiter.pod.requirements.priority), waiter.pod.created, &waiter.pod.uid));
         for waiter in &mut pods {
             let promised = waiter.claim.node.as_ref().and_then(|name| board.node_id(name)).filter(|node| {
                 waiter.demand.nodes.binary_search(node).is_ok()
@@ -94,8 +94,11 @@ impl<'a> Line<'a> {
             let is_barred = entry.cap() < entry.job.sizes.min();
             if has_members && (is_barred || !entry.has_minimum()) && (is_barred || admit(board, job, false).is_err()) {
                 let entry = &board.jobs[job];
-                let cause =
-                    if entry.lost_room || entry.job.setback.is_some() { Cause::RoomLost } else { Cause::SpecChanged };
+                let cause = if entry.lost_room || entry.job.backoff.is_some() {
+                    ResizeCause::RoomLost
+                } else {
+                    ResizeCause::SpecChanged
+                };
                 release(board, job, cause.into());
             }
         }
@@ -108,17 +111,18 @@ impl<'a> Line<'a> {
     }
 
     fn serve_pods(&mut self, board: &mut Board) {
-        let mut hopeless: HashSet<&Shape> = HashSet::new();
+        let mut hopeless: HashSet<&PodRequirements> = HashSet::new();
         for waiter in self.pods.iter_mut().filter(|waiter| waiter.seat.is_none() && waiter.claim.retry_at.is_none()) {
-            if hopeless.contains(&*waiter.pod.shape) {
+            if hopeless.contains(&*waiter.pod.requirements) {
                 continue;
             }
-            let donors = Donors::UpTo(waiter.pod.shape.priority);
-            let seeker = Seeker { place: None, donors, motive: Cause::OtherPods.into(), heeds_reservation: false };
+            let donors = Donors::UpTo(waiter.pod.requirements.priority);
+            let seeker =
+                Seeker { place: None, donors, motive: ResizeCause::OtherPods.into(), heeds_reservation: false };
             let mark = board.moves().len();
             match board.attempt(|board| board.make_room(&waiter.demand, 1, &seeker)) {
                 Ok(node) => waiter.take(board, node),
-                Err(_) => hopeless.extend(waiter.claim.spurned.is_empty().then_some(&*waiter.pod.shape)),
+                Err(_) => hopeless.extend(waiter.claim.spurned.is_empty().then_some(&*waiter.pod.requirements)),
             }
             board.round_down_donors(mark);
         }
@@ -155,7 +159,7 @@ impl<'a> Line<'a> {
                 continue;
             }
             let is_refused = admit(board, job, true).is_err() && !preempt_for(board, job, true);
-            if is_refused && contender.support.is_empty() && contender.setback.is_none() {
+            if is_refused && contender.support.is_empty() && contender.backoff.is_none() {
                 hopeless.insert(kind, contender.sizes.min());
             }
         }
@@ -221,11 +225,14 @@ fn wants_room(pod: &Pod) -> bool {
     let lacks_room = |message: &str| ["Insufficient ", "Too many pods"].iter().any(|words| message.contains(words));
     is_unplaced
         && pod.owner().is_none()
-        && pod.unschedulable.as_ref().is_some_and(|why| !pod.shape.constraints.unmodelled || lacks_room(&why.message))
+        && pod
+            .unschedulable
+            .as_ref()
+            .is_some_and(|why| !pod.requirements.constraints.unmodelled || lacks_room(&why.message))
 }
 
 pub fn minimum_seeker(job: JobId, heeds_reservation: bool) -> Seeker {
-    let motive = Motive { for_job: Some(job), ..Cause::WaitingJob.into() };
+    let motive = Motive { for_job: Some(job), ..ResizeCause::WaitingJob.into() };
     Seeker { place: None, donors: Donors::UpTo(i32::MAX), motive, heeds_reservation }
 }
 

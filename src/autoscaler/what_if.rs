@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Contender, MaxLoad, Memory, Plan, Settings, Snapshot, plan};
+use super::{MaxLoad, Memory, Plan, Settings, Snapshot, Workload, plan};
 use crate::model::{MAX_REPLICAS, Prospects, Shrink, Sizes, Start, Time, TimeExt, Uid, count};
 
 pub struct WhatIf<'a> {
@@ -27,15 +27,15 @@ impl WhatIf<'_> {
     }
 
     /// How each of these jobs would start if they were submitted now, and who would shrink for them.
-    pub fn submitted(&self, drafts: &[Contender], namespace: &str) -> (HashMap<Uid, Start>, Vec<Shrink>) {
+    pub fn submitted(&self, drafts: &[Workload], namespace: &str) -> (HashMap<Uid, Start>, Vec<Shrink>) {
         let before = self.plan_with(|_, _| ());
         let after = self.plan_with(|snapshot, _| snapshot.jobs.extend_from_slice(drafts));
-        let start = |draft: &Contender| {
+        let start = |draft: &Workload| {
             let target = after.targets.get(&draft.key.uid)?;
             let (trainers, message) = (target.placement.trainers(), target.message.clone());
             Some((draft.key.uid.clone(), Start { trainers, reason: target.reason, message }))
         };
-        let shrink = |job: &Contender| Shrink {
+        let shrink = |job: &Workload| Shrink {
             job: (&*job.key.namespace == namespace).then(|| job.key.name.to_string()),
             from: size(&before, &job.key.uid),
             to: size(&after, &job.key.uid),
@@ -46,7 +46,7 @@ impl WhatIf<'_> {
     }
 
     /// `ends` has the jobs whose logs tell when they end.
-    pub fn prospects(&self, job: &Contender, mut ends: Vec<(Time, Uid)>) -> Prospects {
+    pub fn prospects(&self, job: &Workload, mut ends: Vec<(Time, Uid)>) -> Prospects {
         let present = self.plan_with(|_, _| ());
         let is_waiting = size(&present, &job.key.uid) == 0;
         ends.sort();
@@ -58,21 +58,21 @@ impl WhatIf<'_> {
         }
     }
 
-    fn place(&self, job: &Contender, present: &Plan) -> (u32, u32) {
-        let suits = |job: &Contender, node| {
+    fn place(&self, job: &Workload, present: &Plan) -> (u32, u32) {
+        let suits = |job: &Workload, node| {
             job.trainer.constraints.mismatch(node).is_none() && node.allocatable.covers(&job.trainer.requests)
         };
         let nodes: Vec<_> = self.snapshot.nodes.iter().filter(|node| suits(job, node)).collect();
-        let is_rival = |other: &&Contender| {
+        let is_rival = |other: &&Workload| {
             other.key != job.key && size(present, &other.key.uid) == 0 && nodes.iter().any(|node| suits(other, node))
         };
-        let rank = |job: &Contender| (Reverse(job.trainer.priority), job.waiting_since, job.key.clone());
+        let rank = |job: &Workload| (Reverse(job.trainer.priority), job.waiting_since, job.key.clone());
         let rivals: Vec<_> = self.snapshot.jobs.iter().filter(is_rival).collect();
         (1 + rivals.iter().filter(|other| rank(other) < rank(job)).count() as u32, 1 + rivals.len() as u32)
     }
 
     /// The first end after which it has room. Jobs ahead of it take theirs and, for all that is known, keep it.
-    fn start(&self, job: &Contender, ends: &[(Time, Uid)]) -> Option<(Time, u32)> {
+    fn start(&self, job: &Workload, ends: &[(Time, Uid)]) -> Option<(Time, u32)> {
         let time = |last: usize| ends[last].0.max(self.snapshot.now);
         let still_waits = |last: &usize| {
             let gone: HashSet<&Uid> = ends[..=*last].iter().map(|(_, job)| job).collect();
@@ -87,7 +87,7 @@ impl WhatIf<'_> {
         (last < ends.len()).then(|| (time(last), last as u32 + 1))
     }
 
-    fn preemption(&self, job: &Contender) -> Option<Time> {
+    fn preemption(&self, job: &Workload) -> Option<Time> {
         let Snapshot { jobs, teams, now, .. } = self.snapshot;
         let admissions = jobs.iter().filter(|_| !teams.is_empty()).filter_map(|job| job.admitted);
         let mut times: Vec<_> =
@@ -97,8 +97,8 @@ impl WhatIf<'_> {
         times.get(times.partition_point(still_waits)).copied()
     }
 
-    fn remedies(&self, job: &Contender) -> Vec<String> {
-        let size_with = |change: &dyn Fn(&mut Contender, &mut Settings)| {
+    fn remedies(&self, job: &Workload) -> Vec<String> {
+        let size_with = |change: &dyn Fn(&mut Workload, &mut Settings)| {
             let plan = self.plan_with(|snapshot, settings| {
                 snapshot.jobs.iter_mut().for_each(|each| each.cooldown_until = None);
                 snapshot.jobs.iter_mut().filter(|each| each.key == job.key).for_each(|job| change(job, settings));
@@ -133,9 +133,8 @@ impl WhatIf<'_> {
                 size_with(&|_, settings| settings.max_load = MaxLoad::default()),
             );
             let top = self.snapshot.jobs.iter().map(|job| job.trainer.priority).max().unwrap_or(0);
-            let raise = |job: &mut Contender, _: &mut Settings| {
-                Arc::make_mut(&mut job.trainer).priority = top.saturating_add(1)
-            };
+            let raise =
+                |job: &mut Workload, _: &mut Settings| Arc::make_mut(&mut job.trainer).priority = top.saturating_add(1);
             note("with a priorityClassName above the other jobs'".into(), size_with(&raise));
         }
         remedies

@@ -8,7 +8,7 @@ use reqwest::Url;
 use super::{Error, flags::duration};
 use crate::{
     controller::Audience,
-    lifecycle::StoragePolicy,
+    lifecycle::StorageSettings,
     model::parse_quantity,
     outside::{Etcd, EtcdLogin, Keys, notifier},
 };
@@ -82,9 +82,9 @@ fn url(flag: &str, text: &str) -> Result<Url, Error> {
 }
 
 impl StorageFlags {
-    pub fn policy(&self) -> StoragePolicy {
+    pub fn policy(&self) -> StorageSettings {
         let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-        StoragePolicy {
+        StorageSettings {
             default_size: self.default_storage_size,
             steps: self.storage_steps.clone(),
             class_name: given(&self.storage_class),

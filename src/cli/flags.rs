@@ -245,7 +245,7 @@ impl RunFlags {
         };
         controller::Config {
             scaling,
-            policy: lifecycle::Policy {
+            policy: lifecycle::JobSettings {
                 restart_limit,
                 restart_backoff,
                 autoclean,
@@ -265,7 +265,10 @@ impl RunFlags {
             workers: self.workers.into(),
             gc_interval: self.gc_interval,
             progress_interval: self.progress_interval,
-            demand: demand.map(|priority_class| lifecycle::Demand { priority_class, image: self.demand_image.clone() }),
+            demand: demand.map(|priority_class| lifecycle::PlaceholderSettings {
+                priority_class,
+                image: self.demand_image.clone(),
+            }),
         }
     }
 }

@@ -80,7 +80,7 @@ async fn open_ports(flags: &RunFlags, monitor: &Arc<Monitor>) -> Result<impl Fn(
     let metrics = web::serve(monitor.routes(), flags.metrics_address, METRICS_PORT).await;
     let metrics = metrics.map_err(|cause| Error::Listen("--metrics-address", cause))?;
     let own = flags.dashboard_address.and_then(Address::ip).map(|address| address.to_string());
-    let dashboard = Dashboard::new(monitor.window.clone(), flags.dashboard_hosts.iter().cloned().chain(own).collect());
+    let dashboard = Dashboard::new(monitor.state.clone(), flags.dashboard_hosts.iter().cloned().chain(own).collect());
     let pages = web::serve(dashboard.routes(), flags.dashboard_address, DASHBOARD_PORT).await;
     let pages = pages.map_err(|cause| Error::Listen("--dashboard-address", cause))?;
     if pages.is_some() {
@@ -116,9 +116,9 @@ async fn lead(
         config = prepare => config?,
         () = &mut stop => return Ok(()),
     };
-    let window = monitor.window.clone();
+    let state = monitor.state.clone();
     let on_ready = move |controller| {
-        window.open_on(controller);
+        state.open_on(controller);
         announce();
     };
     Ok(controller::run(client, config, audience, on_ready, stop).await?)

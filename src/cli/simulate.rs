@@ -138,9 +138,10 @@ impl SimulateFlags {
 }
 
 fn nodes(text: &str) -> Result<(u32, u32), String> {
-    let shape = text.split_once(['x', 'X']).and_then(|(nodes, gpus)| Some((nodes.parse().ok()?, gpus.parse().ok()?)));
-    shape
-        .filter(|shape| matches!(shape, (1..=100_000, ..=1024)))
+    let requirements =
+        text.split_once(['x', 'X']).and_then(|(nodes, gpus)| Some((nodes.parse().ok()?, gpus.parse().ok()?)));
+    requirements
+        .filter(|requirements| matches!(requirements, (1..=100_000, ..=1024)))
         .ok_or("write nodes and GPUs each, as in 16x4, up to 100000x1024".into())
 }
 

@@ -11,7 +11,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Error, flags::duration};
 use crate::{
     model::{
-        Folder, ITINERARY_VARIABLE, Itinerary, Leg, Place, Task, VERDICT_FILE, Verdict, check_web_address, printable,
+        Folder, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, Task, TransferResult, check_web_address,
+        printable,
     },
     transfer,
 };
@@ -67,15 +68,12 @@ pub fn transfer(flags: &TransferFlags) -> Result<(), Error> {
     if flags.from.is_none() {
         let said = serde_json::to_vec(&verdict).map_err(io::Error::from)?;
         // Only the kubelet makes this file.
-        let _ = std::fs::File::options()
-            .write(true)
-            .truncate(true)
-            .open(VERDICT_FILE)
-            .map(|mut file| file.write_all(&said));
+        let _ =
+            std::fs::File::options().write(true).truncate(true).open(RESULT_FILE).map(|mut file| file.write_all(&said));
     }
     match verdict {
-        Verdict::Done => Ok(()),
-        Verdict::Failed { message, .. } => Err(Error::Input(message)),
+        TransferResult::Done => Ok(()),
+        TransferResult::Failed { message, .. } => Err(Error::Input(message)),
     }
 }
 

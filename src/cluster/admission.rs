@@ -14,28 +14,30 @@ use super::{
 };
 use crate::{
     api::without_nulls,
-    model::{Constraints, PODS, Pod, Requirement, Shape, Term, Toleration, is_device, is_name, parse_quantity},
+    model::{
+        Constraints, PODS, Pod, PodRequirements, Requirement, Term, Toleration, is_device, is_name, parse_quantity,
+    },
 };
 
 pub enum DryRun {
-    Admitted(Shape),
+    Admitted(PodRequirements),
     /// Only a quota is in the way, and shrinking other jobs may fix that. The shape is an estimate.
-    OverQuota(Shape),
+    OverQuota(PodRequirements),
     /// Refused for now. The shape is that of the template.
-    Refused(String, Shape),
+    Refused(String, PodRequirements),
     Invalid(String),
     /// It names a volume claim that does not exist, so no room would help it.
-    MissingClaim(String, Shape),
+    MissingClaim(String, PodRequirements),
 }
 
 impl Client {
     pub async fn dry_run(&self, namespace: &str, pod: &Value) -> Result<DryRun, Error> {
         let refusal = match self.try_pod(namespace, pod).await {
             Ok(admitted) => {
-                let shape = self.shape(namespace, &admitted).await;
+                let requirements = self.requirements(namespace, &admitted).await;
                 return Ok(match self.missing_claim(namespace, &admitted).await {
-                    Some(claim) => DryRun::MissingClaim(claim, shape),
-                    None => DryRun::Admitted(shape),
+                    Some(claim) => DryRun::MissingClaim(claim, requirements),
+                    None => DryRun::Admitted(requirements),
                 });
             }
             Err(Error::Refused { code: 400 | 413 | 422, message })
@@ -48,19 +50,19 @@ impl Client {
         };
         let written: PodSpec = serde_json::from_value(without_nulls(pod["spec"].clone())).unwrap_or_default();
         let Some(requested) = requested_of_quota(&refusal) else {
-            return Ok(DryRun::Refused(refusal, self.unadmitted_shape(namespace, &written).await));
+            return Ok(DryRun::Refused(refusal, self.unadmitted_requirements(namespace, &written).await));
         };
         // Quota is checked last. The same pod asking for nothing gets past it, and shows what else admission does.
-        let mut shape = match self.try_pod(namespace, &asking_for_nothing(pod, &requested)).await {
-            Ok(admitted) => self.shape(namespace, &admitted).await,
-            Err(_) => self.unadmitted_shape(namespace, &written).await,
+        let mut requirements = match self.try_pod(namespace, &asking_for_nothing(pod, &requested)).await {
+            Ok(admitted) => self.requirements(namespace, &admitted).await,
+            Err(_) => self.unadmitted_requirements(namespace, &written).await,
         };
-        shape.requests.raise_to(&written.footprint().requests);
-        shape.limits.raise_to(&written.footprint().limits);
+        requirements.requests.raise_to(&written.footprint().requests);
+        requirements.limits.raise_to(&written.footprint().limits);
         for (side, resource, amount) in requested {
-            if side == "limits" { &mut shape.limits } else { &mut shape.requests }.set(resource, amount);
+            if side == "limits" { &mut requirements.limits } else { &mut requirements.requests }.set(resource, amount);
         }
-        Ok(DryRun::OverQuota(shape))
+        Ok(DryRun::OverQuota(requirements))
     }
 
     async fn try_pod(&self, namespace: &str, pod: &Value) -> Result<PodSpec, Error> {
@@ -69,7 +71,7 @@ impl Client {
         Ok(self.send::<Wire<Pod>>(Request::new(Method::POST, &path, pod)).await?.spec)
     }
 
-    async fn shape(&self, namespace: &str, spec: &PodSpec) -> Shape {
+    async fn requirements(&self, namespace: &str, spec: &PodSpec) -> PodRequirements {
         let mut constraints = spec.constraints();
         for claim in spec.claims() {
             match self.volume_affinity(namespace, claim).await {
@@ -81,20 +83,20 @@ impl Client {
             let rule = Requirement { key: "metadata.name".into(), operator: "In".into(), values: vec![node.clone()] };
             constraints.affinities.push(vec![Term { match_fields: vec![rule], ..Term::default() }]);
         }
-        Shape { constraints, ..spec.footprint() }
+        PodRequirements { constraints, ..spec.footprint() }
     }
 
     /// Assumes the one thing that nearly every cluster with devices does: tolerate the taint named after the device.
-    async fn unadmitted_shape(&self, namespace: &str, spec: &PodSpec) -> Shape {
-        let mut shape = self.shape(namespace, spec).await;
-        let Shape { requests, constraints: Constraints { tolerations, .. }, .. } = &mut shape;
+    async fn unadmitted_requirements(&self, namespace: &str, spec: &PodSpec) -> PodRequirements {
+        let mut requirements = self.requirements(namespace, spec).await;
+        let PodRequirements { requests, constraints: Constraints { tolerations, .. }, .. } = &mut requirements;
         let devices = requests.iter().filter(|(name, _)| is_device(name));
         tolerations.extend(devices.map(|(name, _)| Toleration {
             key: name.to_string(),
             operator: "Exists".into(),
             ..Toleration::default()
         }));
-        shape
+        requirements
     }
 
     async fn missing_claim(&self, namespace: &str, spec: &PodSpec) -> Option<String> {

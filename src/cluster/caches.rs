@@ -16,7 +16,7 @@ use super::{
     store::{Listener, Source, Store},
 };
 use crate::{
-    api::{self, ROLE_LABELS, marks},
+    api::{self, ROLE_LABELS, labels},
     http_client::root_cause,
     model::{
         EdgeKey, EdgeKind, EdgeObject, Inquiry, Job, JobKey, JobName, Kind, Node, OldWorkload, Phase, Pod, Quota, Team,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What a change to the caches bears on.
-pub enum Change<'a> {
+pub enum CacheEvent<'a> {
     Job(&'a JobKey),
     /// A job has got a pod or status that its plan foresaw, or its Service has changed. No plan would differ for that.
     Foreseen(&'a JobKey),
@@ -34,7 +34,7 @@ pub enum Change<'a> {
     /// Something that the Paddle operator made, for whichever TrainingJob has this name.
     Leftover(&'a JobName),
     /// Nodes, quotas, teams or other people's pods.
-    Room,
+    Capacity,
     Inquiry,
     /// One of Sedna's objects, or a pod of one.
     Edge(&'a EdgeKey),
@@ -72,18 +72,21 @@ fn is_foreseen(old: &Job, new: &Job) -> bool {
         && new.status.phase == Phase::Creating
 }
 
-fn bearing_of_pod(pod: &Pod) -> Change<'_> {
+fn bearing_of_pod(pod: &Pod) -> CacheEvent<'_> {
     match (pod.owner(), &pod.membership, &pod.leftover) {
-        (Some(job), ..) => Change::Job(job),
-        (None, Some(_), _) => Change::DisownedPod,
-        (None, None, Some(old)) => Change::Leftover(&old.job),
-        (None, None, None) => Change::Room,
+        (Some(job), ..) => CacheEvent::Job(job),
+        (None, Some(_), _) => CacheEvent::DisownedPod,
+        (None, None, Some(old)) => CacheEvent::Leftover(&old.job),
+        (None, None, None) => CacheEvent::Capacity,
     }
 }
 
 impl Caches {
-    pub fn new(context: Context, on_change: impl Fn(Change) + Clone + Send + Sync + 'static) -> Self {
-        fn listener<T>(on_change: impl Fn(Change) + Send + Sync + 'static, bearing: fn(&T) -> Change) -> Listener<T>
+    pub fn new(context: Context, on_change: impl Fn(CacheEvent) + Clone + Send + Sync + 'static) -> Self {
+        fn listener<T>(
+            on_change: impl Fn(CacheEvent) + Send + Sync + 'static,
+            bearing: fn(&T) -> CacheEvent,
+        ) -> Listener<T>
         where
             T: 'static,
         {
@@ -93,8 +96,8 @@ impl Caches {
         let jobs = || {
             let on_change = on_change.clone();
             Store::new(Box::new(move |old: Option<&Job>, new: Option<&Job>| match old.zip(new) {
-                Some((old, new)) if is_foreseen(old, new) => on_change(Change::Foreseen(&new.key)),
-                _ => old.or(new).into_iter().for_each(|job| on_change(Change::Job(&job.key))),
+                Some((old, new)) if is_foreseen(old, new) => on_change(CacheEvent::Foreseen(&new.key)),
+                _ => old.or(new).into_iter().for_each(|job| on_change(CacheEvent::Job(&job.key))),
             }))
         };
         Self {
@@ -102,20 +105,20 @@ impl Caches {
             training_jobs: jobs(),
             pods: Store::new(Box::new(move |old: Option<&Pod>, new| {
                 let workers = old.into_iter().chain(new).filter_map(|pod| pod.worker.as_ref());
-                workers.for_each(|worker| on_pod_change(Change::Edge(&worker.job)));
+                workers.for_each(|worker| on_pod_change(CacheEvent::Edge(&worker.job)));
                 match new.filter(|pod| old.is_none() && pod.node.is_none()).and_then(Pod::owner) {
-                    Some(job) => on_pod_change(Change::Foreseen(job)),
+                    Some(job) => on_pod_change(CacheEvent::Foreseen(job)),
                     None => old.into_iter().chain(new).map(bearing_of_pod).for_each(&on_pod_change),
                 }
             })),
-            services: Store::new(listener(on_change.clone(), |service: &Service| Change::Foreseen(&service.owner))),
-            nodes: Store::new(listener(on_change.clone(), |_| Change::Room)),
-            quotas: Store::new(listener(on_change.clone(), |_| Change::Room)),
-            teams: Store::new(listener(on_change.clone(), |_| Change::Room)),
-            inquiries: Store::new(listener(on_change.clone(), |_| Change::Inquiry)),
+            services: Store::new(listener(on_change.clone(), |service: &Service| CacheEvent::Foreseen(&service.owner))),
+            nodes: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
+            quotas: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
+            teams: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
+            inquiries: Store::new(listener(on_change.clone(), |_| CacheEvent::Inquiry)),
             edge: EdgeKind::ALL
-                .map(|_| Store::new(listener(on_change.clone(), |object: &EdgeObject| Change::Edge(&object.key)))),
-            old_trainers: Store::new(listener(on_change, |old: &OldWorkload| Change::Leftover(&old.job))),
+                .map(|_| Store::new(listener(on_change.clone(), |object: &EdgeObject| CacheEvent::Edge(&object.key)))),
+            old_trainers: Store::new(listener(on_change, |old: &OldWorkload| CacheEvent::Leftover(&old.job))),
             context,
             unsynced: watch::Sender::new(None),
         }
@@ -141,7 +144,8 @@ impl Caches {
         }
         watches.extend([
             self.follow(client, &self.pods, ("v1", "Pod", "pods"), None, all()).boxed(),
-            self.follow(client, &self.services, ("v1", "Service", "services"), scope, all().labels(marks::JOB)).boxed(),
+            self.follow(client, &self.services, ("v1", "Service", "services"), scope, all().labels(labels::JOB))
+                .boxed(),
             self.follow(client, &self.teams, (api::TEAM.api_version, api::TEAM.kind, api::TEAM.plural), None, all())
                 .boxed(),
             self.follow(

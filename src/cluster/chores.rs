@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Error, admission::claim_path, client::Request, writes::core_path};
 use crate::{
-    api::marks,
+    api::labels,
     model::{JobKey, is_name},
 };
 
@@ -60,7 +60,7 @@ impl Cluster {
     async fn uid_if_ours(&self, job: &JobKey, path: &str) -> Result<Option<Value>, Error> {
         let found = self.client.find::<Value>(path).await?.map(|mut object| object["metadata"].take());
         Ok(found
-            .filter(|metadata| metadata["labels"][marks::JOB_UID] == job.uid.as_str())
+            .filter(|metadata| metadata["labels"][labels::JOB_UID] == job.uid.as_str())
             .map(|metadata| metadata["uid"].clone()))
     }
 }

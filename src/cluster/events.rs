@@ -7,7 +7,7 @@ use tokio::sync::mpsc;
 use super::{Client, client::Request, writes::core_path};
 use crate::{
     api,
-    lifecycle::Notice,
+    lifecycle::Event,
     model::{EdgeObject, JobKey, Time, TimeExt, keep_start},
 };
 
@@ -15,19 +15,19 @@ use crate::{
 const BACKLOG: usize = 4096;
 const MESSAGE_BYTES: usize = 1024;
 
-pub struct EventSender(mpsc::Sender<(Value, Notice, Time)>);
+pub struct EventSender(mpsc::Sender<(Value, Event, Time)>);
 
 impl EventSender {
-    pub fn send(&self, job: &JobKey, notice: Notice, now: Time) {
+    pub fn send(&self, job: &JobKey, notice: Event, now: Time) {
         let names = api::resource(job.kind);
         self.send_about([names.api_version, names.kind, &job.namespace, &job.name, job.uid.as_str()], notice, now);
     }
 
-    pub fn send_for_edge(&self, EdgeObject { key, uid, .. }: &EdgeObject, notice: Notice, now: Time) {
+    pub fn send_for_edge(&self, EdgeObject { key, uid, .. }: &EdgeObject, notice: Event, now: Time) {
         self.send_about([api::edge::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
     }
 
-    fn send_about(&self, [version, kind, namespace, name, uid]: [&str; 5], notice: Notice, now: Time) {
+    fn send_about(&self, [version, kind, namespace, name, uid]: [&str; 5], notice: Event, now: Time) {
         let subject = json!({"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid});
         if self.0.try_send((subject, notice, now)).is_err() {
             tracing::debug!(namespace, job = name, "event dropped");
@@ -37,7 +37,7 @@ impl EventSender {
 
 /// The sender, and the future that writes what is sent.
 pub fn event_channel(client: Client) -> (EventSender, impl Future<Output = ()>) {
-    let (sender, mut receiver) = mpsc::channel::<(Value, Notice, Time)>(BACKLOG);
+    let (sender, mut receiver) = mpsc::channel::<(Value, Event, Time)>(BACKLOG);
     let writer = async move {
         while let Some((subject, notice, time)) = receiver.recv().await {
             let event = event(&subject, &notice, time);
@@ -50,7 +50,7 @@ pub fn event_channel(client: Client) -> (EventSender, impl Future<Output = ()>) 
     (EventSender(sender), writer)
 }
 
-fn event(subject: &Value, notice: &Notice, time: Time) -> Value {
+fn event(subject: &Value, notice: &Event, time: Time) -> Value {
     json!({
         "metadata": {"generateName": format!("{}-", subject["name"].as_str().unwrap_or_default())},
         "involvedObject": subject,

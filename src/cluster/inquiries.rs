@@ -59,7 +59,7 @@ impl Cluster {
     pub async fn delete_inquiry(&self, inquiry: &Inquiry) -> Result<(), Error> {
         let options = json!({"preconditions": {"uid": inquiry.uid.as_str()}});
         self.delete::<IgnoredAny>(&path(&inquiry.namespace, &inquiry.name), options).await?;
-        self.caches.inquiries.bury(inquiry.uid.as_str());
+        self.caches.inquiries.tombstone(inquiry.uid.as_str());
         Ok(())
     }
 }

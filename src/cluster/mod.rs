@@ -17,7 +17,7 @@ mod user_edge;
 mod writes;
 
 pub use admission::DryRun;
-pub use caches::{Caches, Change};
+pub use caches::{CacheEvent, Caches};
 pub use client::{Client, ConnectError, Error, Login};
 pub use decode::Context;
 pub use events::{EventSender, event_channel};

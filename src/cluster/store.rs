@@ -38,7 +38,7 @@ struct Inner<T> {
     /// Counts lists, to find the entries that the latest one did not mention.
     listing: u64,
     /// Objects known to be gone before the watch has said so, with the list during which that was learnt.
-    buried: HashMap<Key, u64>,
+    tombstones: HashMap<Key, u64>,
     /// What the latest list found gone. The watch will never mention these, but a slow answer may.
     vanished: BTreeSet<Key>,
 }
@@ -65,7 +65,7 @@ impl<T: Cached> Store<T> {
             by_group: HashMap::new(),
             watched: 0,
             listing: 0,
-            buried: HashMap::new(),
+            tombstones: HashMap::new(),
             vanished: BTreeSet::new(),
         };
         Self { inner: Mutex::new(inner), listener }
@@ -92,7 +92,7 @@ impl<T: Cached> Store<T> {
         if source == Source::Watch {
             inner.watched = version;
         }
-        if inner.buried.contains_key(&key) || (source == Source::Write && inner.vanished.contains(&key)) {
+        if inner.tombstones.contains_key(&key) || (source == Source::Write && inner.vanished.contains(&key)) {
             return;
         }
         let known = inner.entries.get_mut(&key);
@@ -130,7 +130,7 @@ impl<T: Cached> Store<T> {
         let mut inner = self.inner.lock();
         if let Some(version) = watched {
             inner.watched = version;
-            inner.buried.remove(key);
+            inner.tombstones.remove(key);
         }
         let old = inner.remove(key);
         drop(inner);
@@ -142,12 +142,12 @@ impl<T: Cached> Store<T> {
     /// Forgets an object that a write found gone, and ignores what a lagging watch has yet to say of it.
     ///
     /// The key must be one that is never used again, such as a UID.
-    pub fn bury(&self, key: &str) {
+    pub fn tombstone(&self, key: &str) {
         let mut inner = self.inner.lock();
         // Otherwise the watch has had its last word already.
         if inner.entries.contains_key(key) {
             let listing = inner.listing;
-            inner.buried.insert(key.into(), listing);
+            inner.tombstones.insert(key.into(), listing);
         }
         drop(inner);
         self.remove(key, None);
@@ -163,7 +163,7 @@ impl<T: Cached> Store<T> {
         let listing = inner.listing;
         let gone: Vec<Key> =
             inner.entries.iter().filter(|(_, e)| e.listing < listing).map(|(key, _)| key.clone()).collect();
-        inner.buried.retain(|_, since| *since == listing);
+        inner.tombstones.retain(|_, since| *since == listing);
         inner.vanished = gone.iter().cloned().collect();
         drop(inner);
         gone.iter().for_each(|key| self.remove(key, None));
@@ -221,11 +221,11 @@ mod tests {
     fn a_lagging_watch_does_not_bring_back_what_a_write_found_gone() {
         let (store, heard) = store();
         store.put("a".into(), 5, "crashed", Source::Watch);
-        store.bury("a");
+        store.tombstone("a");
         store.put("a".into(), 6, "released", Source::Watch);
         store.remove("a", Some(7));
         assert_eq!(*heard.lock(), [Some("crashed"), None]);
-        assert!(store.inner.lock().buried.is_empty());
+        assert!(store.inner.lock().tombstones.is_empty());
     }
 
     #[test]

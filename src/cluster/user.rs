@@ -23,7 +23,7 @@ use super::{
     writes::{collection_path, core_path, job_path, pod_path},
 };
 use crate::{
-    api::{self, marks},
+    api::{self, labels},
     http_client::root_cause,
     model::{Job, JobKey, Kind, Pod, Time, TimeExt, Uid, printable},
 };
@@ -196,7 +196,7 @@ impl Client {
     }
 
     pub async fn list_pods(&self, job: &JobKey) -> Result<Vec<Pod>, Error> {
-        self.pods_labelled(&job.namespace, marks::JOB_UID, job.uid.as_str()).await
+        self.pods_labelled(&job.namespace, labels::JOB_UID, job.uid.as_str()).await
     }
 
     pub(super) async fn pods_labelled(&self, namespace: &str, label: &str, value: &str) -> Result<Vec<Pod>, Error> {

@@ -16,7 +16,7 @@ use super::{
     store::{Source, Store},
 };
 use crate::{
-    api::{self, marks},
+    api::{self, labels},
     model::{Job, JobKey, Pod, Status, Uid, keep_start, printable},
 };
 
@@ -100,7 +100,7 @@ impl Cluster {
 
     async fn reread<T: Decode>(&self, store: &Store<T>, plural: &str, job: &JobKey) -> Result<(), Error> {
         let all = core_path(&job.namespace, plural);
-        let path = format!("{all}?labelSelector={}%3D{}", marks::JOB_UID, job.uid.as_str());
+        let path = format!("{all}?labelSelector={}%3D{}", labels::JOB_UID, job.uid.as_str());
         let list: ObjectList<Wire<T>> = self.client.send(Request::get(&path)).await?;
         list.items.into_iter().for_each(|object| self.learn(store, object));
         Ok(())
@@ -139,21 +139,21 @@ impl Cluster {
         let options = json!({"preconditions": {"uid": pod.uid.as_str()}, "gracePeriodSeconds": grace_seconds});
         match self.delete(&pod_path(pod), options).await? {
             Some(answer) => self.learn(&self.caches.pods, answer),
-            None => self.caches.pods.bury(pod.uid.as_str()),
+            None => self.caches.pods.tombstone(pod.uid.as_str()),
         }
         Ok(())
     }
 
-    pub async fn hold_pod(&self, pod: &Pod) -> Result<(), Error> {
-        self.patch_pod(pod, "finalizers", json!([marks::FINALIZER])).await
+    pub async fn add_finalizer(&self, pod: &Pod) -> Result<(), Error> {
+        self.patch_pod(pod, "finalizers", json!([labels::FINALIZER])).await
     }
 
-    pub async fn release_pod(&self, pod: &Pod) -> Result<(), Error> {
-        self.patch_pod(pod, "$deleteFromPrimitiveList/finalizers", json!([marks::FINALIZER])).await
+    pub async fn remove_finalizer(&self, pod: &Pod) -> Result<(), Error> {
+        self.patch_pod(pod, "$deleteFromPrimitiveList/finalizers", json!([labels::FINALIZER])).await
     }
 
     pub async fn give_turn(&self, pod: &Pod, turn: usize) -> Result<(), Error> {
-        self.patch_pod(pod, "annotations", json!({marks::TURN: turn.to_string()})).await
+        self.patch_pod(pod, "annotations", json!({labels::TURN: turn.to_string()})).await
     }
 
     async fn patch_pod(&self, pod: &Pod, field: &str, value: Value) -> Result<(), Error> {
@@ -165,7 +165,7 @@ impl Cluster {
             Err(Error::Refused { code, message })
                 if code == 404 || (code == 422 && message.contains("metadata.uid")) =>
             {
-                self.caches.pods.bury(pod.uid.as_str());
+                self.caches.pods.tombstone(pod.uid.as_str());
             }
             Err(error) => return Err(error),
         }
@@ -177,7 +177,7 @@ impl Cluster {
             let Service { name, uid, .. } = &*service;
             let path = format!("{}/{name}", core_path(&job.namespace, "services"));
             self.delete::<Value>(&path, json!({"preconditions": {"uid": uid.as_str()}})).await?;
-            self.caches.services.bury(uid.as_str());
+            self.caches.services.tombstone(uid.as_str());
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::updater::Updater;
 use crate::{
-    lifecycle::{self, Step},
+    lifecycle::{self, Reconciliation},
     model::{Job, Pod, Time, TimeExt},
 };
 
@@ -29,7 +29,7 @@ struct Starts {
 
 impl Burst {
     /// Whether the status of this step may stay unstored for now. `stored` is the job as the API server has it.
-    pub fn defers(&self, stored: &Job, step: &Step, updater: &Updater, now: Time) -> bool {
+    pub fn defers(&self, stored: &Job, step: &Reconciliation, updater: &Updater, now: Time) -> bool {
         if !lifecycle::is_unrecorded(stored) || !step.is_recoverable() {
             return false;
         }

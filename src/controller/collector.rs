@@ -55,7 +55,7 @@ impl Controller {
             // After `--cascade=orphan` a pod is no longer ours, and only our finalizer has to go.
             let disowned = pods.into_iter().filter(|pod| pod.membership.is_some() && pod.owner().is_none());
             let mut pause = self.config.gc_interval;
-            let released = self.remove_all_pods(&disowned.map(Action::Release).collect::<Vec<_>>()).await;
+            let released = self.remove_all_pods(&disowned.map(Action::RemoveFinalizer).collect::<Vec<_>>()).await;
             if let Err(error) = released.and(self.sweep_leftovers().await) {
                 tracing::warn!(%error, "the sweep failed; will retry");
                 failures += 1;

@@ -16,7 +16,7 @@ use crate::{
     edge::{
         Credential,
         hub::Hub,
-        rules::{self, Observed, Settings, Step, Verdict},
+        rules::{self, EdgeReconciliation, Observed, ReportOutcome, Settings},
     },
     model::{EdgeKey, EdgeKind, EdgeObject, Pod},
     workqueue::Outcome,
@@ -38,12 +38,12 @@ pub(super) struct Edge {
     pub hub: Arc<Hub>,
     /// The objects whose routes the hub has.
     pub routed: Mutex<HashSet<EdgeKey>>,
-    notes: Mutex<HashMap<EdgeKey, Notes>>,
+    notes: Mutex<HashMap<EdgeKey, EdgeCache>>,
 }
 
 /// Nothing here is needed after a restart.
 #[derive(Clone, Default)]
-struct Notes {
+struct EdgeCache {
     credentials: Credentials,
     read: Option<Instant>,
     service_checked: Option<Instant>,
@@ -79,7 +79,8 @@ impl Controller {
             .partition(|pod| pod.worker.as_ref().is_some_and(|worker| worker.job_uid == object.uid));
         let related: Vec<_> =
             rules::references(&object).iter().filter_map(|key| Some(caches.edge_object(key)?.0)).collect();
-        let (notes, letters) = (self.read_credentials(edge, &object, &related).await?, edge.hub.letters(key));
+        let (notes, pending_reports) =
+            (self.read_credentials(edge, &object, &related).await?, edge.hub.pending_reports(key));
         let seen = Observed {
             now: now(),
             settings: &edge.config.rules,
@@ -87,12 +88,12 @@ impl Controller {
             related: &related,
             credentials: &notes.credentials,
             pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
-            letters: &letters,
+            pending_reports: &pending_reports,
             connected: &|node| edge.hub.connected_since(node),
             refusal: notes.refusal.as_deref(),
         };
         let step = rules::step(seen);
-        let stored = self.store_edge(&object, version, &step).await.inspect(|()| edge.hub.settle(key, &step.verdicts));
+        let stored = self.store_edge(&object, version, &step).await.inspect(|()| edge.hub.settle(key, &step.outcomes));
         let annotated = match &stored {
             Ok(()) if !step.annotations.is_empty() => self.cluster.annotate(&object, &step.annotations).await,
             _ => Ok(()),
@@ -117,7 +118,7 @@ impl Controller {
         edge: &Edge,
         object: &EdgeObject,
         related: &[Arc<EdgeObject>],
-    ) -> Result<Notes, Error> {
+    ) -> Result<EdgeCache, Error> {
         let mut notes = edge.notes.lock().get(&object.key).cloned().unwrap_or_default();
         let objects = related.iter().map(Arc::as_ref).chain([object]).filter(|_| object.key.kind != EdgeKind::Model);
         let names: HashSet<&str> = objects.flat_map(rules::secrets).collect();
@@ -138,7 +139,7 @@ impl Controller {
         Ok(notes)
     }
 
-    async fn store_edge(&self, object: &EdgeObject, version: u64, step: &Step) -> Result<(), Error> {
+    async fn store_edge(&self, object: &EdgeObject, version: u64, step: &EdgeReconciliation) -> Result<(), Error> {
         if let Some((model, status)) = &step.metrics
             && let Some((model, version)) = self.cluster.caches.edge_object(model)
         {
@@ -147,7 +148,7 @@ impl Controller {
         if without_nulls(step.status.clone()) != object.status {
             self.cluster.write_edge_status(object, version, &step.status).await?;
         }
-        for notice in &step.notices {
+        for notice in &step.events {
             tracing::info!(job = %object.key, "{}: {}", notice.reason, notice.message);
             self.events.send_for_edge(object, notice.clone(), now());
         }
@@ -158,7 +159,7 @@ impl Controller {
         &self,
         edge: &Edge,
         job: &EdgeObject,
-        step: &Step,
+        step: &EdgeReconciliation,
         checked: Option<Instant>,
     ) -> Result<(), Error> {
         for pod in &step.removals {
@@ -197,8 +198,8 @@ impl Controller {
     }
 
     async fn collect_edge(&self, edge: &Edge, key: &EdgeKey) -> Result<Outcome, Error> {
-        let (pods, letters) = (self.cluster.caches.workers_of(key), edge.hub.letters(key).len());
-        edge.hub.settle(key, &vec![Verdict::Stale; letters]);
+        let (pods, pending_reports) = (self.cluster.caches.workers_of(key), edge.hub.pending_reports(key).len());
+        edge.hub.settle(key, &vec![ReportOutcome::Stale; pending_reports]);
         edge.hub.publish(key, BTreeMap::new());
         let was_known = edge.routed.lock().contains(key) || !pods.is_empty();
         if key.kind == EdgeKind::Federated && was_known && self.cluster.edge_uid(key).await?.is_none() {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Controller, now, updater::Updater};
 use crate::{
     cluster::{Creation, Error},
-    lifecycle::{self, Action, NewPod, Refusal},
+    lifecycle::{self, Action, CreateError, NewPod},
     model::{Job, Pod, Slot, Uid},
 };
 
@@ -54,7 +54,7 @@ impl Controller {
         }
         // Which pod was refused differs from try to try.
         let why = refusal.split_once(" is forbidden: ").map_or(&*refusal, |(_, why)| why);
-        notes.refusal = Some(Refusal {
+        notes.refusal = Some(CreateError {
             since: notes.refusal.as_ref().map_or_else(now, |earlier| earlier.since),
             by_quota: why.contains("exceeded quota"),
             message: format!("the API server refuses what it needs: {why}"),
@@ -66,8 +66,8 @@ impl Controller {
     pub(super) async fn remove_pods(&self, actions: &[Action]) -> Result<(), Error> {
         fn subject(action: &Action) -> Option<&Uid> {
             match action {
-                Action::Hold(pod)
-                | Action::Release(pod)
+                Action::AddFinalizer(pod)
+                | Action::RemoveFinalizer(pod)
                 | Action::Delete(pod)
                 | Action::ForceDelete(pod)
                 | Action::GiveTurn(pod, _) => Some(&pod.uid),
@@ -93,8 +93,8 @@ impl Controller {
     async fn remove_pod(&self, actions: &[Action]) -> Result<(), Error> {
         for action in actions {
             match action {
-                Action::Hold(pod) => self.cluster.hold_pod(pod).await?,
-                Action::Release(pod) => self.cluster.release_pod(pod).await?,
+                Action::AddFinalizer(pod) => self.cluster.add_finalizer(pod).await?,
+                Action::RemoveFinalizer(pod) => self.cluster.remove_finalizer(pod).await?,
                 Action::Delete(pod) => self.cluster.delete_pod(pod, None).await?,
                 Action::ForceDelete(pod) => self.cluster.delete_pod(pod, Some(0)).await?,
                 Action::GiveTurn(pod, turn) => self.cluster.give_turn(pod, *turn).await?,
@@ -159,8 +159,8 @@ impl Controller {
 
     async fn create_pod(&self, job: &Job, pod: &NewPod) -> Result<(), Error> {
         let review = self.updater(&job.key).notes.lock().review.clone();
-        let shape = review.as_ref().and_then(|review| review.shapes.as_ref()?.by_role.get(&pod.slot.role));
-        let can_pin = shape.is_some_and(|shape| !shape.constraints.unmodelled);
+        let requirements = review.as_ref().and_then(|review| review.shapes.as_ref()?.by_role.get(&pod.slot.role));
+        let can_pin = requirements.is_some_and(|requirements| !requirements.constraints.unmodelled);
         let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
         self.create_under_free_name(job, &pod.slot, |name| {
             lifecycle::pod_manifest(job, &pod, name, &self.config.policy)

@@ -10,7 +10,7 @@ use tokio::{
 use super::{Controller, now, updater::Updater};
 use crate::{
     api,
-    autoscaler::{self, Contender, WhatIf},
+    autoscaler::{self, WhatIf, Workload},
     cluster::Error,
     lifecycle::{self, Admission, Standing},
     model::{Answer, Draft, Inquiry, Job, JobKey, Kind, MOST_DRAFTS, Question, Reason, Start, TimeExt},
@@ -65,14 +65,14 @@ impl Controller {
         self.cluster.answer(inquiry, &answer).await
     }
 
-    fn work_out(&self, inquiry: &Inquiry, question: &Question, drafts: Vec<Result<Contender, Start>>) -> Answer {
+    fn work_out(&self, inquiry: &Inquiry, question: &Question, drafts: Vec<Result<Workload, Start>>) -> Answer {
         let (snapshot, settings, memory) = (self.snapshot(), &self.config.scaling, self.memory.lock().clone());
         let what_if = WhatIf { snapshot: &snapshot, settings, memory: &memory };
         let loads = autoscaler::loads(&snapshot.nodes, &snapshot.pods, &settings.max_load);
         let main = loads.first().map(|load| &load.resource);
         let teams = autoscaler::team_uses(&snapshot.teams, &snapshot.nodes, &snapshot.pods, main);
 
-        let is_asked_of = |job: &&Contender| {
+        let is_asked_of = |job: &&Workload| {
             job.key.namespace == inquiry.namespace && question.job.as_deref() == Some(job.key.uid.as_str())
         };
         let prospects = snapshot.jobs.iter().find(is_asked_of).map(|job| {
@@ -83,10 +83,10 @@ impl Controller {
             )
         });
 
-        let contenders: Vec<Contender> = drafts.iter().flatten().cloned().collect();
+        let contenders: Vec<Workload> = drafts.iter().flatten().cloned().collect();
         let (mut starts, shrinks) =
             if contenders.is_empty() { Default::default() } else { what_if.submitted(&contenders, &inquiry.namespace) };
-        let start = |draft: Result<Contender, Start>| {
+        let start = |draft: Result<Workload, Start>| {
             draft.map_or_else(|refused| refused, |job| starts.remove(&job.key.uid).unwrap_or_default())
         };
         Answer { refusal: None, loads, teams, prospects, starts: drafts.into_iter().map(start).collect(), shrinks }
@@ -98,7 +98,7 @@ impl Controller {
         inquiry: &Inquiry,
         at: usize,
         draft: &Draft,
-    ) -> Result<Result<Contender, Start>, Error> {
+    ) -> Result<Result<Workload, Start>, Error> {
         let refused = |reason, message: &str| Ok(Err(Start { trainers: 0, reason, message: message.into() }));
         let (spec, problem) = api::read_spec(&draft.name, &draft.spec, &self.config.jobs.options);
         if let Some(problem) = problem {

@@ -32,11 +32,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 use updater::Updater;
-pub use window::{Handle, Overview, Window};
+pub use window::{Handle, Overview, StateReader};
 
 use crate::{
     autoscaler,
-    cluster::{self, Caches, Change, Client, Cluster, EventSender, event_channel},
+    cluster::{self, CacheEvent, Caches, Client, Cluster, EventSender, event_channel},
     edge::hub::Hub,
     lifecycle,
     model::{EdgeKey, JobKey, JobName, Time},
@@ -52,13 +52,13 @@ const PASSES_PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 #[derive(Clone, Debug)]
 pub struct Config {
     pub scaling: autoscaler::Settings,
-    pub policy: lifecycle::Policy,
+    pub policy: lifecycle::JobSettings,
     pub jobs: cluster::Context,
     pub workers: usize,
     pub gc_interval: Duration,
     /// Zero if logs are not read for progress.
     pub progress_interval: Duration,
-    pub demand: Option<lifecycle::Demand>,
+    pub demand: Option<lifecycle::PlaceholderSettings>,
     pub volume_pool: Option<PathBuf>,
     pub edge: Option<EdgeConfig>,
 }
@@ -202,15 +202,15 @@ pub async fn run(
 }
 
 impl Signals {
-    fn hear(&self, change: Change) {
+    fn hear(&self, change: CacheEvent) {
         match change {
-            Change::Job(job) => self.queue.add(job),
-            Change::Foreseen(job) => return self.queue.add(job),
-            Change::DisownedPod => self.sweep.notify_one(),
-            Change::Leftover(name) => drop(self.leftovers.lock().insert(name.clone())),
-            Change::Room => {}
-            Change::Edge(key) => return self.edge_queue.add(key),
-            Change::Inquiry => return self.inquired.notify_one(),
+            CacheEvent::Job(job) => self.queue.add(job),
+            CacheEvent::Foreseen(job) => return self.queue.add(job),
+            CacheEvent::DisownedPod => self.sweep.notify_one(),
+            CacheEvent::Leftover(name) => drop(self.leftovers.lock().insert(name.clone())),
+            CacheEvent::Capacity => {}
+            CacheEvent::Edge(key) => return self.edge_queue.add(key),
+            CacheEvent::Inquiry => return self.inquired.notify_one(),
         }
         self.replan.notify_one();
     }

@@ -13,8 +13,8 @@ use tokio::sync::OnceCell;
 use super::{Controller, now, updater::Updater};
 use crate::{
     cluster::{DryRun, Error},
-    lifecycle::{self, Admission, NewPod, Shapes},
-    model::{Job, Membership, Reason, Role, Shape, Slot, Status, Time, TimeExt, backoff, fingerprint},
+    lifecycle::{self, Admission, NewPod, RoleRequirements},
+    model::{Job, Membership, PodRequirements, Reason, Role, Slot, Status, Time, TimeExt, backoff, fingerprint},
 };
 
 /// How old a dry run may be when pods are made from it.
@@ -28,7 +28,7 @@ const WHILE_WAITING: Duration = Duration::from_secs(120);
 const SHARED: Duration = Duration::from_secs(1);
 
 /// The shape, if the pod was admitted. Refusals are never shared.
-type SharedAnswer = Arc<OnceCell<Option<Shape>>>;
+type SharedAnswer = Arc<OnceCell<Option<PodRequirements>>>;
 
 /// The latest dry runs, by what they were of.
 #[derive(Default)]
@@ -49,11 +49,11 @@ impl Admitted {
     }
 }
 
-pub(super) struct Review {
+pub(super) struct AdmissionCheck {
     pub revision: String,
     pub admission: Admission,
     /// Absent if the job must not be given room.
-    pub shapes: Option<Shapes>,
+    pub shapes: Option<RoleRequirements>,
     is_estimate: bool,
     at: Time,
     refusals: u32,
@@ -64,7 +64,7 @@ pub(super) fn is_needed(job: &Job, status: &Status) -> bool {
     is_wanted && job.problem.is_none() && lifecycle::is_provided(job, status)
 }
 
-impl Review {
+impl AdmissionCheck {
     /// A job that runs undisturbed is never reviewed again, so a quiet cluster sees no requests.
     pub fn next_due(job: &Job, status: &Status, updater: &Updater) -> Option<Time> {
         if !is_needed(job, status) {
@@ -94,8 +94,8 @@ impl Controller {
                 self.dry_run(job, role).await?
             };
             is_estimate |= !matches!(answer, DryRun::Admitted(_));
-            let shape = match answer {
-                DryRun::Admitted(shape) => Arc::new(shape),
+            let requirements = match answer {
+                DryRun::Admitted(requirements) => Arc::new(requirements),
                 DryRun::OverQuota(estimate) => known.unwrap_or_else(|| self.improve(job, role, estimate)),
                 // The pods that it has stay, and must still be planned with. Making new ones will show the refusal.
                 DryRun::Refused(_, estimate) | DryRun::MissingClaim(_, estimate) if is_running => {
@@ -119,15 +119,16 @@ impl Controller {
                     break;
                 }
             };
-            by_role.insert(role.clone(), shape);
+            by_role.insert(role.clone(), requirements);
         }
         let revision = job.spec.revision.clone();
-        let shapes = (admission == Admission::Admitted).then(|| Shapes { revision: revision.clone(), by_role });
+        let shapes =
+            (admission == Admission::Admitted).then(|| RoleRequirements { revision: revision.clone(), by_role });
         let refusals =
             if shapes.is_some() { 0 } else { earlier.as_ref().map_or(0, |review| review.refusals).saturating_add(1) };
         let changed = earlier.is_none_or(|earlier| earlier.shapes != shapes);
         let mut notes = updater.notes.lock();
-        notes.review = Some(Arc::new(Review { revision, admission, shapes, is_estimate, at: now(), refusals }));
+        notes.review = Some(Arc::new(AdmissionCheck { revision, admission, shapes, is_estimate, at: now(), refusals }));
         if changed {
             notes.withhold_clearance();
             self.signals.replan.notify_one();
@@ -136,11 +137,11 @@ impl Controller {
     }
 
     /// A pod that exists shows the priority and the requests that admission gave it.
-    fn improve(&self, job: &Job, role: &str, estimate: Shape) -> Arc<Shape> {
+    fn improve(&self, job: &Job, role: &str, estimate: PodRequirements) -> Arc<PodRequirements> {
         let is_alike = |member: &Membership| &*member.slot.role == role && member.revision == job.spec.revision;
         let pods = self.cluster.caches.pods_of(&job.key);
         Arc::new(match pods.iter().find(|pod| pod.membership.as_deref().is_some_and(is_alike)) {
-            Some(pod) => Shape { constraints: estimate.constraints, ..(*pod.shape).clone() },
+            Some(pod) => PodRequirements { constraints: estimate.constraints, ..(*pod.requirements).clone() },
             None => estimate,
         })
     }
@@ -158,15 +159,15 @@ impl Controller {
             return self.dry_run(job, &role.name).await;
         }
         let (entry, mut own) = (self.admitted.entry(job, role), None);
-        let shape = entry.get_or_init(|| async {
+        let requirements = entry.get_or_init(|| async {
             match own.insert(self.dry_run(job, &role.name).await) {
-                Ok(DryRun::Admitted(shape)) => Some(shape.clone()),
+                Ok(DryRun::Admitted(requirements)) => Some(requirements.clone()),
                 _ => None,
             }
         });
-        match (shape.await.clone(), own) {
+        match (requirements.await.clone(), own) {
             (_, Some(answer)) => answer,
-            (Some(shape), None) => Ok(DryRun::Admitted(shape)),
+            (Some(requirements), None) => Ok(DryRun::Admitted(requirements)),
             (None, None) => self.dry_run(job, &role.name).await,
         }
     }
@@ -183,7 +184,7 @@ impl Controller {
             .await?;
         let plain = |why: String| why.replace(&name, &lifecycle::pod_name(job, &pod.slot));
         Ok(match answer {
-            DryRun::Refused(why, shape) => DryRun::Refused(plain(why), shape),
+            DryRun::Refused(why, requirements) => DryRun::Refused(plain(why), requirements),
             DryRun::Invalid(why) => DryRun::Invalid(plain(why)),
             admitted => admitted,
         })

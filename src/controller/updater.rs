@@ -9,10 +9,10 @@ use std::{
 use futures::future::join_all;
 use parking_lot::Mutex;
 
-use super::{Controller, burst::with_unstored_status, logs::Bookmark, now, review::Review};
+use super::{Controller, burst::with_unstored_status, logs::Bookmark, now, review::AdmissionCheck};
 use crate::{
     cluster::Error,
-    lifecycle::{self, Action, Admission, Chore, Observed, Predecessor, Refusal, Report, Step},
+    lifecycle::{self, Action, Admission, CreateError, Observed, Predecessor, Reconciliation, Report, ResourceOp},
     model::{Exit, Job, NodeName, Phase, Pod, PoolClaim, Reason, RunState, Status, Target, Time, TimeExt, Uid},
     workqueue::Outcome,
 };
@@ -26,16 +26,16 @@ const ASK_EVENTS_EVERY: Duration = Duration::from_secs(15);
 /// What the daemon keeps about one job between passes.
 #[derive(Default)]
 pub(super) struct Updater {
-    pub notes: Mutex<Notes>,
+    pub notes: Mutex<JobCache>,
     pub bookmark: Mutex<Bookmark>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Notes {
+pub(super) struct JobCache {
     pub target: Option<Arc<Target>>,
     pub target_since: Time,
-    pub review: Option<Arc<Review>>,
-    pub refusal: Option<Refusal>,
+    pub review: Option<Arc<AdmissionCheck>>,
+    pub refusal: Option<CreateError>,
     pub report: Option<Arc<Report>>,
     /// The status of its first start, until the cache has one.
     pub unstored: Option<Arc<Status>>,
@@ -43,7 +43,7 @@ pub(super) struct Notes {
     pub is_unreadable: bool,
     /// A creation failed in a way that leaves open whether it took effect.
     pub may_have_unseen_pods: bool,
-    pub chores_done: BTreeSet<Chore>,
+    pub ops_done: BTreeSet<ResourceOp>,
     pub has_halt_key: bool,
     warning: Option<Warning>,
     last_write: Time,
@@ -60,7 +60,7 @@ struct Warning {
 /// The owned parts of an [`Observed`].
 pub(super) struct View {
     pub now: Time,
-    pub notes: Notes,
+    pub notes: JobCache,
     pods: Vec<Arc<Pod>>,
     placeholders: Vec<Arc<Pod>>,
     transfers: Vec<Arc<Pod>>,
@@ -103,7 +103,7 @@ impl Controller {
             placeholders: &view.placeholders,
             transfers: &view.transfers,
             pool: &view.pool,
-            chores_done: &notes.chores_done,
+            ops_done: &notes.ops_done,
             has_halt_key: notes.has_halt_key,
             report: notes.report.as_deref(),
             lost_nodes: &view.lost_nodes,
@@ -128,7 +128,7 @@ impl Controller {
             updater.notes.lock().review = None;
         }
         let pool = self.pool_for(stored).await?;
-        if Review::next_due(stored, &stored.status, &updater).is_some_and(|due| due <= now()) {
+        if AdmissionCheck::next_due(stored, &stored.status, &updater).is_some_and(|due| due <= now()) {
             self.review(stored, &updater).await?;
         }
         // A second try is not always refused: the first may have had to use a spare name.
@@ -185,7 +185,7 @@ impl Controller {
             step.wake_at,
             read_in.map(|wait| view.now.plus(wait)),
             reword_at,
-            Review::next_due(job, &step.status, &updater),
+            AdmissionCheck::next_due(job, &step.status, &updater),
         ];
         Ok(timers.into_iter().flatten().min().map_or(Outcome::Done, |due| Outcome::Again(due.since(now()))))
     }
@@ -219,7 +219,7 @@ impl Controller {
         if let Some(notifier) = &self.notifier {
             lifecycle::news(job, status, now).inspect(|news| notifier.send(&job.key.uid, news));
         }
-        for notice in lifecycle::notices(job, status) {
+        for notice in lifecycle::events(job, status) {
             tracing::info!(job = %job.key, "{}: {}", notice.reason, crate::model::printable(&notice.message));
             self.events.send(&job.key, notice, now);
         }
@@ -236,7 +236,7 @@ impl Controller {
         (pod.uid.clone(), log)
     }
 
-    async fn ask_why_slow(&self, job: &Job, step: &Step, updater: &Updater, now: Time) {
+    async fn ask_why_slow(&self, job: &Job, step: &Reconciliation, updater: &Updater, now: Time) {
         let Some(pod) = &step.slow_pod else { return };
         let is_due = updater.notes.lock().warning.as_ref().is_none_or(|last| now.since(last.asked) >= ASK_EVENTS_EVERY);
         if is_due {
@@ -247,7 +247,7 @@ impl Controller {
     }
 }
 
-impl Notes {
+impl JobCache {
     /// Whether pods may still be made as they could under an earlier target.
     fn still_clears(&self, earlier: Option<&Target>) -> bool {
         earlier.is_none_or(|earlier| {
@@ -273,7 +273,7 @@ mod tests {
         let mut earlier = Target { clear: true, ..Target::default() };
         earlier.placement.insert(Slot::trainer(0), "n1".into());
         let clears =
-            |now: Target| Notes { target: Some(Arc::new(now)), ..Notes::default() }.still_clears(Some(&earlier));
+            |now: Target| JobCache { target: Some(Arc::new(now)), ..JobCache::default() }.still_clears(Some(&earlier));
         assert!(clears(Target { message: "other words".into(), ..earlier.clone() }));
         assert!(!clears(Target { clear: false, ..earlier.clone() }));
         assert!(!clears(Target { clear: true, ..Target::default() }));

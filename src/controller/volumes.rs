@@ -4,7 +4,7 @@ use super::{Controller, now, updater::Updater};
 use crate::{
     api,
     cluster::Error,
-    lifecycle::{self, Chore, Notice},
+    lifecycle::{self, Event, ResourceOp},
     model::{Job, PoolClaim},
 };
 
@@ -18,7 +18,7 @@ impl Controller {
         let listed = listed.unwrap_or_else(|why| {
             tracing::warn!(file = %file.display(), why, "the volume pool cannot be read");
             let message = "the daemon's volume pool cannot be read, so the job does without; its log says why".into();
-            self.events.send(&job.key, Notice { is_warning: true, reason: "PoolUnreadable".into(), message }, now());
+            self.events.send(&job.key, Event { is_warning: true, reason: "PoolUnreadable".into(), message }, now());
             Vec::new()
         });
         let mut present = Vec::new();
@@ -31,20 +31,20 @@ impl Controller {
     }
 
     /// `job` has the status that was stored before this pass. A chore that needs the new one waits for the next.
-    pub(super) async fn do_chore(&self, job: &Job, chore: Chore, updater: &Updater) -> Result<(), Error> {
+    pub(super) async fn do_chore(&self, job: &Job, chore: ResourceOp, updater: &Updater) -> Result<(), Error> {
         let (cluster, key) = (&self.cluster, &job.key);
         match (chore, job.status.volume.as_deref().filter(|volume| !volume.claim_name.is_empty())) {
-            (Chore::DeleteIsolation, _) => cluster.end_isolation(key, &lifecycle::own_name(key)).await?,
+            (ResourceOp::DeleteIsolation, _) => cluster.end_isolation(key, &lifecycle::own_name(key)).await?,
             (_, None) => return Ok(()),
-            (Chore::CreateClaim, Some(volume)) => {
+            (ResourceOp::CreateClaim, Some(volume)) => {
                 cluster.create_claim(key, &lifecycle::claim_manifest(job, volume, &self.config.policy.storage)).await?;
             }
-            (Chore::AdoptClaim, Some(volume)) => {
+            (ResourceOp::AdoptClaim, Some(volume)) => {
                 cluster.patch_claim(key, &volume.claim_name, lifecycle::adoption(job)).await?
             }
-            (Chore::DeleteClaim, Some(volume)) => cluster.delete_claim(key, &volume.claim_name).await?,
+            (ResourceOp::DeleteClaim, Some(volume)) => cluster.delete_claim(key, &volume.claim_name).await?,
         }
-        updater.notes.lock().chores_done.insert(chore);
+        updater.notes.lock().ops_done.insert(chore);
         self.signals.queue.add(key);
         Ok(())
     }

@@ -13,7 +13,7 @@ use crate::{
 
 /// It shows nothing until this daemon leads and its caches have synced.
 #[derive(Clone, Default)]
-pub struct Window(Arc<OnceLock<Handle>>);
+pub struct StateReader(Arc<OnceLock<Handle>>);
 
 pub struct Handle(pub(super) Weak<Controller>);
 
@@ -28,7 +28,7 @@ pub struct Overview {
     pub queue_depth: usize,
 }
 
-impl Window {
+impl StateReader {
     pub fn open_on(&self, controller: Handle) {
         self.0.get_or_init(|| controller);
     }

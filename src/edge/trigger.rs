@@ -167,8 +167,8 @@ mod tests {
             ("q", json!(1), json!(1), false, "no number or list of numbers for q"),
         ] {
             let models: Vec<ModelInfo> = from_value(json!([{"metrics": {"p": new}}, {"metrics": {"p": old}}])).unwrap();
-            let (verdict, why) = trigger(metric, ">", 0.1, Value::Null).judge(&models);
-            assert!(verdict == is_promoted && why.contains(words), "{metric}: {why}");
+            let (outcome, why) = trigger(metric, ">", 0.1, Value::Null).judge(&models);
+            assert!(outcome == is_promoted && why.contains(words), "{metric}: {why}");
         }
         assert!(trigger("p", ">", 0.1, Value::Null).judge(&[]).1.contains("must report 2"));
     }

@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Life,
+    Reconciler,
     resize::unfinished,
-    roster::{Roster, exit, is_lost, is_running, membership},
+    roster::{ClassifiedPods, exit, is_lost, is_running, membership},
     runtime,
 };
 use crate::model::{NodeName, Phase, Pod, Reason, Slot, Success, Time, TimeExt};
@@ -16,9 +16,9 @@ const WIND_DOWN: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Put our finalizer back.
-    Hold(Arc<Pod>),
+    AddFinalizer(Arc<Pod>),
     /// Remove our finalizer.
-    Release(Arc<Pod>),
+    RemoveFinalizer(Arc<Pod>),
     /// Delete with the pod's whole grace period.
     Delete(Arc<Pod>),
     /// Delete without waiting for a kubelet that is not there.
@@ -30,13 +30,13 @@ pub enum Action {
     CreateTransfer(Slot),
     CreateService,
     DeleteService,
-    Do(Chore),
+    Do(ResourceOp),
     DeleteJob,
 }
 
 /// A write to something that is not watched. Each may be repeated, and a later step is told that it was done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Chore {
+pub enum ResourceOp {
     CreateClaim,
     /// Have the claim go with the job.
     AdoptClaim,
@@ -67,7 +67,7 @@ pub(super) fn let_go(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time)
 }
 
 fn release(pod: &Arc<Pod>) -> Option<Action> {
-    membership(pod).held.then(|| Action::Release(pod.clone()))
+    membership(pod).has_finalizer.then(|| Action::RemoveFinalizer(pod.clone()))
 }
 
 fn delete(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Option<Action> {
@@ -85,7 +85,7 @@ fn finish_deletion(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -
     (lacks_kubelet || (deletion.is_torn && pod.is_overdue(now))).then(|| Action::ForceDelete(pod.clone()))
 }
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn actions(&self) -> Vec<Action> {
         let mut actions = if self.has_ended() { self.tidy_up() } else { self.keep_up() };
         self.spare_results(&mut actions);
@@ -107,7 +107,7 @@ impl Life<'_> {
         actions
     }
 
-    fn removals(&self, roster: &Roster) -> Vec<Action> {
+    fn removals(&self, roster: &ClassifiedPods) -> Vec<Action> {
         let (lost, now) = (self.seen.lost_nodes, self.seen.now);
         if self.awaits_verdict() {
             // Their objects are evidence, and the one that crashed may turn out to be the one to keep.
@@ -132,15 +132,15 @@ impl Life<'_> {
             } else if must_go || is_done {
                 // A finished pod that has not ended is kept up by a sidecar, and holds its room.
                 actions.extend(clear_away(pod, lost, now));
-            } else if !membership(pod).held && pod.deletion.is_none() {
+            } else if !membership(pod).has_finalizer && pod.deletion.is_none() {
                 // It was released in order to be deleted, and is wanted again.
-                actions.push(Action::Hold(pod.clone()));
+                actions.push(Action::AddFinalizer(pod.clone()));
             }
         }
         actions
     }
 
-    fn new_pods(&self, roster: &Roster) -> Vec<NewPod> {
+    fn new_pods(&self, roster: &ClassifiedPods) -> Vec<NewPod> {
         let (job, status) = (self.seen.job, &self.status);
         let has_room = self.target().map_or(self.is_finishing() && self.problem().is_none(), |target| {
             target.clear && unfinished(job, &status.completed, &target.placement) == status.placement
@@ -209,8 +209,8 @@ impl Life<'_> {
         }
         actions.extend(self.seen.has_service.then_some(Action::DeleteService));
         let is_still = self.seen.pods.iter().all(|pod| self.has_stopped(pod));
-        if spec.isolated && is_still && !self.seen.chores_done.contains(&Chore::DeleteIsolation) {
-            actions.push(Action::Do(Chore::DeleteIsolation));
+        if spec.isolated && is_still && !self.seen.ops_done.contains(&ResourceOp::DeleteIsolation) {
+            actions.push(Action::Do(ResourceOp::DeleteIsolation));
         }
         let expiry = status
             .completion_time

@@ -1,9 +1,9 @@
 //! The stage and the error code, which follow from the rest of a status.
 
-use super::{Life, roster::membership, volume::lacks_volume};
+use super::{Reconciler, roster::membership, volume::lacks_volume};
 use crate::model::{ErrorCode, FETCH_CONTAINER, Phase, Reason, Slot, Stage};
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn stage(&self) -> Option<Stage> {
         let (job, status) = (self.seen.job, &self.status);
         let is_fetching = || {

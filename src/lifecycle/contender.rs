@@ -9,14 +9,14 @@ use std::{
 use super::{
     Observed,
     resize::{growth_due, unfinished},
-    roster::{Roster, is_lost, membership},
+    roster::{ClassifiedPods, is_lost, membership},
     start_time,
     success::is_finishing,
     watching::{MOST_REWINDS, checkpoint_due},
 };
 use crate::{
-    autoscaler::{Contender, Member, Part, size_before_lending},
-    model::{Job, Origin, Pod, RunState, Shape, Sizes, Slot, TimeExt},
+    autoscaler::{Member, PodSet, Workload, size_before_lending},
+    model::{Job, Origin, Pod, PodRequirements, RunState, Sizes, Slot, TimeExt},
     progress::Outlook,
 };
 
@@ -25,10 +25,10 @@ const FIRST_READING: Duration = Duration::from_secs(600);
 
 /// A job's pods as admission would make them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shapes {
+pub struct RoleRequirements {
     /// The spec that they were made from.
     pub revision: String,
-    pub by_role: BTreeMap<Arc<str>, Arc<Shape>>,
+    pub by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>,
 }
 
 pub enum Standing {
@@ -36,11 +36,11 @@ pub enum Standing {
     Out,
     /// It cannot be planned, and its pods stay.
     Untouchable,
-    Contending(Box<Contender>),
+    Contending(Box<Workload>),
 }
 
 /// The target in `seen` counts as carried out, so that its room is not given away a second time.
-pub fn standing(seen: Observed, shapes: Option<&Shapes>) -> Standing {
+pub fn standing(seen: Observed, shapes: Option<&RoleRequirements>) -> Standing {
     let seen = seen.without_futile_target();
     let (job, status) = (seen.job, &seen.job.status);
     let is_unstored =
@@ -54,12 +54,13 @@ pub fn standing(seen: Observed, shapes: Option<&Shapes>) -> Standing {
         return Standing::Untouchable;
     }
     let is_finishing = is_finishing(&job.spec, status);
-    let can_plan = |shapes: &&Shapes| shapes.revision == job.spec.revision && job.problem.is_none() && !job.deleting;
+    let can_plan =
+        |shapes: &&RoleRequirements| shapes.revision == job.spec.revision && job.problem.is_none() && !job.deleting;
     let contender = shapes.filter(can_plan).filter(|_| !is_finishing).and_then(|shapes| contender(seen, shapes));
     contender.map_or(Standing::Untouchable, |contender| Standing::Contending(Box::new(contender)))
 }
 
-fn contender(seen: Observed, shapes: &Shapes) -> Option<Contender> {
+fn contender(seen: Observed, shapes: &RoleRequirements) -> Option<Workload> {
     let Observed { job, now, target, .. } = seen;
     let (spec, status) = (&job.spec, &job.status);
     let placement = unfinished(job, &status.completed, target.map_or(&status.placement, |target| &target.placement));
@@ -67,7 +68,7 @@ fn contender(seen: Observed, shapes: &Shapes) -> Option<Contender> {
         |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| target.victims.contains(&pod.uid));
     let victims: BTreeSet<_> = seen.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
 
-    let roster = Roster::new(seen.pods, spec, status);
+    let roster = ClassifiedPods::new(seen.pods, spec, status);
     let stays = |pod: &&Arc<Pod>| {
         let is_alive = pod.deletion.is_none() && !matches!(membership(pod).state, RunState::Exited(_));
         is_alive && status.revision == spec.revision && !victims.contains(&pod.uid) && !is_lost(pod, seen.lost_nodes)
@@ -87,14 +88,14 @@ fn contender(seen: Observed, shapes: &Shapes) -> Option<Contender> {
         && pending.is_some_and(|target| (target.clear && growth_due(seen).is_none()) || !victims.is_empty());
     let last_resize = if is_imminent { Some(now) } else { status.resizes.last().map(|resize| resize.time) };
 
-    let is_lending = change.as_ref().is_some_and(|change| change.cause.lends_room());
+    let is_lending = change.as_ref().is_some_and(|change| change.cause.lends_capacity());
 
     let part = |role: &crate::model::Role| {
         let is_open = |index: &u32| !status.completed.contains(&Slot { role: role.name.clone(), index: *index });
-        let shape = shapes.by_role.get(&role.name)?.clone();
-        Some(Part { role: role.name.clone(), indexes: (0..role.replicas).filter(is_open).collect(), shape })
+        let requirements = shapes.by_role.get(&role.name)?.clone();
+        Some(PodSet { role: role.name.clone(), indexes: (0..role.replicas).filter(is_open).collect(), requirements })
     };
-    Some(Contender {
+    Some(Workload {
         key: job.key.clone(),
         generation: job.generation,
         waiting_since: start_time(job, now),
@@ -116,7 +117,7 @@ fn contender(seen: Observed, shapes: &Shapes) -> Option<Contender> {
             0
         }),
         regrow_after: status.regrow_after,
-        setback: status.setback.clone().filter(|setback| setback.applies(now)),
+        backoff: status.backoff.clone().filter(|setback| setback.applies(now)),
         victims,
         change,
     })

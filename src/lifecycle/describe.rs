@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Admission, Life,
-    roster::{Roster, has_started, is_running, membership},
+    Admission, Reconciler,
+    roster::{ClassifiedPods, has_started, is_running, membership},
     watching::checkpoint_due,
 };
 use crate::model::{
@@ -18,7 +18,7 @@ const SLOW_START: Duration = Duration::from_secs(10);
 
 type Words = (Reason, String);
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn describe(&mut self) {
         let roster = self.roster();
         let phase = self.phase(&roster);
@@ -33,7 +33,7 @@ impl Life<'_> {
         (self.status.phase, self.status.reason, self.status.message) = (phase, words.0, words.1);
     }
 
-    fn phase(&self, roster: &Roster) -> Phase {
+    fn phase(&self, roster: &ClassifiedPods) -> Phase {
         let (status, before) = (&self.status, self.seen.job.status.phase);
         let is_at_work =
             |slot| status.completed.contains(slot) || roster.current.get(slot).is_some_and(|pod| is_running(pod));
@@ -52,7 +52,7 @@ impl Life<'_> {
     }
 
     /// Whatever keeps pods from being made or from starting.
-    fn obstacle(&self, roster: &Roster) -> Option<Words> {
+    fn obstacle(&self, roster: &ClassifiedPods) -> Option<Words> {
         if let Some(message) = self.seen.held_for_handover() {
             return Some((Reason::Handover, message.into()));
         }
@@ -88,7 +88,7 @@ impl Life<'_> {
         })
     }
 
-    fn progress(&self, phase: Phase, roster: &Roster) -> Words {
+    fn progress(&self, phase: Phase, roster: &ClassifiedPods) -> Words {
         let (status, before) = (&self.status, &self.seen.job.status);
         let (size, running) = (status.placement.trainers(), roster.running_trainers());
         let planned = self.target().map(|target| (target.reason, target.message.clone()));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Step,
+    Action, Reconciliation,
     roster::{is_dismissed, membership},
 };
 use crate::model::{Job, Kind, MAX_REPLICAS, Phase, Placement, Pod, Reason, Slot, Status};
@@ -13,13 +13,13 @@ pub fn is_unrecorded(job: &Job) -> bool {
     job.key.kind == Kind::ElasticJob && job.status == Status::default()
 }
 
-impl Step {
+impl Reconciliation {
     /// Whether a daemon that never saw this status would carry on just as well from [`recover`].
     pub fn is_recoverable(&self) -> bool {
         let status = &self.status;
         let is_uneventful = matches!(status.phase, Phase::Creating | Phase::Running)
             && (status.attempt, status.restarts, status.interruptions) == (0, 0, 0)
-            && (status.restart.is_none() && status.setback.is_none())
+            && (status.restart.is_none() && status.backoff.is_none())
             && (status.completed.is_empty() && status.resizes.is_empty());
         is_uneventful && self.actions.iter().all(|action| matches!(action, Action::Create(_) | Action::CreateService))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Life, Observed};
+use super::{Observed, Reconciler};
 use crate::model::{JobKey, OldWorkload, Phase, Pod, Reason, Time, WorkloadState, count};
 
 /// What the old operator's objects say of a job.
@@ -60,7 +60,7 @@ impl<'a> Observed<'a> {
     }
 }
 
-impl Life<'_> {
+impl Reconciler<'_> {
     /// The old trainers' result is the job's, unless they belonged to an earlier job of the same name.
     pub(super) fn take_over(&mut self) {
         match self.seen.predecessor.filter(|_| self.status.inherited) {

@@ -5,20 +5,20 @@
 use serde_json::{Value, json};
 
 use super::{
-    NewPod, Policy, learners, mounts,
+    JobSettings, NewPod, learners, mounts,
     naming::{own_name, service_name},
     runtime::{self, Variable, variable},
     transfers,
 };
 use crate::{
-    api::{self, marks},
+    api::{self, labels},
     model::{Job, Origin, Slot},
 };
 
 const SHARED_MEMORY: &str = "bellows-shm";
 
 /// The pod is pinned if it names a node.
-pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &Policy) -> Value {
+pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -> Value {
     let role = job.spec.role(&pod.slot.role).unwrap_or(&job.spec.trainers);
     let template = &role.template;
     let mut spec = template["spec"].clone();
@@ -56,26 +56,26 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &Policy) -> Val
     }
 
     let mut metadata = metadata(job, name, &template["metadata"]);
-    metadata["labels"][marks::ROLE] = json!(pod.slot.role);
-    metadata["labels"][marks::INDEX] = pod.slot.index.to_string().into();
+    metadata["labels"][labels::ROLE] = json!(pod.slot.role);
+    metadata["labels"][labels::INDEX] = pod.slot.index.to_string().into();
     if let Some(label) = &role.index_label {
         metadata["labels"][label] = pod.slot.index.to_string().into();
     }
     if job.spec.isolated {
-        metadata["labels"][marks::ISOLATED] = job.key.uid.as_str().into();
+        metadata["labels"][labels::ISOLATED] = job.key.uid.as_str().into();
     }
     learners::add_labels(&mut metadata["labels"], job, &policy.server);
     let annotations = &mut metadata["annotations"];
-    annotations[marks::ATTEMPT] = pod.attempt.to_string().into();
-    annotations[marks::SIZE] = pod.size.to_string().into();
-    annotations[marks::REVISION] = json!(job.spec.revision);
-    annotations[marks::CONTAINER] = container["name"].clone();
+    annotations[labels::ATTEMPT] = pod.attempt.to_string().into();
+    annotations[labels::SIZE] = pod.size.to_string().into();
+    annotations[labels::REVISION] = json!(job.spec.revision);
+    annotations[labels::CONTAINER] = container["name"].clone();
     if let Some(node) = &pod.node {
-        annotations[marks::PIN] = json!(node);
+        annotations[labels::PIN] = json!(node);
         pin(&mut spec, node);
     }
     metadata["finalizers"] = template["metadata"]["finalizers"].clone();
-    push(&mut metadata["finalizers"], marks::FINALIZER.into());
+    push(&mut metadata["finalizers"], labels::FINALIZER.into());
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
@@ -85,13 +85,13 @@ pub fn service_manifest(job: &Job) -> Value {
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": metadata(job, &service_name(job), &Value::Null),
-        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {marks::JOB_UID: job.key.uid.as_str()}},
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {labels::JOB_UID: job.key.uid.as_str()}},
     })
 }
 
 /// Transfers in pods of their own are not selected. DNS is allowed by port, since clusters serve it from all kinds of places.
 pub fn isolation_manifest(job: &Job) -> Value {
-    let own = json!({"matchLabels": {marks::ISOLATED: job.key.uid.as_str()}});
+    let own = json!({"matchLabels": {labels::ISOLATED: job.key.uid.as_str()}});
     let dns = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": 53}));
     json!({
         "apiVersion": "networking.k8s.io/v1",
@@ -123,10 +123,10 @@ pub(super) fn metadata(job: &Job, name: &str, template: &Value) -> Value {
             "blockOwnerDeletion": true,
         }],
     });
-    metadata["labels"][marks::JOB] = json!(key.name);
-    metadata["labels"][marks::JOB_UID] = key.uid.as_str().into();
+    metadata["labels"][labels::JOB] = json!(key.name);
+    metadata["labels"][labels::JOB_UID] = key.uid.as_str().into();
     if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        annotations.retain(|name, _| name != marks::PIN && name != marks::TURN);
+        annotations.retain(|name, _| name != labels::PIN && name != labels::TURN);
     }
     metadata
 }

@@ -5,9 +5,9 @@
 
 mod actions;
 mod blame;
-mod census;
 mod contender;
 mod describe;
+mod events;
 mod first_start;
 mod handover;
 mod learners;
@@ -15,8 +15,8 @@ mod log_tail;
 mod manifest;
 mod mounts;
 mod naming;
-mod notices;
 mod placeholders;
+mod replica_statuses;
 mod resize;
 mod restart;
 mod roster;
@@ -40,37 +40,37 @@ use std::{
     time::Duration,
 };
 
-pub use actions::{Action, Chore, NewPod, clear_away};
-pub use contender::{Shapes, Standing, standing};
+pub use actions::{Action, NewPod, ResourceOp, clear_away};
+pub use contender::{RoleRequirements, Standing, standing};
 
+pub use events::{Event, events, news};
 pub use first_start::{is_unrecorded, recover};
 pub use handover::{Predecessor, predecessor};
 pub use learners::{FFDL_STATUSES, ServerVersion, ffdl_report, ffdl_status};
 pub use manifest::{isolation_manifest, pin, pod_manifest, push, service_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};
-pub use notices::{Notice, news, notices};
-pub use placeholders::{Demand, placeholder_manifest};
+pub use placeholders::{PlaceholderSettings, placeholder_manifest};
 pub use roster::lost_nodes;
 pub use stuck::stuck_pod_removal;
 pub use transfers::transfer_manifest;
-pub use volume::{StoragePolicy, adoption, claim_manifest, is_provided, lacks_volume};
+pub use volume::{StorageSettings, adoption, claim_manifest, is_provided, lacks_volume};
 pub use watching::{Report, Watch};
 
 use crate::model::{
     Job, NodeName, Outcome, Phase, Pod, PoolClaim, Reason, Restart, RestartCause, Slot, Status, Target, Time, TimeExt,
     Uid, count,
 };
-use roster::Roster;
+use roster::ClassifiedPods;
 
 /// The daemon's flags that bear on one job.
 #[derive(Clone, Debug, Default)]
-pub struct Policy {
+pub struct JobSettings {
     pub restart_limit: u32,
     pub restart_backoff: Duration,
     pub autoclean: bool,
     pub scale_cooldown: Duration,
     pub lost_node_timeout: Duration,
-    pub storage: StoragePolicy,
+    pub storage: StorageSettings,
     pub server: ServerVersion,
 }
 
@@ -78,7 +78,7 @@ pub struct Policy {
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub now: Time,
-    pub policy: &'a Policy,
+    pub policy: &'a JobSettings,
     pub job: &'a Job,
     /// The pods that it owns.
     pub pods: &'a [Arc<Pod>],
@@ -88,7 +88,7 @@ pub struct Observed<'a> {
     pub transfers: &'a [Arc<Pod>],
     /// The static pool's claims in its namespace, if it [`lacks_volume`].
     pub pool: &'a [PoolClaim],
-    pub chores_done: &'a BTreeSet<Chore>,
+    pub ops_done: &'a BTreeSet<ResourceOp>,
     /// Its coordination keys say that it is to halt.
     pub has_halt_key: bool,
     pub lost_nodes: &'a BTreeSet<NodeName>,
@@ -100,7 +100,7 @@ pub struct Observed<'a> {
     pub target_since: Time,
     pub admission: &'a Admission,
     /// The API server's answer to the latest try at making a pod or Service, if that was a refusal.
-    pub refusal: Option<&'a Refusal>,
+    pub refusal: Option<&'a CreateError>,
     /// The kubelet's latest warning about a pod that is slow to start.
     pub warning: Option<(&'a Uid, &'a str)>,
     /// The ends of the logs that a step asked for, where they could be read.
@@ -131,7 +131,7 @@ pub enum Admission {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal {
+pub struct CreateError {
     /// The first of an unbroken run of refusals.
     pub since: Time,
     pub by_quota: bool,
@@ -139,7 +139,7 @@ pub struct Refusal {
 }
 
 #[derive(Debug, Default)]
-pub struct Step {
+pub struct Reconciliation {
     pub status: Status,
     pub actions: Vec<Action>,
     /// When a timer runs out, and the job needs another step even if nothing else happens.
@@ -151,14 +151,14 @@ pub struct Step {
     pub watch: Option<Watch>,
 }
 
-pub fn step(seen: Observed) -> Step {
+pub fn step(seen: Observed) -> Reconciliation {
     let seen = seen.without_futile_target();
-    let mut life = Life { seen, status: seen.job.status.clone(), resized: false, logs_wanted: Vec::new() };
+    let mut life = Reconciler { seen, status: seen.job.status.clone(), resized: false, logs_wanted: Vec::new() };
     if seen.job.deleting {
         // Whether the pods go with it is the choice of whoever deleted it.
         let pods = seen.pods.iter().chain(seen.transfers).chain(seen.placeholders);
         let actions = pods.flat_map(|pod| actions::let_go(pod, seen.lost_nodes, seen.now)).collect();
-        return Step { status: life.status, actions, ..Step::default() };
+        return Reconciliation { status: life.status, actions, ..Reconciliation::default() };
     }
     life.record_chores();
     if !life.has_ended() {
@@ -175,11 +175,18 @@ pub fn step(seen: Observed) -> Step {
     }
     life.take_census();
     let (actions, wake_at, slow_pod) = (life.actions(), life.wake_at(), life.slow_pod());
-    Step { watch: life.watch(), status: life.status, actions, wake_at, slow_pod, logs_wanted: life.logs_wanted }
+    Reconciliation {
+        watch: life.watch(),
+        status: life.status,
+        actions,
+        wake_at,
+        slow_pod,
+        logs_wanted: life.logs_wanted,
+    }
 }
 
 /// A step in the making. Each file in this module adds one concern.
-struct Life<'a> {
+struct Reconciler<'a> {
     seen: Observed<'a>,
     status: Status,
     /// This step took up a new size.
@@ -187,7 +194,7 @@ struct Life<'a> {
     logs_wanted: Vec<Arc<Pod>>,
 }
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     fn advance(&mut self) {
         let Observed { job, now, .. } = self.seen;
         self.status.observed_generation = job.generation;
@@ -236,8 +243,8 @@ impl<'a> Life<'a> {
         limits.into_iter().filter_map(|(name, limit, start)| Some((name, limit?, start?.plus(limit?))))
     }
 
-    fn roster(&self) -> Roster<'a> {
-        Roster::new(self.seen.pods, &self.seen.job.spec, &self.status)
+    fn roster(&self) -> ClassifiedPods<'a> {
+        ClassifiedPods::new(self.seen.pods, &self.seen.job.spec, &self.status)
     }
 
     /// Whether it has stopped training for good. It may still be storing.
@@ -286,7 +293,7 @@ impl<'a> Life<'a> {
             return;
         }
         self.status.revision = revision.clone();
-        self.status.setback = None;
+        self.status.backoff = None;
         self.status.completed.retain(Slot::is_trainer);
         // Another program goes at another speed.
         self.status.progress = None;
@@ -325,7 +332,7 @@ impl<'a> Life<'a> {
     fn give_up_room(&mut self, phase: Phase, reason: Reason, message: String) {
         let status = &mut self.status;
         status.placement.clear();
-        (status.restart, status.setback, status.regrow_after, status.admission_time) = (None, None, None, None);
+        (status.restart, status.backoff, status.regrow_after, status.admission_time) = (None, None, None, None);
         (status.phase, status.reason, status.message) = (phase, reason, message);
     }
 

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Action, Admission, Life, Shapes, clear_away, manifest::metadata, naming::pod_name, roster::membership};
+use super::{
+    Action, Admission, Reconciler, RoleRequirements, clear_away, manifest::metadata, naming::pod_name,
+    roster::membership,
+};
 use crate::{
-    api::marks,
+    api::labels,
     model::{CPU, Job, PLACEHOLDER, PODS, Resources, Role, Slot, Spec},
 };
 
@@ -16,7 +19,7 @@ const HOST: &str = "kubernetes.io/hostname";
 
 /// What placeholders are made with.
 #[derive(Clone, Debug)]
-pub struct Demand {
+pub struct PlaceholderSettings {
     /// Its priority must be below every real pod's.
     pub priority_class: String,
     pub image: String,
@@ -30,7 +33,7 @@ fn roles(spec: &Spec) -> impl Iterator<Item = &Role> {
         .take(MOST_PLACEHOLDERS)
 }
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn placeholder_actions(&self) -> Vec<Action> {
         let (job, existing) = (self.seen.job, self.seen.placeholders);
         let is_waiting =
@@ -53,30 +56,35 @@ impl Life<'_> {
     }
 }
 
-pub fn placeholder_manifest(job: &Job, index: u32, shapes: &Shapes, demand: &Demand) -> Option<Value> {
+pub fn placeholder_manifest(
+    job: &Job,
+    index: u32,
+    shapes: &RoleRequirements,
+    demand: &PlaceholderSettings,
+) -> Option<Value> {
     let role = roles(&job.spec).nth(index as usize)?;
-    let (shape, template) = (shapes.by_role.get(&role.name)?, &role.template["spec"]);
+    let (requirements, template) = (shapes.by_role.get(&role.name)?, &role.template["spec"]);
     let quantities = |amounts: &Resources| -> Value {
         let real = amounts.iter().filter(|(name, _)| &***name != PODS);
         real.map(|(name, amount)| (name.to_string(), format!("{amount}{}", if &**name == CPU { "m" } else { "" })))
             .collect()
     };
     // A limit can be missing from some of the pod's containers, and then the sum of the rest is too low.
-    let mut limits = shape.limits.clone();
-    shape.limits.iter().for_each(|(name, amount)| limits.set(name, amount.max(shape.requests.get(name))));
+    let mut limits = requirements.limits.clone();
+    requirements.limits.iter().for_each(|(name, amount)| limits.set(name, amount.max(requirements.requests.get(name))));
     let name = pod_name(job, &Slot { role: PLACEHOLDER.into(), index });
-    let mut metadata = metadata(job, &name, &json!({"annotations": {marks::REVISION: job.spec.revision}}));
-    metadata["labels"][marks::ROLE] = PLACEHOLDER.into();
-    metadata["labels"][marks::INDEX] = index.to_string().into();
+    let mut metadata = metadata(job, &name, &json!({"annotations": {labels::REVISION: job.spec.revision}}));
+    metadata["labels"][labels::ROLE] = PLACEHOLDER.into();
+    metadata["labels"][labels::INDEX] = index.to_string().into();
     let container = json!({
         "name": "pause",
         "image": demand.image,
-        "resources": {"requests": quantities(&shape.requests), "limits": quantities(&limits)},
+        "resources": {"requests": quantities(&requirements.requests), "limits": quantities(&limits)},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
     let mut others = template["affinity"]["podAntiAffinity"][REQUIRED].as_array().into_iter().flatten();
-    let needs_own_node = shape.constraints.one_per_node || others.any(|term| term["topologyKey"] == HOST);
-    let fellows = json!({marks::JOB_UID: job.key.uid.as_str(), marks::ROLE: PLACEHOLDER});
+    let needs_own_node = requirements.constraints.one_per_node || others.any(|term| term["topologyKey"] == HOST);
+    let fellows = json!({labels::JOB_UID: job.key.uid.as_str(), labels::ROLE: PLACEHOLDER});
     let apart =
         needs_own_node.then(|| json!({REQUIRED: [{"topologyKey": HOST, "labelSelector": {"matchLabels": fellows}}]}));
     Some(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
@@ -85,7 +93,7 @@ pub fn placeholder_manifest(job: &Job, index: u32, shapes: &Shapes, demand: &Dem
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": false,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
-        "nodeSelector": shape.constraints.selector,
+        "nodeSelector": requirements.constraints.selector,
         "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"], "podAntiAffinity": apart},
         "tolerations": template["tolerations"],
     }}))

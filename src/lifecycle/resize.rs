@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Life, Observed,
+    Observed, Reconciler,
     roster::{is_dismissed, is_running, membership},
     watching::checkpoint_due,
 };
@@ -18,7 +18,7 @@ const HISTORY: usize = 20;
 /// Room comes free a pod at a time. Growing into the first of it would leave the rest idle for a whole cooldown.
 const GATHER: Duration = Duration::from_secs(3);
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     /// The target, unless it was planned for a spec or a state that has passed.
     pub(super) fn target(&self) -> Option<&'a Target> {
         let job = self.seen.job;

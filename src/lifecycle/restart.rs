@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Life,
+    Reconciler,
     log_tail::{blames_a_peer, log_tail},
-    roster::{Roster, exit, is_lost, membership},
-    trouble::Trouble,
+    roster::{ClassifiedPods, exit, is_lost, membership},
+    trouble::FailureCause,
 };
 use crate::model::{
     Exit, ExitAction, Failure, InPlace, Phase, Pod, Reason, Restart, RestartCause, RunState, TimeExt, backoff, count,
@@ -23,12 +23,12 @@ const BENEFIT_OF_THE_DOUBT: u32 = 10;
 const CULPRIT_WAIT: Duration = Duration::from_secs(5);
 const LOGS_READ: usize = 16;
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     pub(super) fn judge_troubles(&mut self) {
         let roster = self.roster();
         self.avoid_faulty_nodes(&roster);
         let crashed: Vec<_> =
-            self.troubled(&roster).filter(|(t, _)| *t == Trouble::Crashed).map(|(_, pod)| pod).collect();
+            self.troubled(&roster).filter(|(t, _)| *t == FailureCause::Crashed).map(|(_, pod)| pod).collect();
         let least_to_blame = self.troubled(&roster).min_by_key(|(trouble, _)| trouble.clone());
         let is_fatal = |pod: &&Arc<Pod>| !self.is_group() && self.exit_action(pod) == ExitAction::Fail;
         let fatal: Vec<_> = crashed.iter().copied().filter(is_fatal).collect();
@@ -39,12 +39,12 @@ impl<'a> Life<'a> {
             // Independent trainers do not fall over with each other, so no free restart covers a crash.
             _ if !self.is_group() && !crashed.is_empty() => self.restart_after_crash(crashed, &roster),
             (Some(_), _) => {}
-            (None, Some((Trouble::Crashed, _))) => self.restart_after_crash(crashed, &roster),
+            (None, Some((FailureCause::Crashed, _))) => self.restart_after_crash(crashed, &roster),
             (None, Some((trouble, pod))) => self.restart_for(trouble, pod),
             (None, None) => match self.vanished(&roster) {
                 Some(slot) => {
                     self.start_afresh();
-                    self.restart_for_free(Trouble::Interrupted(format!("{slot} disappeared")));
+                    self.restart_for_free(FailureCause::Interrupted(format!("{slot} disappeared")));
                 }
                 None => match self.stalled(&roster) {
                     Some((pod, timeout)) => self.restart_after_stall(pod, timeout),
@@ -65,7 +65,7 @@ impl<'a> Life<'a> {
     }
 
     /// As under the Paddle operator, one container that has been restarted as often as the limit fails the job.
-    fn limit_restarts_in_place(&mut self, roster: &Roster) {
+    fn limit_restarts_in_place(&mut self, roster: &ClassifiedPods) {
         for (slot, pod) in &roster.current {
             let Some((restarts, exit)) = &membership(pod).restarts_in_place else { continue };
             let is_limited =
@@ -84,7 +84,7 @@ impl<'a> Life<'a> {
         self.status.restart.as_ref().is_some_and(|restart| restart.cause == RestartCause::Crash)
     }
 
-    fn forget_interruptions(&mut self, roster: &Roster) {
+    fn forget_interruptions(&mut self, roster: &ClassifiedPods) {
         let is_stable = |pod: &&Arc<Pod>| matches!(membership(pod).state, RunState::Running { since } if self.seen.now.since(since) >= STABLE);
         if self.status.phase == Phase::Running && roster.current.values().all(is_stable) {
             self.status.interruptions = 0;
@@ -92,7 +92,7 @@ impl<'a> Life<'a> {
     }
 
     /// Finds the pod that failed first. Exit times have whole seconds, so it takes the logs to tell it from its peers.
-    fn restart_after_crash(&mut self, mut crashed: Vec<&'a Arc<Pod>>, roster: &Roster) {
+    fn restart_after_crash(&mut self, mut crashed: Vec<&'a Arc<Pod>>, roster: &ClassifiedPods) {
         let finished = |pod: &Pod| exit(pod).and_then(|exit| exit.finished);
         crashed.sort_by_key(|pod| (finished(pod), self.meant_action(pod).is_none()));
         let unread = crashed.iter().take(LOGS_READ).filter(|pod| !self.seen.logs.contains_key(&pod.uid));
@@ -106,7 +106,7 @@ impl<'a> Life<'a> {
             return;
         }
         self.status.restart = None;
-        self.restart_for(Trouble::Crashed, first);
+        self.restart_for(FailureCause::Crashed, first);
     }
 
     fn restart_after_stall(&mut self, pod: &Arc<Pod>, timeout: Duration) {
@@ -126,7 +126,7 @@ impl<'a> Life<'a> {
         log_tail(self.seen.logs.get(&pod.uid).and_then(Option::as_ref).unwrap_or(&exit.message))
     }
 
-    fn restart_for(&mut self, trouble: Trouble, pod: &Pod) {
+    fn restart_for(&mut self, trouble: FailureCause, pod: &Pod) {
         // Survivors may block for ever on a peer that is gone, so a group never waits to see whether it recovers.
         if self.is_group() {
             self.start_afresh();
@@ -141,14 +141,14 @@ impl<'a> Life<'a> {
     }
 
     /// Begins a restart that costs nothing, unless the trouble is the job's own.
-    fn restart_for_free(&mut self, trouble: Trouble) -> bool {
+    fn restart_for_free(&mut self, trouble: FailureCause) -> bool {
         let (cause, message) = match trouble {
-            Trouble::NodeLost(message) => (RestartCause::NodeLost, message),
-            Trouble::Interrupted(message) => (RestartCause::Interruption, message),
-            Trouble::Doubtful(message) if self.status.interruptions < BENEFIT_OF_THE_DOUBT => {
+            FailureCause::NodeLost(message) => (RestartCause::NodeLost, message),
+            FailureCause::Interrupted(message) => (RestartCause::Interruption, message),
+            FailureCause::Doubtful(message) if self.status.interruptions < BENEFIT_OF_THE_DOUBT => {
                 (RestartCause::Interruption, message)
             }
-            Trouble::Doubtful(_) | Trouble::Crashed => return false,
+            FailureCause::Doubtful(_) | FailureCause::Crashed => return false,
         };
         let wait = backoff(self.status.interruptions, self.seen.policy.restart_backoff, LONGEST_FREE_BACKOFF);
         self.status.interruptions = self.status.interruptions.saturating_add(1);
@@ -163,7 +163,7 @@ impl<'a> Life<'a> {
     /// stops.
     fn reach_verdict(&mut self) {
         if self.is_group() {
-            let witnesses = || self.seen.pods.iter().filter(|pod| membership(pod).held);
+            let witnesses = || self.seen.pods.iter().filter(|pod| membership(pod).has_finalizer);
             if let Some(trouble) = witnesses().filter_map(|pod| self.outside_cause(pod)).min()
                 && self.restart_for_free(trouble)
             {
@@ -196,23 +196,23 @@ impl<'a> Life<'a> {
     }
 
     /// The rules retry the group's crash for free, or an exit that was no later and was only reported later.
-    fn free_retry(&self) -> Option<Trouble> {
+    fn free_retry(&self) -> Option<FailureCause> {
         let failure = self.status.restart.as_ref()?.failure.as_ref().filter(|_| self.is_group())?;
         if self.seen.job.spec.role(&failure.role)?.action_on(failure.exit_code) == ExitAction::RetryFree {
-            return Some(Trouble::free_retry(&format!("{} {}", failure.role, failure.index), failure.exit_code));
+            return Some(FailureCause::free_retry(&format!("{} {}", failure.role, failure.index), failure.exit_code));
         }
         let asked = self
             .seen
             .pods
             .iter()
-            .filter(|pod| membership(pod).held && self.meant_action(pod) == Some(ExitAction::RetryFree));
+            .filter(|pod| membership(pod).has_finalizer && self.meant_action(pod) == Some(ExitAction::RetryFree));
         let is_first = |(pod, exit): &(&Arc<Pod>, &Exit)| {
             // In the same second, it may have answered our own SIGTERM.
             let is_ours = membership(pod).disruption.is_some();
             exit.finished.is_some_and(|at| at < failure.time || (at == failure.time && !is_ours))
         };
         let (pod, exit) = asked.filter_map(|pod| Some((pod, exit(pod)?))).find(is_first)?;
-        Some(Trouble::free_retry(&membership(pod).slot.to_string(), exit.code))
+        Some(FailureCause::free_retry(&membership(pod).slot.to_string(), exit.code))
     }
 
     pub(super) fn restart_limit(&self) -> u32 {

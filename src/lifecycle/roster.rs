@@ -9,7 +9,7 @@ use std::{
 use crate::model::{Exit, Membership, Node, NodeName, Pod, RunState, Slot, Spec, Status, Time, TimeExt};
 
 #[derive(Default)]
-pub struct Roster<'a> {
+pub struct ClassifiedPods<'a> {
     /// The pod in each slot of the placement.
     pub current: BTreeMap<&'a Slot, &'a Arc<Pod>>,
     /// Trainers that were started early for the next attempt, while the current group goes on training.
@@ -19,7 +19,7 @@ pub struct Roster<'a> {
     pub running: Vec<(Time, &'a Arc<Pod>)>,
 }
 
-impl<'a> Roster<'a> {
+impl<'a> ClassifiedPods<'a> {
     pub fn new(pods: &'a [Arc<Pod>], spec: &Spec, status: &Status) -> Self {
         let mut roster = Self::default();
         let size = status.placement.trainers();
@@ -68,7 +68,7 @@ pub fn membership(pod: &Pod) -> &Membership {
 
 /// It is on its way out, and its result is of no more interest.
 pub fn is_dismissed(pod: &Pod) -> bool {
-    pod.deletion.is_some() && !membership(pod).held
+    pod.deletion.is_some() && !membership(pod).has_finalizer
 }
 
 pub fn is_running(pod: &Pod) -> bool {

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Life,
+    Action, Reconciler,
     roster::{exit, has_started, is_lost, membership},
     stages::lost,
 };
-use crate::model::{ExitAction, FETCH_CONTAINER, Pod, Slot, Verdict};
+use crate::model::{ExitAction, FETCH_CONTAINER, Pod, Slot, TransferResult};
 
 /// Its program has run, beside containers that can store what it left.
 pub(super) fn has_results(pod: &Pod) -> bool {
@@ -17,9 +17,9 @@ pub(super) fn has_results(pod: &Pod) -> bool {
 }
 
 /// What its storing containers have come to, or else whose turn it is.
-fn storing(pod: &Pod) -> Result<Verdict, usize> {
+fn storing(pod: &Pod) -> Result<TransferResult, usize> {
     let messages = membership(pod).storing.iter().flat_map(|storing| &storing.messages);
-    let said = messages.clone().flatten().find_map(|message| Verdict::read(message));
+    let said = messages.clone().flatten().find_map(|message| TransferResult::read(message));
     match (said, messages.into_iter().position(Option::is_none)) {
         (Some(verdict), _) => Ok(verdict),
         (None, Some(turn)) if !pod.ended && pod.deletion.is_none() => Err(turn),
@@ -27,13 +27,13 @@ fn storing(pod: &Pod) -> Result<Verdict, usize> {
     }
 }
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn record_scratch(&mut self) {
         if !self.is_on_scratch() {
             return;
         }
         let due: Vec<_> = self.seen.pods.iter().filter(|pod| self.is_due(pod)).collect();
-        let emptied = due.iter().filter(|pod| storing(pod) == Ok(Verdict::Done));
+        let emptied = due.iter().filter(|pod| storing(pod) == Ok(TransferResult::Done));
         let (is_training, completed) = (!self.has_ended(), self.status.completed.clone());
         if let Some(volume) = &mut self.status.volume {
             emptied.for_each(|pod| volume.emptied.insert(membership(pod).slot.clone()));
@@ -49,7 +49,7 @@ impl Life<'_> {
         let said = exits
             .into_iter()
             .filter(|exit| exit.container == FETCH_CONTAINER)
-            .find_map(|exit| Verdict::read(&exit.message));
+            .find_map(|exit| TransferResult::read(&exit.message));
         said.map(|failure| self.fail_to_fetch(failure));
     }
 
@@ -62,7 +62,9 @@ impl Life<'_> {
         });
         let has_finished =
             self.status.completed.contains(&membership(pod).slot) && exit(pod).is_some_and(|exit| exit.code == Some(0));
-        has_results(pod) && membership(pod).held && (self.status.outcome.is_some() || is_last_crash || has_finished)
+        has_results(pod)
+            && membership(pod).has_finalizer
+            && (self.status.outcome.is_some() || is_last_crash || has_finished)
     }
 
     fn is_emptied(&self, slot: &Slot) -> bool {
@@ -70,7 +72,7 @@ impl Life<'_> {
     }
 
     /// The first failure, once every pod has had its turn.
-    pub(super) fn scratch_verdict(&self) -> Option<Verdict> {
+    pub(super) fn scratch_verdict(&self) -> Option<TransferResult> {
         let mut verdicts = Vec::new();
         for pod in self.seen.pods.iter().filter(|pod| self.is_due(pod) && !self.is_emptied(&membership(pod).slot)) {
             verdicts.push(match is_lost(pod, self.seen.lost_nodes) {
@@ -82,7 +84,7 @@ impl Life<'_> {
         let owed = self.status.volume.iter().flat_map(|volume| volume.owed.iter());
         let vanished = self.status.completed.iter().chain(owed).filter(has_folders).find(|slot| !self.is_emptied(slot));
         verdicts.extend(vanished.map(|slot| lost(format!("the pod of {slot} went before they were stored"))));
-        Some(verdicts.into_iter().find(|verdict| *verdict != Verdict::Done).unwrap_or(Verdict::Done))
+        Some(verdicts.into_iter().find(|verdict| *verdict != TransferResult::Done).unwrap_or(TransferResult::Done))
     }
 
     /// In place of removing a pod whose folders are wanted, has them stored. That also stops its trainer.
@@ -96,7 +98,7 @@ impl Life<'_> {
         };
         let mut turns = Vec::new();
         actions.retain(|action| match action {
-            Action::Release(pod) | Action::Delete(pod) if is_spared(pod) => {
+            Action::RemoveFinalizer(pod) | Action::Delete(pod) if is_spared(pod) => {
                 let told = membership(pod).storing.as_ref().and_then(|storing| storing.turn);
                 let turn = storing(pod).err().filter(|turn| told != Some(*turn) && matches!(action, Action::Delete(_)));
                 turns.extend(turn.map(|turn| Action::GiveTurn(pod.clone(), turn)));

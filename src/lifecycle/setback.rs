@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{
-    Life,
-    roster::{Roster, exit, has_started, membership},
+    Reconciler,
+    roster::{ClassifiedPods, exit, has_started, membership},
 };
-use crate::model::{Disruption, Pod, Reason, Setback, TimeExt, backoff};
+use crate::model::{Disruption, Pod, Reason, SchedulingBackoff, TimeExt, backoff};
 
 /// How long a pod may stay unschedulable. An unpinned one gets longer: its volumes or its gang may be on their way.
 const PINNED_PATIENCE: Duration = Duration::from_secs(10);
@@ -22,18 +22,18 @@ const AFTER_A_LONG_WAIT: (Duration, Duration) = (Duration::from_secs(900), Durat
 const REMEMBERED: Duration = Duration::from_secs(1800);
 const MOST_AVOIDED_NODES: usize = 256;
 
-impl Life<'_> {
-    pub(super) fn active_setback(&self) -> Option<&Setback> {
-        self.status.setback.as_ref().filter(|setback| setback.applies(self.seen.now))
+impl Reconciler<'_> {
+    pub(super) fn active_setback(&self) -> Option<&SchedulingBackoff> {
+        self.status.backoff.as_ref().filter(|setback| setback.applies(self.seen.now))
     }
 
     pub(super) fn note_setbacks(&mut self) {
         let now = self.seen.now;
         let roster = self.roster();
-        let is_over = |setback: &mut Setback| {
+        let is_over = |setback: &mut SchedulingBackoff| {
             if setback.until_started { roster.running_trainers() > 0 } else { now.since(setback.until) > REMEMBERED }
         };
-        self.status.setback.take_if(is_over);
+        self.status.backoff.take_if(is_over);
         self.fall_back_while_blocked(&roster);
         let trainers = |keep: fn(&Pod) -> bool| {
             roster.placed().filter(|(slot, pod)| slot.is_trainer() && keep(pod)).count() as u32
@@ -63,7 +63,7 @@ impl Life<'_> {
     }
 
     /// A job none of whose trainers can start keeps only its minimum, with which it finds out when they can.
-    fn fall_back_while_blocked(&mut self, roster: &Roster) {
+    fn fall_back_while_blocked(&mut self, roster: &ClassifiedPods) {
         let least = self.seen.job.spec.sizes.min();
         let trainers = || roster.current.iter().filter(|(slot, _)| slot.is_trainer()).map(|(_, pod)| pod);
         if self.status.placement.trainers() <= least || trainers().any(|pod| has_started(pod)) {
@@ -77,12 +77,12 @@ impl Life<'_> {
                 Vec::new(),
                 Some(least),
             );
-            self.status.setback.iter_mut().for_each(|setback| setback.until_started = true);
+            self.status.backoff.iter_mut().for_each(|setback| setback.until_started = true);
         }
     }
 
     /// Keeps the job off nodes that will not run its pods, and calls off growth whose newcomers have died.
-    pub(super) fn avoid_faulty_nodes(&mut self, roster: &Roster) {
+    pub(super) fn avoid_faulty_nodes(&mut self, roster: &ClassifiedPods) {
         for (slot, pod) in roster.placed() {
             let Some(node) = &pod.node else { continue };
             if let Some(Disruption::Rejected(why)) = &membership(pod).disruption {
@@ -100,8 +100,9 @@ impl Life<'_> {
 
     /// Adds to the setback in force, or begins a new one. Saying the same again changes nothing.
     pub(super) fn set_back(&mut self, reason: Reason, message: String, nodes: Vec<String>, most: Option<u32>) {
-        let count = self.status.setback.as_ref().map_or(0, |earlier| earlier.count).saturating_add(1);
-        let before = self.active_setback().cloned().unwrap_or(Setback { count, ..Setback::default() });
+        let count = self.status.backoff.as_ref().map_or(0, |earlier| earlier.count).saturating_add(1);
+        let before =
+            self.active_setback().cloned().unwrap_or(SchedulingBackoff { count, ..SchedulingBackoff::default() });
         let mut setback = before.clone();
         setback.avoid_nodes.extend(nodes.into_iter().filter(|node| !before.avoid_nodes.contains(node)));
         setback.avoid_nodes.drain(..setback.avoid_nodes.len().saturating_sub(MOST_AVOIDED_NODES));
@@ -116,11 +117,11 @@ impl Life<'_> {
             _ => WHILE_RUNNING,
         };
         let until = self.seen.now.plus(backoff(setback.count, first, longest));
-        self.status.setback = Some(Setback { reason, message, until, ..setback });
+        self.status.backoff = Some(SchedulingBackoff { reason, message, until, ..setback });
     }
 }
 
-impl super::Refusal {
+impl super::CreateError {
     pub(super) fn reason(&self) -> Reason {
         if self.by_quota { Reason::QuotaExceeded } else { Reason::CreateRefused }
     }

@@ -6,20 +6,20 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Action, Life, clear_away,
+    Action, Reconciler, clear_away,
     roster::{exit, is_lost, membership},
     volume::{choose, is_provided},
 };
 use crate::model::{
-    Blocker, DOWNLOAD, ErrorCode, Fault, Folder, Outcome, Phase, Pod, Reason, RunState, Slot, Task, TimeExt, UPLOAD,
-    Verdict, VolumeState, count,
+    Blocker, DOWNLOAD, ErrorCode, Fault, Folder, Outcome, Phase, Pod, Reason, RunState, Slot, Task, TimeExt,
+    TransferResult, UPLOAD, VolumeState, count,
 };
 
 const MOST_DEATHS: u32 = 5;
 /// How long a download may go unscheduled before that is news. A new claim takes a moment to bind.
 const BINDING: Duration = Duration::from_secs(10);
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     /// Gets the job its volume and its inputs, and says whether it has them. Until then it holds no room.
     pub(super) fn provide(&mut self) -> bool {
         let (job, policy) = (self.seen.job, &self.seen.policy.storage);
@@ -36,7 +36,7 @@ impl<'a> Life<'a> {
             self.hold(Reason::Queued, "its volume has been chosen".into());
         } else if !is_provided(job, &self.status) {
             match self.verdict(DOWNLOAD) {
-                Some(Verdict::Done) => {
+                Some(TransferResult::Done) => {
                     self.status.volume.iter_mut().for_each(|volume| volume.inputs = storage.inputs_revision.clone())
                 }
                 Some(failure) => return self.fail_to_fetch(failure),
@@ -68,8 +68,8 @@ impl<'a> Life<'a> {
         false
     }
 
-    pub(super) fn fail_to_fetch(&mut self, verdict: Verdict) -> bool {
-        if let Verdict::Failed { task, folder, fault, message } = verdict {
+    pub(super) fn fail_to_fetch(&mut self, verdict: TransferResult) -> bool {
+        if let TransferResult::Failed { task, folder, fault, message } = verdict {
             self.status.error_code = Some(match (fault, task, folder) {
                 (Fault::Credentials, ..) => ErrorCode::C103,
                 (Fault::Archive, ..) => ErrorCode::C102,
@@ -109,21 +109,21 @@ impl<'a> Life<'a> {
         }
         let has_none = self.storage().is_none_or(|storage| storage.outputs.is_empty()) && self.problem().is_none();
         let verdict = match () {
-            () if has_none => Some(Verdict::Done),
+            () if has_none => Some(TransferResult::Done),
             () if self.is_on_scratch() => self.scratch_verdict(),
             () => self.verdict(UPLOAD),
         };
         let (stored, status) =
-            (verdict.as_ref().map(|verdict| *verdict == Verdict::Done).filter(|_| !has_none), &self.status);
+            (verdict.as_ref().map(|verdict| *verdict == TransferResult::Done).filter(|_| !has_none), &self.status);
         let (words, code) = match verdict {
             None => {
                 let (reason, what) =
                     self.transfer_obstacle(UPLOAD).unwrap_or((Reason::Storing, "storing its outputs".into()));
                 ((Phase::Storing, reason, format!("{message}; {what}")), None)
             }
-            Some(Verdict::Done) if has_none => ((phase, reason, message), error_code),
-            Some(Verdict::Done) => ((phase, reason, format!("{message}; its outputs are stored")), error_code),
-            Some(Verdict::Failed { message: why, fault, .. }) => {
+            Some(TransferResult::Done) if has_none => ((phase, reason, message), error_code),
+            Some(TransferResult::Done) => ((phase, reason, format!("{message}; its outputs are stored")), error_code),
+            Some(TransferResult::Failed { message: why, fault, .. }) => {
                 let rest = match status.volume.as_ref().filter(|_| !self.is_on_scratch()) {
                     Some(volume) => format!(
                         "They stay in {} on claim {}, and an edit of the job tries again",
@@ -177,14 +177,14 @@ impl<'a> Life<'a> {
     }
 
     /// How the awaited transfer has ended. One that was interrupted or outdated is only replaced.
-    fn verdict(&mut self, role: &str) -> Option<Verdict> {
+    fn verdict(&mut self, role: &str) -> Option<TransferResult> {
         let pod = self.transfer(role)?;
         let is_outdated = membership(pod).revision != self.seen.job.spec.revision;
         let is_interrupted = pod.deletion.is_some() || is_lost(pod, self.seen.lost_nodes);
         if exit(pod).is_none() && !is_interrupted && !is_outdated {
             return None;
         }
-        let said = exit(pod).and_then(|exit| Verdict::read(&exit.message)).filter(|_| !is_outdated);
+        let said = exit(pod).and_then(|exit| TransferResult::read(&exit.message)).filter(|_| !is_outdated);
         let volume = self.status.volume.as_mut()?;
         volume.transfer = volume.transfer.saturating_add(1);
         let has_died = said.is_none() && !is_interrupted && !is_outdated;
@@ -236,8 +236,8 @@ impl<'a> Life<'a> {
 }
 
 /// The verdict for a transfer that left none.
-pub(super) fn lost(message: String) -> Verdict {
-    Verdict::Failed {
+pub(super) fn lost(message: String) -> TransferResult {
+    TransferResult::Failed {
         task: Task::Store,
         folder: Folder::Results,
         fault: Fault::Other,

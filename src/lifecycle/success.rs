@@ -1,12 +1,12 @@
 //! Records finished work, and says when that makes the job a success.
 
 use super::{
-    Life,
-    roster::{Roster, exit, has_started, membership},
+    Reconciler,
+    roster::{ClassifiedPods, exit, has_started, membership},
 };
 use crate::model::{Phase, Pod, Reason, Runtime, Slot, Spec, Status, Success, count};
 
-impl Life<'_> {
+impl Reconciler<'_> {
     /// Records the pods that have finished their work, and with the last that matters the job's success.
     pub(super) fn record_results(&mut self) {
         let (roster, spec, before) = (self.roster(), &self.seen.job.spec, self.status.completed.clone());
@@ -33,7 +33,7 @@ impl Life<'_> {
     }
 
     /// Trainers that never started are surplus once enough of the others have finished.
-    fn work_is_done(&self, roster: &Roster) -> bool {
+    fn work_is_done(&self, roster: &ClassifiedPods) -> bool {
         let (spec, status) = (&self.seen.job.spec, &self.status);
         let is_left = |slot: &&Slot| (slot.is_trainer() || spec.is_ranked(slot)) && !status.completed.contains(slot);
         let group_size = roster.current.iter().find(|(slot, _)| slot.is_trainer()).map(|(_, pod)| membership(pod).size);

@@ -10,12 +10,12 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    StoragePolicy,
+    StorageSettings,
     manifest::{metadata, push},
     mounts::{attach, mount, usual_path, volume_of},
 };
 use crate::{
-    api::{self, marks},
+    api::{self, labels},
     model::{
         DOWNLOAD, FETCH_CONTAINER, Folder, ITINERARY_VARIABLE, Itinerary, Job, Leg, Origin, Place, Route,
         STORE_CONTAINERS, Slot, Storage, TURN_FILE, Task, VolumeState, fingerprint,
@@ -45,7 +45,7 @@ enum Direction {
 }
 
 /// It goes where the trainers may, since a new volume is made where its first pod is.
-pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StoragePolicy) -> Value {
+pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StorageSettings) -> Value {
     let trainers = &job.spec.trainers.template["spec"];
     let mut spec: Value = AS_THE_TRAINERS.iter().map(|key| (*key, trainers[key].clone())).collect();
     spec["affinity"]["nodeAffinity"] = trainers["affinity"]["nodeAffinity"].clone();
@@ -60,16 +60,16 @@ pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StoragePol
     let mut metadata = metadata(
         job,
         name,
-        &json!({"annotations": {marks::REVISION: job.spec.revision, marks::CONTAINER: "transfer"}}),
+        &json!({"annotations": {labels::REVISION: job.spec.revision, labels::CONTAINER: "transfer"}}),
     );
-    metadata["labels"][marks::ROLE] = json!(slot.role);
-    metadata["labels"][marks::INDEX] = slot.index.to_string().into();
-    metadata["finalizers"] = json!([marks::FINALIZER]);
+    metadata["labels"][labels::ROLE] = json!(slot.role);
+    metadata["labels"][labels::INDEX] = slot.index.to_string().into();
+    metadata["finalizers"] = json!([labels::FINALIZER]);
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
 /// For a pod on scratch.
-pub fn add_transfers(spec: &mut Value, job: &Job, policy: &StoragePolicy) {
+pub fn add_transfers(spec: &mut Value, job: &Job, policy: &StorageSettings) {
     let (own, storage) = (spec.clone(), job.spec.storage.clone().unwrap_or_default());
     if storage.has_transfers() {
         let fetch = container(job, FETCH_CONTAINER, Direction::In, &own, spec, policy);
@@ -83,7 +83,7 @@ pub fn add_transfers(spec: &mut Value, job: &Job, policy: &StoragePolicy) {
         store["args"] = json!(["--turn", turn.to_string(), grace.to_string()]);
         push(&mut store["volumeMounts"], json!({"name": TURN_VOLUME, "mountPath": turn_file.parent()}));
         push(&mut spec["containers"], store);
-        let field = json!({"fieldPath": format!("metadata.annotations['{}']", marks::TURN)});
+        let field = json!({"fieldPath": format!("metadata.annotations['{}']", labels::TURN)});
         add_volume(spec, TURN_VOLUME, &json!({"downwardAPI": {"items": [{"path": "turn", "fieldRef": field}]}}));
         spec["shareProcessNamespace"] = true.into();
     }
@@ -104,7 +104,7 @@ fn container(
     direction: Direction,
     trainer: &Value,
     spec: &mut Value,
-    policy: &StoragePolicy,
+    policy: &StorageSettings,
 ) -> Value {
     let (storage, volume) = (job.spec.storage.clone().unwrap_or_default(), volume_of(job));
     let mut mounts = Folder::ALL.map(|folder| mount(&volume, folder.names().1, &usual_path(folder))).to_vec();

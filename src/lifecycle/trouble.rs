@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Life,
-    roster::{Roster, exit, is_lost, is_running, membership},
+    Reconciler,
+    roster::{ClassifiedPods, exit, is_lost, is_running, membership},
 };
 use crate::model::{Blocker, Disruption, ExitAction, Phase, Pod, RunState, Runtime, Slot, Time, TimeExt};
 
@@ -16,7 +16,7 @@ const START_PATIENCE: Duration = Duration::from_secs(120);
 
 /// What is wrong with a pod, least blameworthy first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Trouble {
+pub(super) enum FailureCause {
     NodeLost(String),
     Interrupted(String),
     /// Probably the cluster's doing, but a broken job would look the same.
@@ -24,41 +24,44 @@ pub(super) enum Trouble {
     Crashed,
 }
 
-impl Trouble {
+impl FailureCause {
     pub(super) fn free_retry(who: &str, code: Option<i32>) -> Self {
         let how = code.map_or_else(|| "failed".into(), |code| format!("exited with code {code}"));
         Self::Doubtful(format!("{who} {how}, which its onExit rules retry for free"))
     }
 }
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     /// The current pods that have stopped or are stopping, without having finished.
-    pub(super) fn troubled<'s>(&'s self, roster: &'s Roster<'a>) -> impl Iterator<Item = (Trouble, &'a Arc<Pod>)> + 's {
+    pub(super) fn troubled<'s>(
+        &'s self,
+        roster: &'s ClassifiedPods<'a>,
+    ) -> impl Iterator<Item = (FailureCause, &'a Arc<Pod>)> + 's {
         let unfinished = roster.current.iter().filter(|(slot, _)| !self.status.completed.contains(slot));
         unfinished.filter_map(|(_, pod)| Some((self.trouble(pod, roster)?, *pod)))
     }
 
-    fn trouble(&self, pod: &Pod, roster: &Roster) -> Option<Trouble> {
+    fn trouble(&self, pod: &Pod, roster: &ClassifiedPods) -> Option<FailureCause> {
         let slot = &membership(pod).slot;
         if let Some(trouble) = self.outside_cause(pod) {
             return Some(trouble);
         }
         if membership(pod).disruption == Some(Disruption::Deleted) {
-            return Some(Trouble::Interrupted(format!("{slot} was deleted")));
+            return Some(FailureCause::Interrupted(format!("{slot} was deleted")));
         }
         if let Some(message) = self.why_stuck(pod, roster) {
-            return Some(Trouble::Interrupted(message));
+            return Some(FailureCause::Interrupted(message));
         }
         if let Some(peer) = self.deserted_by(pod, roster) {
-            return Some(Trouble::Doubtful(format!("{slot} gave up waiting for {peer}, which came too late")));
+            return Some(FailureCause::Doubtful(format!("{slot} gave up waiting for {peer}, which came too late")));
         }
         let exit = exit(pod).filter(|exit| exit.code != Some(0))?;
         // In a group it may only have fallen over with a peer, which the verdict will show.
         if !self.is_group() && self.exit_action(pod) == ExitAction::RetryFree {
-            return Some(Trouble::free_retry(&slot.to_string(), exit.code));
+            return Some(FailureCause::free_retry(&slot.to_string(), exit.code));
         }
         if let Some(support) = self.interrupted_support(roster).filter(|_| slot.is_trainer()) {
-            return Some(Trouble::Doubtful(format!("{slot} failed while {support} was away")));
+            return Some(FailureCause::Doubtful(format!("{slot} failed while {support} was away")));
         }
         let waited =
             exit.started.zip(exit.finished).is_some_and(|(started, finished)| finished.since(started) >= PEER_WAIT);
@@ -67,8 +70,10 @@ impl<'a> Life<'a> {
             _ => false,
         };
         Some(match roster.current.iter().find(|(_, peer)| self.is_group() && is_absent(peer)) {
-            Some((peer, _)) => Trouble::Doubtful(format!("{slot} gave up waiting for {peer}, which never started")),
-            None => Trouble::Crashed,
+            Some((peer, _)) => {
+                FailureCause::Doubtful(format!("{slot} gave up waiting for {peer}, which never started"))
+            }
+            None => FailureCause::Crashed,
         })
     }
 
@@ -89,7 +94,7 @@ impl<'a> Life<'a> {
     }
 
     /// The peer without which a Paddle launcher exited 0, as it does when it has waited long enough and never trained.
-    pub(super) fn deserted_by(&self, pod: &Pod, roster: &Roster) -> Option<&Slot> {
+    pub(super) fn deserted_by(&self, pod: &Pod, roster: &ClassifiedPods) -> Option<&Slot> {
         let spec = &self.seen.job.spec;
         let is_launcher = spec.runtime == Runtime::Paddle && spec.is_ranked(&membership(pod).slot);
         let left = exit(pod).filter(|exit| is_launcher && exit.code == Some(0))?.finished;
@@ -105,7 +110,7 @@ impl<'a> Life<'a> {
     }
 
     /// A supporting pod that the cluster has stopped, or whose replacement does not run yet.
-    fn interrupted_support(&self, roster: &Roster) -> Option<&Slot> {
+    fn interrupted_support(&self, roster: &ClassifiedPods) -> Option<&Slot> {
         let is_away = |slot: &&Slot| match roster.current.get(slot) {
             Some(pod) if self.outside_cause(pod).is_some() || membership(pod).disruption.is_some() => true,
             Some(pod) if is_running(pod) || exit(pod).is_some() => false,
@@ -115,7 +120,7 @@ impl<'a> Life<'a> {
     }
 
     /// Why a pod does not start, if its like have started on other nodes and so its node is to blame.
-    pub(super) fn why_stuck(&self, pod: &Pod, roster: &Roster) -> Option<String> {
+    pub(super) fn why_stuck(&self, pod: &Pod, roster: &ClassifiedPods) -> Option<String> {
         let (slot, node) = (&membership(pod).slot, pod.node.as_ref()?);
         let why = self.blocker(pod)?;
         let is_long_ago = |since: &Time| self.seen.now.since(pod.created.max(*since)) >= START_PATIENCE;
@@ -143,21 +148,25 @@ impl<'a> Life<'a> {
     }
 
     /// What the cluster did to this pod. A plain deletion is left out, since that may be our own.
-    pub(super) fn outside_cause(&self, pod: &Pod) -> Option<Trouble> {
+    pub(super) fn outside_cause(&self, pod: &Pod) -> Option<FailureCause> {
         let (slot, node) = (&membership(pod).slot, pod.node.as_deref().unwrap_or_default());
         if is_lost(pod, self.seen.lost_nodes) {
-            return Some(Trouble::NodeLost(format!("node {node} was lost, and {slot} with it")));
+            return Some(FailureCause::NodeLost(format!("node {node} was lost, and {slot} with it")));
         }
         match membership(pod).disruption.as_ref()? {
             Disruption::Deleted => None,
-            Disruption::Evicted(why) => Some(Trouble::Interrupted(format!("{slot} was evicted from {node}: {why}"))),
-            Disruption::NodePressure(why) => Some(Trouble::Doubtful(format!("{slot} was evicted from {node}: {why}"))),
-            Disruption::Rejected(why) => Some(Trouble::Doubtful(format!("node {node} rejected {slot}: {why}"))),
+            Disruption::Evicted(why) => {
+                Some(FailureCause::Interrupted(format!("{slot} was evicted from {node}: {why}")))
+            }
+            Disruption::NodePressure(why) => {
+                Some(FailureCause::Doubtful(format!("{slot} was evicted from {node}: {why}")))
+            }
+            Disruption::Rejected(why) => Some(FailureCause::Doubtful(format!("node {node} rejected {slot}: {why}"))),
         }
     }
 
     /// A leader, or a member of a running group, whose pod went without our seeing how, because someone removed the finalizer.
-    pub(super) fn vanished(&self, roster: &Roster) -> Option<Slot> {
+    pub(super) fn vanished(&self, roster: &ClassifiedPods) -> Option<Slot> {
         let status = &self.status;
         let is_gone = |slot: &&Slot| !roster.current.contains_key(slot) && !status.completed.contains(slot);
         let is_missed = |slot: &&Slot| status.phase == Phase::Running && self.takes_all_down(slot);

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Action, Chore, Life, manifest::metadata, naming::own_name};
+use super::{Action, Reconciler, ResourceOp, manifest::metadata, naming::own_name};
 use crate::model::{Job, Keep, Origin, PoolClaim, Status, Storage, Volume, VolumeState, describe_amount, fingerprint};
 
 /// The daemon's flags about volumes and transfers.
 #[derive(Clone, Debug, Default)]
-pub struct StoragePolicy {
+pub struct StorageSettings {
     /// In bytes. Zero leaves scratch to the jobs that name no size.
     pub default_size: i64,
     /// The sizes that claims are made in.
@@ -17,7 +17,7 @@ pub struct StoragePolicy {
     pub transfer_patience: std::time::Duration,
 }
 
-impl StoragePolicy {
+impl StorageSettings {
     /// Why no job with this storage can start.
     pub fn obstacle(&self, storage: &Storage) -> Option<&'static str> {
         let is_hindered = storage.has_transfers() && self.transfer_image.is_none();
@@ -48,7 +48,7 @@ pub(super) fn choose(
     job: &Job,
     storage: &Storage,
     pool: &[PoolClaim],
-    policy: &StoragePolicy,
+    policy: &StorageSettings,
 ) -> Result<Volume, String> {
     let ready = Volume {
         zone: storage.zone.clone(),
@@ -87,7 +87,7 @@ pub(super) fn choose(
     }
 }
 
-pub fn claim_manifest(job: &Job, volume: &Volume, policy: &StoragePolicy) -> Value {
+pub fn claim_manifest(job: &Job, volume: &Volume, policy: &StorageSettings) -> Value {
     let storage = job.spec.storage.clone().unwrap_or_default();
     let mut metadata = metadata(job, &volume.claim_name, &Value::Null);
     if storage.keep != Keep::Never {
@@ -110,7 +110,7 @@ pub fn adoption(job: &Job) -> Value {
     json!({"metadata": {"ownerReferences": metadata(job, "", &Value::Null)["ownerReferences"]}})
 }
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     pub(super) fn storage(&self) -> Option<&'a Storage> {
         self.seen.job.spec.storage.as_deref()
     }
@@ -120,30 +120,30 @@ impl<'a> Life<'a> {
     }
 
     pub(super) fn record_chores(&mut self) {
-        let (done, has_room) = (self.seen.chores_done, !self.status.placement.is_empty());
+        let (done, has_room) = (self.seen.ops_done, !self.status.placement.is_empty());
         let Some(volume) = &mut self.status.volume else { return };
         let reached = match () {
             () if has_room => VolumeState::Used,
-            () if done.contains(&Chore::CreateClaim) => VolumeState::Ready,
+            () if done.contains(&ResourceOp::CreateClaim) => VolumeState::Ready,
             () => VolumeState::Wanted,
         };
         volume.state = volume.state.max(reached);
-        volume.released |= done.contains(&Chore::DeleteClaim) || done.contains(&Chore::AdoptClaim);
+        volume.released |= done.contains(&ResourceOp::DeleteClaim) || done.contains(&ResourceOp::AdoptClaim);
     }
 
     pub(super) fn claim_chore(&self) -> Option<Action> {
         let volume = self.status.volume.as_ref().filter(|volume| volume.origin == Origin::Made && !volume.released)?;
         if !self.has_ended() {
             return (volume.state == VolumeState::Wanted && !self.seen.job.spec.suspend)
-                .then_some(Action::Do(Chore::CreateClaim));
+                .then_some(Action::Do(ResourceOp::CreateClaim));
         }
         let storage =
             self.storage().filter(|storage| storage.keep != Keep::Always && self.status.completion_time.is_some())?;
         Some(Action::Do(match () {
-            () if volume.state < VolumeState::Used => Chore::DeleteClaim,
+            () if volume.state < VolumeState::Used => ResourceOp::DeleteClaim,
             () if volume.stored == Some(false) || !(volume.spent || storage.keep == Keep::Never) => return None,
-            () if self.seen.autoclean() => Chore::DeleteClaim,
-            () => Chore::AdoptClaim,
+            () if self.seen.autoclean() => ResourceOp::DeleteClaim,
+            () => ResourceOp::AdoptClaim,
         }))
     }
 }

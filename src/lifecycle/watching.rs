@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
-    Life, Observed,
-    roster::{Roster, is_running, membership},
+    Observed, Reconciler,
+    roster::{ClassifiedPods, is_running, membership},
 };
 use crate::{
     model::{
@@ -42,7 +42,7 @@ pub struct Report {
     pub reading: Reading,
 }
 
-impl<'a> Life<'a> {
+impl<'a> Reconciler<'a> {
     pub(super) fn watch(&self) -> Option<Watch> {
         let (spec, status, roster) = (&self.seen.job.spec, &self.status, self.roster());
         if spec.progress.disabled || self.has_ended() {
@@ -72,7 +72,7 @@ impl<'a> Life<'a> {
     }
 
     /// Most programs print from rank 0, which torchrun gives to the first address in the order of text.
-    fn reporter(&self, roster: &Roster<'a>) -> Option<&'a Arc<Pod>> {
+    fn reporter(&self, roster: &ClassifiedPods<'a>) -> Option<&'a Arc<Pod>> {
         let spec = &self.seen.job.spec;
         let mut running =
             roster.current.iter().filter(|(slot, pod)| (slot.is_trainer() || spec.is_ranked(slot)) && is_running(pod));
@@ -178,7 +178,7 @@ impl<'a> Life<'a> {
     }
 
     /// The pod whose log has stood still for the job's stall timeout, and for how long. A log that cannot be read is no stall.
-    pub(super) fn stalled(&self, roster: &Roster<'a>) -> Option<(&'a Arc<Pod>, Duration)> {
+    pub(super) fn stalled(&self, roster: &ClassifiedPods<'a>) -> Option<(&'a Arc<Pod>, Duration)> {
         let (timeout, report) = (self.seen.job.spec.progress.stall_timeout?, self.seen.report?);
         let pod = self.reporter(roster).filter(|pod| pod.uid == report.pod.uid && !self.is_finishing())?;
         (report.reading.time.since(report.reading.advanced) >= timeout).then_some((pod, timeout))

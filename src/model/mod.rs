@@ -32,7 +32,9 @@ pub use job::{GlobalBatch, Job, JobKey, Kind, Learners, Runtime, Spec, Success, 
 pub use leftover::{JobName, Leftover, OldWorkload, WorkloadState};
 pub use node::{Node, NodeName};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
-pub use pod::{Blocker, Deletion, Disruption, Exit, Membership, Pod, RunState, Shape, Storing, Unschedulable};
+pub use pod::{
+    Blocker, Deletion, Disruption, Exit, Membership, Pod, PodRequirements, RunState, Storing, Unschedulable,
+};
 pub use progress::{Checkpoint, Progress, ProgressSpec, Speed, WorkPerStep};
 pub use quota::{Quota, Scope};
 pub use resources::{
@@ -41,18 +43,18 @@ pub use resources::{
 pub use role::{Coupling, ETCD, ExitAction, ExitRule, InPlace, PLACEHOLDER, Role, TENSORFLOW_ROLES};
 pub use sizes::{Fulfilment, Sizes};
 pub use status::{
-    Cause, Census, Condition, Failure, Phase, Reason, ReplicaState, Resize, Restart, RestartCause, Setback, Status,
-    TrainerCounts,
+    Condition, Failure, Phase, Reason, ReplicaState, ReplicaStatuses, Resize, ResizeCause, Restart, RestartCause,
+    SchedulingBackoff, Status, TrainerCounts,
 };
 pub use storage::{
     AccessMode, DOWNLOAD, FETCH_CONTAINER, Folder, Keep, Origin, PoolClaim, Route, STORE_CONTAINERS, Storage, UPLOAD,
     Volume, VolumeState,
 };
-pub use target::{Change, Target};
+pub use target::{ResizeReason, Target};
 pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use transfer::{
-    Bucket, Fault, ITINERARY_VARIABLE, Itinerary, Leg, Place, TURN_FILE, Task, VERDICT_FILE, Verdict,
+    Bucket, Fault, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, TURN_FILE, Task, TransferResult,
     check_web_address, is_plain_path,
 };

@@ -9,7 +9,7 @@ const LINGER: Duration = Duration::from_secs(60);
 
 /// What a pod asks of the scheduler and of its namespace's quotas.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Shape {
+pub struct PodRequirements {
     /// Init containers, sidecars, overhead and one pod slot included.
     pub requests: Resources,
     pub limits: Resources,
@@ -27,7 +27,7 @@ pub struct Pod {
     pub name: String,
     pub uid: Uid,
     pub created: Time,
-    pub shape: Arc<Shape>,
+    pub requirements: Arc<PodRequirements>,
     /// The node it is bound to.
     pub node: Option<NodeName>,
     /// The node where the scheduler is preempting on its behalf.
@@ -102,7 +102,7 @@ pub struct Membership {
     /// The container whose exit is the pod's result.
     pub container: String,
     /// Our finalizer still keeps its result from vanishing.
-    pub held: bool,
+    pub has_finalizer: bool,
     pub state: RunState,
     /// An init container is at work, which may take any time.
     pub is_initialising: bool,

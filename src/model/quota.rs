@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{CPU, MEMORY, Requirement, ResourceName, Shape};
+use super::{CPU, MEMORY, PodRequirements, Requirement, ResourceName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Quota {
@@ -24,12 +24,13 @@ pub enum Scope {
 }
 
 impl Quota {
-    pub fn covers(&self, shape: &Shape) -> bool {
-        let best_effort = [CPU, MEMORY].iter().all(|name| shape.requests.get(name) + shape.limits.get(name) == 0);
+    pub fn covers(&self, requirements: &PodRequirements) -> bool {
+        let best_effort =
+            [CPU, MEMORY].iter().all(|name| requirements.requests.get(name) + requirements.limits.get(name) == 0);
         self.scopes.iter().all(|scope| match scope {
-            Scope::Deadline(wanted) => shape.has_deadline == *wanted,
+            Scope::Deadline(wanted) => requirements.has_deadline == *wanted,
             Scope::BestEffort(wanted) => best_effort == *wanted,
-            Scope::PriorityClass(rule) => rule.accepts(shape.priority_class.as_deref()),
+            Scope::PriorityClass(rule) => rule.accepts(requirements.priority_class.as_deref()),
             Scope::Other => false,
         })
     }
@@ -40,8 +41,8 @@ impl Quota {
     }
 
     /// What a covered pod counts against each cap.
-    pub fn charges(&self, shape: &Shape) -> impl Iterator<Item = i64> {
-        let requests = self.requests.iter().map(|(name, _)| shape.requests.get(name));
-        requests.chain(self.limits.iter().map(|(name, _)| shape.limits.get(name)))
+    pub fn charges(&self, requirements: &PodRequirements) -> impl Iterator<Item = i64> {
+        let requests = self.requests.iter().map(|(name, _)| requirements.requests.get(name));
+        requests.chain(self.limits.iter().map(|(name, _)| requirements.limits.get(name)))
     }
 }

@@ -82,8 +82,8 @@ pub struct Status {
     /// Interruptions in a row that cost no restart. Each waits longer than the one before.
     pub interruptions: u32,
     /// The latest refusal by the scheduler, a kubelet or the API server, and what the job avoids because of it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub setback: Option<Setback>,
+    #[serde(rename = "setback", skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<SchedulingBackoff>,
     /// Room that the job gave up to other pods stays free until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regrow_after: Option<Time>,
@@ -92,9 +92,9 @@ pub struct Status {
     #[schemars(skip)]
     pub inherited: bool,
     /// Only a TrainingJob's status reports this.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "census", skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub census: Option<Census>,
+    pub replica_statuses: Option<ReplicaStatuses>,
 }
 
 impl Status {
@@ -126,7 +126,7 @@ impl Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Census {
+pub struct ReplicaStatuses {
     /// For each role, how many of its pods are in each state.
     pub roles: BTreeMap<String, BTreeMap<ReplicaState, u32>>,
     /// The job has ended, and autoclean has removed its pods.
@@ -257,7 +257,7 @@ pub struct Resize {
     /// Trainers after. The same number means that trainers moved.
     pub to: u32,
     /// Why, in one word.
-    pub cause: Cause,
+    pub cause: ResizeCause,
     /// Why, in words.
     pub message: String,
     /// Steps that had to be done again, if the log tells.
@@ -267,7 +267,7 @@ pub struct Resize {
 
 // `docs/job.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Cause {
+pub enum ResizeCause {
     IdleCapacity,
     FairShare,
     Priority,
@@ -284,7 +284,7 @@ pub enum Cause {
     Preempted,
 }
 
-impl Cause {
+impl ResizeCause {
     pub const ALL: [Self; 14] = [
         Self::IdleCapacity,
         Self::FairShare,
@@ -309,7 +309,7 @@ impl Cause {
         )
     }
     /// Whether room given up for this cause is subject to the regrow delay.
-    pub fn lends_room(self) -> bool {
+    pub fn lends_capacity(self) -> bool {
         matches!(self, Self::OtherPods | Self::OverCeiling)
     }
 }
@@ -372,7 +372,7 @@ impl RestartCause {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Setback {
+pub struct SchedulingBackoff {
     /// What went wrong, in one word.
     pub reason: Reason,
     /// The refusal, in the words of whoever refused.
@@ -392,7 +392,7 @@ pub struct Setback {
     pub count: u32,
 }
 
-impl Setback {
+impl SchedulingBackoff {
     pub fn applies(&self, now: Time) -> bool {
         self.until_started || now < self.until
     }

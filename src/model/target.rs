@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Cause, Placement, Reason, Time, Uid};
+use super::{Placement, Reason, ResizeCause, Time, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
@@ -15,7 +15,7 @@ pub struct Target {
     /// The room for the pods still to be made is free now, not merely promised.
     pub clear: bool,
     /// Why the placement differs from the one in the job's status.
-    pub change: Option<Change>,
+    pub change: Option<ResizeReason>,
     /// Somebody who cannot work is waiting for the victims' room, so they must go now, whatever the cause.
     pub is_urgent: bool,
     /// More nodes would let the job start, and it may ask for them.
@@ -28,7 +28,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Change {
-    pub cause: Cause,
+pub struct ResizeReason {
+    pub cause: ResizeCause,
     pub message: String,
 }

@@ -10,7 +10,7 @@ use super::Folder;
 pub const ITINERARY_VARIABLE: &str = "BELLOWS_TRANSFER";
 /// Where a transfer beside a trainer reads whose turn it is.
 pub const TURN_FILE: &str = "/run/bellows/turn";
-pub const VERDICT_FILE: &str = "/dev/termination-log";
+pub const RESULT_FILE: &str = "/dev/termination-log";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Itinerary {
@@ -111,7 +111,7 @@ impl std::fmt::Display for Place {
 
 /// A transfer's termination message. One that leaves none was killed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum TransferResult {
     Done,
     Failed { task: Task, folder: Folder, fault: Fault, message: String },
 }
@@ -126,7 +126,7 @@ pub enum Fault {
     Other,
 }
 
-impl Verdict {
+impl TransferResult {
     pub fn read(message: &str) -> Option<Self> {
         serde_json::from_str(message).ok()
     }

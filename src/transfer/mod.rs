@@ -27,7 +27,7 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use receipts::Receipts;
 pub use turn::wait_for_turn;
 
-use crate::model::{Fault, Folder, Itinerary, Leg, Place, Task, Verdict, count, keep_start, printable};
+use crate::model::{Fault, Folder, Itinerary, Leg, Place, Task, TransferResult, count, keep_start, printable};
 
 const FILES_AT_ONCE: usize = 32;
 /// The kubelet keeps 4 KiB of a termination message.
@@ -67,7 +67,7 @@ pub async fn run(
     itinerary: &Itinerary,
     variable: impl Fn(&str) -> Option<String> + Sync,
     say: impl Fn(&str) + Sync,
-) -> Verdict {
+) -> TransferResult {
     let mut first_failure = None;
     for leg in &itinerary.legs {
         // `echo` leaves a line end in many a Secret.
@@ -100,7 +100,8 @@ pub async fn run(
                 match first_failure {
                     Some(_) => say(&message),
                     None => {
-                        first_failure = Some(Verdict::Failed { task: leg.task, folder: leg.folder, fault, message })
+                        first_failure =
+                            Some(TransferResult::Failed { task: leg.task, folder: leg.folder, fault, message })
                     }
                 }
                 if leg.task != Task::Store {
@@ -109,7 +110,7 @@ pub async fn run(
             }
         }
     }
-    first_failure.unwrap_or(Verdict::Done)
+    first_failure.unwrap_or(TransferResult::Done)
 }
 
 async fn carry(leg: &Leg, context: &Context<'_>) -> Result<Tally, Failure> {

@@ -52,8 +52,8 @@ impl Site {
         )
         .await
         {
-            Verdict::Done => None,
-            Verdict::Failed { fault, .. } => Some(fault),
+            TransferResult::Done => None,
+            TransferResult::Failed { fault, .. } => Some(fault),
         }
     }
 

@@ -17,7 +17,7 @@ use prometheus_client::{
 };
 
 use crate::{
-    controller::{Overview, Window},
+    controller::{Overview, StateReader},
     metrics::Metrics,
     model::{Load, Phase, TimeExt},
 };
@@ -28,7 +28,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Monitor {
     pub metrics: Arc<Metrics>,
-    pub window: Window,
+    pub state: StateReader,
     is_standing_by: AtomicBool,
 }
 
@@ -44,7 +44,7 @@ impl Monitor {
     }
 
     fn exposition(&self) -> Result<String, std::fmt::Error> {
-        let (mut registry, overview) = (Registry::with_prefix("bellows"), self.window.overview());
+        let (mut registry, overview) = (Registry::with_prefix("bellows"), self.state.overview());
         registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         single(&mut registry, "leader", "1 on the daemon that acts", overview.is_some().into());
         self.metrics.register(&mut registry);
@@ -55,14 +55,14 @@ impl Monitor {
 }
 
 async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
-    match monitor.window.planner_silence() {
+    match monitor.state.planner_silence() {
         Some(silence) if silence > LONGEST_SILENCE => (StatusCode::SERVICE_UNAVAILABLE, "the planner is stuck\n"),
         _ => (StatusCode::OK, "ok\n"),
     }
 }
 
 async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
-    match (monitor.window.is_open(), monitor.is_standing_by.load(Ordering::Relaxed)) {
+    match (monitor.state.is_open(), monitor.is_standing_by.load(Ordering::Relaxed)) {
         (true, _) => (StatusCode::OK, "leading\n"),
         (false, true) => (StatusCode::OK, "standing by\n"),
         (false, false) => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),

@@ -44,8 +44,8 @@ pub fn stored_status(status: &Status) -> Value {
                 "reason": resize.message,
             })
         });
-    let census = status.census.clone().unwrap_or_default();
-    let replicas = census.roles.iter().map(|(role, states)| {
+    let replica_statuses = status.replica_statuses.clone().unwrap_or_default();
+    let replicas = replica_statuses.roles.iter().map(|(role, states)| {
         let state = states.keys().next().map_or(json!(""), |state| json!(state));
         json!({"training_resource_type": role, "state": state, "resource_states": states})
     });
@@ -53,7 +53,7 @@ pub fn stored_status(status: &Status) -> Value {
         "phase": phase,
         "reason": status.message,
         "startTime": status.first_run_time.map(TimeExt::stamp),
-        "released": census.released,
+        "released": replica_statuses.released,
         "scale_records": {"ScaleRecords": records.collect::<Value>()},
         "replica_statuses": replicas.collect::<Value>(),
         OURS: status,

@@ -21,14 +21,14 @@ fn a_node_that_is_to_be_terminated_is_left_in_one_plan_despite_the_cooldown_and_
             tolerations: vec![Toleration { operator: "Exists".into(), ..Toleration::default() }],
             ..Constraints::default()
         };
-        world.submit("a", 2, max, Shape { constraints: tolerant, ..gpus(1) }).is_group = is_group;
+        world.submit("a", 2, max, PodRequirements { constraints: tolerant, ..gpus(1) }).is_group = is_group;
         world.carry_out();
         world.job("a").cooldown_until = Some(Time::MAX_UTC);
         world.node("n1").is_leaving = true;
         let target = world.target("a");
         assert_eq!(
             target.change.clone().unwrap(),
-            Change { cause: Cause::RoomLost, message: "node n1 is about to be terminated".into() }
+            ResizeReason { cause: ResizeCause::RoomLost, message: "node n1 is about to be terminated".into() }
         );
         assert!(!nodes_of(&target).contains("n1") && world.sizes() == [size]);
         assert_eq!(world.target("a").change, None);
@@ -77,7 +77,7 @@ fn a_doomed_node_makes_a_pending_optional_resize_a_forced_one() {
     let mut world = World::new(3, "1");
     world.submit("a", 2, 8, gpus(1));
     world.carry_out();
-    world.job("a").change = Some(Change { cause: Cause::IdleCapacity, message: String::new() });
+    world.job("a").change = Some(ResizeReason { cause: ResizeCause::IdleCapacity, message: String::new() });
     world.node("n1").is_leaving = true;
-    assert_eq!(world.target("a").change.unwrap().cause, Cause::RoomLost);
+    assert_eq!(world.target("a").change.unwrap().cause, ResizeCause::RoomLost);
 }

@@ -30,8 +30,12 @@ struct World {
     pods_made: usize,
 }
 
-fn gpus(number: i64) -> Shape {
-    Shape { requests: Resources::from_iter([(GPU, number), (PODS, 1)]), runs_to_completion: true, ..Shape::default() }
+fn gpus(number: i64) -> PodRequirements {
+    PodRequirements {
+        requests: Resources::from_iter([(GPU, number), (PODS, 1)]),
+        runs_to_completion: true,
+        ..PodRequirements::default()
+    }
 }
 
 fn node(name: &str, gpus: i64) -> Node {
@@ -83,23 +87,24 @@ impl World {
         }
     }
 
-    fn submit(&mut self, name: &str, min: u32, max: u32, trainer: Shape) -> &mut Contender {
+    fn submit(&mut self, name: &str, min: u32, max: u32, trainer: PodRequirements) -> &mut Workload {
         self.wait(1);
-        self.snapshot.jobs.push_mut(Contender {
+        self.snapshot.jobs.push_mut(Workload {
             key: JobKey { namespace: "team".into(), name: name.into(), uid: name.into(), kind: Kind::ElasticJob },
             generation: 1,
             waiting_since: self.snapshot.now,
             sizes: Sizes::range(min, max),
             trainer: Arc::new(trainer),
-            ..Contender::default()
+            ..Workload::default()
         })
     }
 
     /// Adds someone else's pod, bound to `node` or else unschedulable.
-    fn add_pod(&mut self, name: &str, shape: Shape, node: Option<&str>) -> &mut Pod {
+    fn add_pod(&mut self, name: &str, requirements: PodRequirements, node: Option<&str>) -> &mut Pod {
         let unschedulable = node.is_none().then(|| Unschedulable { since: self.snapshot.now, message: String::new() });
-        let (shape, node) = (Arc::new(shape), node.map(Into::into));
-        let pod = Pod { namespace: "web".into(), uid: name.into(), shape, node, unschedulable, ..Pod::default() };
+        let (requirements, node) = (Arc::new(requirements), node.map(Into::into));
+        let pod =
+            Pod { namespace: "web".into(), uid: name.into(), requirements, node, unschedulable, ..Pod::default() };
         Arc::make_mut(self.snapshot.pods.push_mut(Arc::new(pod)))
     }
 
@@ -107,7 +112,7 @@ impl World {
         Arc::make_mut(self.snapshot.pods.iter_mut().find(|pod| pod.uid.as_str() == name).unwrap())
     }
 
-    fn job(&mut self, name: &str) -> &mut Contender {
+    fn job(&mut self, name: &str) -> &mut Workload {
         self.snapshot.jobs.iter_mut().find(|job| &*job.key.name == name).unwrap()
     }
 
@@ -145,7 +150,7 @@ impl World {
             let before = job.members.iter().filter(|member| member.slot.is_trainer()).count() as u32;
             if let Some(change) = target.change.as_ref().filter(|_| job.started) {
                 job.cooldown_until = Some(now.plus(self.cooldown));
-                if change.cause.lends_room() {
+                if change.cause.lends_capacity() {
                     job.size_before_lending = job.size_before_lending.max(before);
                 }
             }
@@ -172,12 +177,15 @@ impl World {
         for job in &mut self.snapshot.jobs {
             for member in job.members.iter_mut().filter(|member| member.pod.is_none()) {
                 self.pods_made += 1;
-                let shape =
-                    job.support.iter().find(|part| part.role == member.slot.role).map_or(&job.trainer, |p| &p.shape);
+                let requirements = job
+                    .support
+                    .iter()
+                    .find(|part| part.role == member.slot.role)
+                    .map_or(&job.trainer, |p| &p.requirements);
                 let pod = Arc::new(Pod {
                     namespace: job.key.namespace.clone(),
                     uid: format!("pod-{}", self.pods_made).as_str().into(),
-                    shape: shape.clone(),
+                    requirements: requirements.clone(),
                     node: Some(member.node.clone()),
                     membership: Some(Box::new(Membership { owner: Some(job.key.clone()), ..Membership::default() })),
                     ..Pod::default()

@@ -57,7 +57,7 @@ fn twists() -> impl Strategy<Value = Twists> {
 }
 
 impl Twists {
-    fn apply(&self, job: &mut Contender, turn: usize) {
+    fn apply(&self, job: &mut Workload, turn: usize) {
         if let Some(team) = (turn % (self.teams.len() + 1)).checked_sub(1) {
             job.key.namespace = format!("t{team}").into();
         }
@@ -118,11 +118,11 @@ fn story() -> impl Strategy<Value = Story> {
 }
 
 impl Needs {
-    fn shape(&self) -> Shape {
-        let mut shape = Shape { priority: self.priority, ..gpus(self.gpus) };
-        shape.requests.set(CPU, self.cpus * 1000);
-        shape.constraints.selector.extend(self.zone.map(|zone| ("zone".into(), zone.to_string())));
-        shape
+    fn requirements(&self) -> PodRequirements {
+        let mut requirements = PodRequirements { priority: self.priority, ..gpus(self.gpus) };
+        requirements.requests.set(CPU, self.cpus * 1000);
+        requirements.constraints.selector.extend(self.zone.map(|zone| ("zone".into(), zone.to_string())));
+        requirements
     }
 }
 
@@ -168,17 +168,17 @@ impl Event {
     fn happen(&self, world: &mut World, name: &str) {
         match self {
             Self::Submit { needs, min, extra, even_only, is_group, helpers } => {
-                let job = world.submit(name, *min, min + extra, needs.shape());
+                let job = world.submit(name, *min, min + extra, needs.requirements());
                 job.is_group = *is_group;
                 job.sizes = job.sizes.only(|size| size % 2 == 0).filter(|_| *even_only).unwrap_or(job.sizes.clone());
-                let shape = Needs { gpus: 0, cpus: 8, ..needs.clone() }.shape().into();
-                job.support.extend((*helpers > 0).then(|| Part {
+                let requirements = Needs { gpus: 0, cpus: 8, ..needs.clone() }.requirements().into();
+                job.support.extend((*helpers > 0).then(|| PodSet {
                     role: "ps".into(),
                     indexes: (0..*helpers).collect(),
-                    shape,
+                    requirements,
                 }));
             }
-            Self::Pod(needs) => drop(world.add_pod(name, needs.shape(), None)),
+            Self::Pod(needs) => drop(world.add_pod(name, needs.requirements(), None)),
             Self::End(number) => world.end(&format!("x{number}")),
             Self::LoseNode(number) => world.snapshot.nodes.retain(|node| *node.name != format!("n{number}")),
             Self::Wait(seconds) => world.wait(*seconds),
@@ -189,12 +189,12 @@ impl Event {
 fn used(world: &World, node: &Node) -> Resources {
     let mut used = Resources::default();
     let pods = world.snapshot.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name));
-    pods.for_each(|pod| used.add(&pod.shape.requests));
+    pods.for_each(|pod| used.add(&pod.requirements.requests));
     used
 }
 
-fn can_use(shape: &Shape, node: &Node) -> bool {
-    shape.constraints.mismatch(node).is_none() && node.allocatable.covers(&shape.requests)
+fn can_use(requirements: &PodRequirements, node: &Node) -> bool {
+    requirements.constraints.mismatch(node).is_none() && node.allocatable.covers(&requirements.requests)
 }
 
 /// Plays a scheduler that takes the first node with room, whatever the plan had in mind.
@@ -203,8 +203,8 @@ fn bind_waiting_pods(world: &mut World) {
         let pod = world.snapshot.pods[at].clone();
         let fits = |node: &&Arc<Node>| {
             let mut used = used(world, node);
-            used.add(&pod.shape.requests);
-            pod.node.is_none() && can_use(&pod.shape, node) && node.allocatable.covers(&used)
+            used.add(&pod.requirements.requests);
+            pod.node.is_none() && can_use(&pod.requirements, node) && node.allocatable.covers(&used)
         };
         if let Some(node) = world.snapshot.nodes.iter().find(fits).map(|node| node.name.clone()) {
             Arc::make_mut(&mut world.snapshot.pods[at]).node = Some(node);
@@ -263,9 +263,9 @@ proptest! {
             for node in &after.snapshot.nodes {
                 prop_assert!(node.allocatable.covers(&used(&after, node)), "{node:?}");
                 let mut pods = after.snapshot.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name));
-                prop_assert!(pods.all(|pod| can_use(&pod.shape, node)));
+                prop_assert!(pods.all(|pod| can_use(&pod.requirements, node)));
             }
-            let used = |namespace: &str| after.snapshot.pods.iter().filter(|pod| &*pod.namespace == namespace).map(|pod| pod.shape.requests.get(GPU)).sum::<i64>();
+            let used = |namespace: &str| after.snapshot.pods.iter().filter(|pod| &*pod.namespace == namespace).map(|pod| pod.requirements.requests.get(GPU)).sum::<i64>();
             prop_assert!(used("team") <= story.quota.unwrap_or(i64::MAX));
             for (number, (_, limit, _)) in story.twists.teams.iter().enumerate() {
                 let used = used(&format!("t{number}"));

@@ -111,7 +111,7 @@ fn priority_comes_before_speed() {
     let mut world = world(1, Policy::Speed);
     submit(&mut world, "quick", 8, measured(&SCALES, 20_000));
     world.carry_out();
-    world.submit("urgent", 1, 8, Shape { priority: 1, ..gpus(1) }).outlook = measured(&SCALES, LONG);
+    world.submit("urgent", 1, 8, PodRequirements { priority: 1, ..gpus(1) }).outlook = measured(&SCALES, LONG);
     assert_eq!(world.sizes(), [1, 7]);
 }
 

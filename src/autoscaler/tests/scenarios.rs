@@ -68,10 +68,10 @@ fn the_default_ceiling_leaves_no_gpu_of_a_small_cluster_idle() {
 fn load_above_the_ceiling_shrinks_only_the_jobs_that_use_that_resource() {
     let mut world = World::new(2, "0.5");
     world.submit("gpu", 1, 8, gpus(1));
-    world.submit("cpu", 1, 8, Shape { requests: Resources::from_iter([(CPU, 1000), (PODS, 1)]), ..gpus(0) });
+    world.submit("cpu", 1, 8, PodRequirements { requests: Resources::from_iter([(CPU, 1000), (PODS, 1)]), ..gpus(0) });
     assert_eq!(world.sizes(), [8, 8]);
     world.add_pod("service", gpus(5), Some("n2"));
-    assert_eq!(world.target("gpu").change.unwrap().cause, Cause::OverCeiling);
+    assert_eq!(world.target("gpu").change.unwrap().cause, ResizeCause::OverCeiling);
     assert_eq!(world.sizes(), [3, 8]);
 }
 
@@ -102,7 +102,10 @@ fn a_whole_node_is_emptied_for_a_job_that_needs_one() {
     let (a, whole) = (&plan.targets[&"a".into()], &plan.targets[&"whole".into()]);
     assert_eq!((a.placement.trainers(), a.victims.len()), (24, 8));
     assert!(nodes_of(a).is_disjoint(&nodes_of(whole)));
-    assert_eq!(a.change, Some(Change { cause: Cause::WaitingJob, message: "to make room for job whole".into() }));
+    assert_eq!(
+        a.change,
+        Some(ResizeReason { cause: ResizeCause::WaitingJob, message: "to make room for job whole".into() })
+    );
 }
 
 #[test]
@@ -145,7 +148,7 @@ fn a_job_waits_for_room_for_its_supporting_roles_too() {
     let mut world = World::new(1, "1");
     world.add_pod("service", gpus(3), Some("n1"));
     world.submit("a", 4, 8, gpus(1)).support =
-        vec![Part { role: "ps".into(), indexes: vec![0, 1], shape: gpus(1).into() }];
+        vec![PodSet { role: "ps".into(), indexes: vec![0, 1], requirements: gpus(1).into() }];
     assert!(world.target("a").placement.is_empty());
     world.end("service");
     let placement = world.target("a").placement;
@@ -222,7 +225,7 @@ fn a_trainer_whose_node_is_gone_is_replaced_under_its_index_despite_the_cooldown
     world.snapshot.nodes.remove(0);
     let target = world.target("a");
     assert_eq!(target.placement, [0, 1].map(|index| (Slot::trainer(index), "n2".into())).into_iter().collect());
-    assert_eq!(target.change, Some(Change { cause: Cause::RoomLost, message: "node n1 was lost".into() }));
+    assert_eq!(target.change, Some(ResizeReason { cause: ResizeCause::RoomLost, message: "node n1 was lost".into() }));
 }
 
 #[test]
@@ -237,7 +240,8 @@ fn a_job_that_cannot_keep_its_minimum_gives_up_the_rest() {
 #[test]
 fn a_node_that_refused_a_pod_is_avoided() {
     let mut world = World::new(2, "1");
-    world.submit("a", 1, 16, gpus(1)).setback = Some(Setback { avoid_nodes: vec!["n1".into()], ..Setback::default() });
+    world.submit("a", 1, 16, gpus(1)).backoff =
+        Some(SchedulingBackoff { avoid_nodes: vec!["n1".into()], ..SchedulingBackoff::default() });
     assert_eq!(nodes_of(&world.target("a")), ["n2"].into());
 }
 
@@ -260,11 +264,11 @@ fn the_cooldown_delays_growth_but_not_making_room() {
 fn higher_priority_starts_first_and_grows_first() {
     let mut world = World::new(1, "1");
     world.submit("low", 5, 8, gpus(1));
-    world.submit("high", 5, 6, Shape { priority: 10, ..gpus(1) });
+    world.submit("high", 5, 6, PodRequirements { priority: 10, ..gpus(1) });
     assert_eq!(world.sizes(), [0, 6]);
 
     let mut world = full();
-    world.submit("high", 2, 32, Shape { priority: 10, ..gpus(1) });
+    world.submit("high", 2, 32, PodRequirements { priority: 10, ..gpus(1) });
     assert_eq!(world.sizes(), [2, 30]);
 }
 
@@ -272,19 +276,23 @@ fn higher_priority_starts_first_and_grows_first() {
 fn an_unschedulable_pod_gets_room_that_regrowth_leaves_alone() {
     let mut world = full();
     world.add_pod("service", gpus(4), None);
-    assert_eq!(world.target("a").change.unwrap().cause, Cause::OtherPods);
+    assert_eq!(world.target("a").change.unwrap().cause, ResizeCause::OtherPods);
     assert_eq!((world.sizes(), world.sizes()), (vec![28], vec![28]));
 }
 
 #[test]
 fn no_room_is_made_for_pods_that_it_would_not_help_or_that_trainers_outrank() {
     let mut world = full();
-    world.add_pod("outranked", Shape { priority: -1, ..gpus(1) }, None);
+    world.add_pod("outranked", PodRequirements { priority: -1, ..gpus(1) }, None);
     world.add_pod("gated", gpus(1), None).unschedulable = None;
     world.add_pod("too-large", gpus(9), None);
     let constraints = Constraints { unmodelled: true, ..Constraints::default() };
-    world.add_pod("no-volume", Shape { constraints, ..gpus(1) }, None).unschedulable.as_mut().unwrap().message =
-        "pod has unbound immediate PersistentVolumeClaims".into();
+    world
+        .add_pod("no-volume", PodRequirements { constraints, ..gpus(1) }, None)
+        .unschedulable
+        .as_mut()
+        .unwrap()
+        .message = "pod has unbound immediate PersistentVolumeClaims".into();
     assert_eq!(world.sizes(), [32]);
 }
 
@@ -408,7 +416,7 @@ fn reserved_room_turns_newcomers_away_but_is_not_left_idle_by_older_jobs() {
 #[test]
 fn a_job_that_could_never_fit_reserves_nothing() {
     let mut world = World::new(1, "1");
-    world.add_pod("service", Shape { runs_to_completion: false, ..gpus(1) }, Some("n1"));
+    world.add_pod("service", PodRequirements { runs_to_completion: false, ..gpus(1) }, Some("n1"));
     world.submit("large", 8, 8, gpus(1));
     world.carry_out();
     world.wait(9999);
@@ -480,8 +488,9 @@ fn room_lost_to_a_new_quota_is_not_blamed_on_a_node() {
 #[test]
 fn a_job_with_host_ports_has_no_more_pods_than_nodes() {
     let mut world = World::new(4, "1");
-    let shape = Shape { constraints: Constraints { one_per_node: true, ..Constraints::default() }, ..gpus(1) };
-    world.submit("a", 2, 16, shape.clone());
-    world.submit("b", 5, 5, shape);
+    let requirements =
+        PodRequirements { constraints: Constraints { one_per_node: true, ..Constraints::default() }, ..gpus(1) };
+    world.submit("a", 2, 16, requirements.clone());
+    world.submit("b", 5, 5, requirements);
     assert_eq!((world.sizes(), world.says("b").0), (vec![4, 0], Reason::TooLarge));
 }

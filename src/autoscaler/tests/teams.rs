@@ -11,10 +11,10 @@ fn two_teams() -> World {
 }
 
 fn submit(world: &mut World, team: &str, name: &str, (min, max): (u32, u32), priority: i32) {
-    world.submit(name, min, max, Shape { priority, ..gpus(1) }).key.namespace = team.into();
+    world.submit(name, min, max, PodRequirements { priority, ..gpus(1) }).key.namespace = team.into();
 }
 
-fn cause(world: &World, name: &str) -> Cause {
+fn cause(world: &World, name: &str) -> ResizeCause {
     world.target(name).change.unwrap().cause
 }
 
@@ -59,7 +59,7 @@ fn a_limit_holds_growth_and_starts_counts_other_pods_and_shrinks_jobs_when_lower
     assert_eq!(world.says("a"), (Reason::TeamLimit, "has 10 of 4-32 trainers; team web is limited to 12 GPUs".into()));
     assert_eq!(world.says("b").0, Reason::TeamLimit);
     Arc::make_mut(&mut world.snapshot.teams[0]).limits[0].1 = 3;
-    assert_eq!((cause(&world, "a"), world.sizes()), (Cause::TeamLimit, vec![4, 0]));
+    assert_eq!((cause(&world, "a"), world.sizes()), (ResizeCause::TeamLimit, vec![4, 0]));
 }
 
 #[test]

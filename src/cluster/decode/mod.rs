@@ -8,9 +8,9 @@ mod node;
 mod object;
 mod pod;
 mod quota;
+mod requirements;
 mod service;
 mod shallow;
-mod shape;
 mod shared;
 mod team;
 
@@ -21,16 +21,16 @@ use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1 as 
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta, Resource};
 pub use object::Object;
 pub use quota::capped_resource;
+pub use requirements::{NodeSelector, PodSpec};
 use serde::de::DeserializeOwned;
 pub use service::Service;
 pub use shallow::Shallow;
-pub use shape::{NodeSelector, PodSpec};
 use shared::Shared;
 
 use super::store::{Cached, Key, Source, Store};
 use crate::{
     api,
-    model::{JobKey, Kind, Resources, Shape, Time, parse_quantity},
+    model::{JobKey, Kind, PodRequirements, Resources, Time, parse_quantity},
 };
 
 /// What the objects' meaning depends on.
@@ -47,7 +47,7 @@ pub struct Context {
 
 /// Of namespaces, nodes, jobs and roles.
 static NAMES: LazyLock<Shared<str>> = LazyLock::new(Shared::default);
-static SHAPES: LazyLock<Shared<Shape>> = LazyLock::new(Shared::default);
+static REQUIREMENTS: LazyLock<Shared<PodRequirements>> = LazyLock::new(Shared::default);
 
 /// An object as it comes over the wire.
 pub type Wire<T> = <T as Decode>::Wire;

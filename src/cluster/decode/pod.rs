@@ -7,10 +7,11 @@ use kube::core::ObjectMeta;
 use serde::Deserialize;
 
 use super::{
-    Cached, Context, Decode, NAMES, Object, PodSpec, SHAPES, edge_owner, leftover::leftover, namespace, owner, time,
+    Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, edge_owner, leftover::leftover, namespace, owner,
+    time,
 };
 use crate::{
-    api::marks,
+    api::labels,
     model::{
         Blocker, Deletion, Disruption, Exit, Kind, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS, Slot,
         Storing, Time, TimeExt, Unschedulable, Worker, WorkerState, keep_start, printable,
@@ -130,10 +131,10 @@ impl Decode for Pod {
                 let message = brief(refusal.message.split(" preemption: ").next().unwrap_or_default());
                 Unschedulable { since: refusal.last_transition_time.unwrap_or(created), message }
             });
-        let mut shape = spec.footprint();
+        let mut requirements = spec.footprint();
         if unschedulable.is_some() {
-            shape.constraints = spec.constraints();
-            shape.constraints.unmodelled |= spec.claims().next().is_some();
+            requirements.constraints = spec.constraints();
+            requirements.constraints.unmodelled |= spec.claims().next().is_some();
         }
         let is_placeholder = membership.as_ref().is_some_and(|member| &*member.slot.role == PLACEHOLDER);
         let complete = metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
@@ -144,7 +145,7 @@ impl Decode for Pod {
             deletion: metadata.deletion_timestamp.as_ref().map(|at| Deletion { deadline: time(at), complete, is_torn }),
             name: metadata.name?,
             created,
-            shape: SHAPES.share(shape),
+            requirements: REQUIREMENTS.share(requirements),
             nominated: status.nominated_node_name.as_deref().filter(|_| spec.node_name.is_none()).map(Into::into),
             node: spec.node_name.map(|name| NAMES.share(name.as_str())),
             unschedulable,
@@ -163,23 +164,24 @@ fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Opti
     let label = |name: &str| metadata.labels.as_ref()?.get(name).map(String::as_str);
     let note = |name: &str| metadata.annotations.as_ref()?.get(name).map(String::as_str);
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(0);
-    let (owner, held) = (owner(metadata), metadata.finalizers.iter().flatten().any(|name| name == marks::FINALIZER));
-    if !held && (owner.is_none() || label(marks::JOB).is_none()) {
+    let (owner, has_finalizer) =
+        (owner(metadata), metadata.finalizers.iter().flatten().any(|name| name == labels::FINALIZER));
+    if !has_finalizer && (owner.is_none() || label(labels::JOB).is_none()) {
         return None;
     }
     let container =
-        note(marks::CONTAINER).or(spec.containers.first().map(|container| &*container.name)).unwrap_or_default();
+        note(labels::CONTAINER).or(spec.containers.first().map(|container| &*container.name)).unwrap_or_default();
     let state = status.run_state(spec, container);
     Some(Membership {
         owner,
-        slot: Slot { role: NAMES.share(label(marks::ROLE).unwrap_or_default()), index: number(label(marks::INDEX)) },
-        attempt: number(note(marks::ATTEMPT)),
-        size: number(note(marks::SIZE)),
-        revision: note(marks::REVISION).unwrap_or_default().into(),
-        pin: note(marks::PIN).map(|node| NAMES.share(node)),
+        slot: Slot { role: NAMES.share(label(labels::ROLE).unwrap_or_default()), index: number(label(labels::INDEX)) },
+        attempt: number(note(labels::ATTEMPT)),
+        size: number(note(labels::SIZE)),
+        revision: note(labels::REVISION).unwrap_or_default().into(),
+        pin: note(labels::PIN).map(|node| NAMES.share(node)),
         address: status.pod_ip.clone(),
         container: container.into(),
-        held,
+        has_finalizer,
         disruption: status.disruption(metadata, &state),
         restarts_in_place: status
             .container(container)
@@ -190,7 +192,7 @@ fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Opti
         storing: spec.containers.iter().any(|container| container.name == STORE_CONTAINERS[0]).then(|| {
             let message = |name| Some(status.container(name)?.state.terminated.as_ref()?.message.clone());
             Storing {
-                turn: note(marks::TURN).and_then(|turn| turn.parse().ok()),
+                turn: note(labels::TURN).and_then(|turn| turn.parse().ok()),
                 messages: STORE_CONTAINERS.map(message),
             }
             .into()
@@ -222,7 +224,7 @@ fn worker(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Option<W
         container: spec.containers.first().map(|container| container.name.clone()).unwrap_or_default(),
         job,
         job_uid,
-        round: labels.get(marks::ROUND).and_then(|round| round.parse().ok()).unwrap_or(0),
+        round: labels.get(labels::ROUND).and_then(|round| round.parse().ok()).unwrap_or(0),
         state,
         restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
         trouble: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),
@@ -374,7 +376,7 @@ mod tests {
 
     fn pod(status: Value, deleted_at: Option<u32>) -> Pod {
         let metadata = json!({
-            "name": "p", "uid": "p", "finalizers": [marks::FINALIZER], "generation": 2, "deletionTimestamp": deleted_at.map(at),
+            "name": "p", "uid": "p", "finalizers": [labels::FINALIZER], "generation": 2, "deletionTimestamp": deleted_at.map(at),
         });
         let wire = json!({"metadata": metadata, "spec": {"containers": [{"name": "main"}]}, "status": status});
         Pod::decode(from_value(wire).unwrap(), &Context::default()).unwrap()

@@ -78,7 +78,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::model::{Resources, Shape};
+    use crate::model::{PodRequirements, Resources};
 
     #[test]
     fn a_quota_charges_pods_in_its_scope_for_the_caps_that_concern_pods() {
@@ -89,11 +89,12 @@ mod tests {
             json!({"metadata": {"name": "q"}, "spec": {"hard": hard, "scopeSelector": {"matchExpressions": [rule]}}});
         let quota = Quota::decode(from_value(wire).unwrap(), &Context::default()).unwrap();
         let requests = Resources::from_iter([(CPU, 500), (MEMORY, 1), (PODS, 1)]);
-        let pod = Shape { requests, limits: Resources::from_iter([(MEMORY, 64)]), ..Shape::default() };
+        let pod =
+            PodRequirements { requests, limits: Resources::from_iter([(MEMORY, 64)]), ..PodRequirements::default() };
         let caps: Vec<_> =
             quota.caps().zip(quota.charges(&pod)).map(|((name, cap), charge)| (&**name, *cap, charge)).collect();
         assert_eq!(caps, [(PODS, 0, 1), (CPU, 2000, 500), (MEMORY, 1024, 64)]);
         assert!(!quota.covers(&pod));
-        assert!(quota.covers(&Shape { priority_class: Some("high".into()), ..pod }));
+        assert!(quota.covers(&PodRequirements { priority_class: Some("high".into()), ..pod }));
     }
 }

@@ -12,7 +12,7 @@ use crate::{
         Credential,
         location::{self, file_name, is_host, parent},
     },
-    model::{Folder, Itinerary, Leg, Place, Task, Verdict, fingerprint},
+    model::{Folder, Itinerary, Leg, Place, Task, TransferResult, fingerprint},
     transfer::{self, UNFINISHED},
 };
 
@@ -100,8 +100,8 @@ async fn carry(task: Task, from: Place, to: Place, credential: Option<&Credentia
     match transfer::run(&Itinerary { legs, patience_seconds: PATIENCE_SECONDS, linkable: Vec::new() }, variable, |_| ())
         .await
     {
-        Verdict::Done => Ok(()),
-        Verdict::Failed { message, .. } => Err(message),
+        TransferResult::Done => Ok(()),
+        TransferResult::Failed { message, .. } => Err(message),
     }
 }
 

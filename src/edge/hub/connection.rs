@@ -25,7 +25,7 @@ use tokio_tungstenite::{
 use super::{Hub, Session};
 use crate::{
     edge::{
-        rules::Letter,
+        rules::PendingReport,
         socket::{self, HANDSHAKE, Never, PING_EVERY, within},
         trust,
         wire::{self, Message, Operation, Report},
@@ -151,7 +151,7 @@ impl Hub {
                 Some((key, report)) => {
                     self.receive(
                         &key,
-                        Letter { node: session.node.clone(), report, received: Utc::now() },
+                        PendingReport { node: session.node.clone(), report, received: Utc::now() },
                         (permit, id),
                     );
                 }

@@ -22,7 +22,7 @@ use tokio::{
 };
 
 use super::{
-    rules::{Letter, Need, Parcel, Verdict},
+    rules::{Need, Parcel, PendingReport, ReportOutcome},
     socket::PING_EVERY,
     wire::{Message, Operation, write_object},
 };
@@ -33,7 +33,7 @@ use crate::{
 
 pub struct Hub {
     nodes: Mutex<Nodes>,
-    inboxes: Mutex<HashMap<EdgeKey, Vec<(Letter, Receipt)>>>,
+    inboxes: Mutex<HashMap<EdgeKey, Vec<(PendingReport, Receipt)>>>,
     on_report: Box<dyn Fn(&EdgeKey) + Send + Sync>,
     metrics: Arc<Metrics>,
 }
@@ -95,23 +95,23 @@ impl Hub {
         (session.heard.lock().elapsed() < PING_EVERY * 4 / 3).then_some(session.since)
     }
 
-    pub fn letters(&self, key: &EdgeKey) -> Vec<Letter> {
+    pub fn pending_reports(&self, key: &EdgeKey) -> Vec<PendingReport> {
         self.inboxes.lock().get(key).into_iter().flatten().map(|(letter, _)| letter.clone()).collect()
     }
 
-    /// For what [`Hub::letters`] returned, once the verdicts' effects are stored.
-    pub fn settle(&self, key: &EdgeKey, verdicts: &[Verdict]) {
+    /// For what [`Hub::pending_reports`] returned, once the verdicts' effects are stored.
+    pub fn settle(&self, key: &EdgeKey, outcomes: &[ReportOutcome]) {
         let mut inboxes = self.inboxes.lock();
-        let (mut left, mut verdicts) = (Vec::new(), verdicts.iter());
+        let (mut left, mut outcomes) = (Vec::new(), outcomes.iter());
         for (letter, (permit, id)) in inboxes.remove(key).unwrap_or_default() {
-            self.metrics.note_report(match verdicts.next() {
-                None | Some(Verdict::Early) => {
+            self.metrics.note_report(match outcomes.next() {
+                None | Some(ReportOutcome::Early) => {
                     left.push((letter, (permit, id)));
                     continue;
                 }
-                Some(Verdict::Taken) => "taken",
-                Some(Verdict::Stale) => "stale",
-                Some(Verdict::Refused(why)) => {
+                Some(ReportOutcome::Taken) => "taken",
+                Some(ReportOutcome::Stale) => "stale",
+                Some(ReportOutcome::Refused(why)) => {
                     tracing::warn!(object = %key, node = letter.node, why, "refused a report");
                     "refused"
                 }
@@ -121,7 +121,7 @@ impl Hub {
         inboxes.extend((!left.is_empty()).then(|| (key.clone(), left)));
     }
 
-    fn receive(&self, key: &EdgeKey, letter: Letter, receipt: Receipt) {
+    fn receive(&self, key: &EdgeKey, letter: PendingReport, receipt: Receipt) {
         self.inboxes.lock().entry(key.clone()).or_default().push((letter, receipt));
         (self.on_report)(key);
     }

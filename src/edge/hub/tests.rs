@@ -84,12 +84,12 @@ async fn a_malformed_or_oversized_message_ends_only_its_own_connection() {
         bystander.send(Frame::text(frame)).await.unwrap();
     }
     // It is acknowledged only once it is settled.
-    for verdict in [Verdict::Early, Verdict::Taken] {
+    for outcome in [ReportOutcome::Early, ReportOutcome::Taken] {
         assert!(socket::within(Duration::from_secs(1), socket::receive(&mut bystander)).await.is_err());
-        assert_eq!(hub.letters(&key("d")).len(), 1);
-        hub.settle(&key("d"), &[verdict]);
+        assert_eq!(hub.pending_reports(&key("d")).len(), 1);
+        hub.settle(&key("d"), &[outcome]);
     }
-    assert_eq!((socket::receive(&mut bystander).await.unwrap().id, hub.letters(&key("d")).len()), (Some(7), 0));
+    assert_eq!((socket::receive(&mut bystander).await.unwrap().id, hub.pending_reports(&key("d")).len()), (Some(7), 0));
 }
 
 #[test]

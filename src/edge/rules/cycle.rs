@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::{Observed, Step, brief, cycle_pods::secret};
+use super::{EdgeReconciliation, Observed, brief, cycle_pods::secret};
 use crate::{
     api::{
         check_template,
         edge::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State, read_cycle, read_status},
     },
     edge::location::{HOT_UPDATE_FILE, hot_update_folder, join},
-    lifecycle::Notice,
+    lifecycle::Event,
     model::{EdgeKind, EdgeObject, Pod, Time, TimeExt, WorkerState},
 };
 
@@ -27,10 +27,10 @@ pub(super) struct Round<'a> {
     pub seen: Observed<'a>,
     pub cycle: Cycle,
     pub status: CycleStatus,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
 }
 
-pub(super) fn step(seen: Observed) -> Step {
+pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     let mut status: CycleStatus = read_status(seen.object);
     status.start_time.get_or_insert(seen.now);
     // Sedna kept no count.
@@ -42,23 +42,26 @@ pub(super) fn step(seen: Observed) -> Step {
     let cycle = match read_cycle(seen.object) {
         Ok(cycle) => cycle,
         Err(problem) => {
-            return Step { status: json!(CycleStatus { message: brief(&problem), ..status }), ..seen.standstill() };
+            return EdgeReconciliation {
+                status: json!(CycleStatus { message: brief(&problem), ..status }),
+                ..seen.standstill()
+            };
         }
     };
-    let mut round = Round { seen, cycle, status, notices: Vec::new() };
+    let mut round = Round { seen, cycle, status, events: Vec::new() };
     let problem = check(seen.object, &round.cycle).err();
     round.status.scheduled |= seen.has_rejected_pod();
     round.record_nodes();
     let advance = |round: &mut Round| while problem.is_none() && round.advance().is_some() {};
     // What a worker has said goes before what became of its pod.
-    let verdicts = Observed::judge_in_order(seen.letters, |letter| {
+    let outcomes = Observed::judge_in_order(seen.pending_reports, |letter| {
         if round.status.state().is_none_or(|(_, state)| !matches!(state, State::Starting | State::Running)) {
             advance(&mut round);
         }
         round.hear(letter)
     });
     advance(&mut round);
-    let mut step = Step { verdicts, annotations: round.annotations(), ..Step::default() };
+    let mut step = EdgeReconciliation { outcomes, annotations: round.annotations(), ..EdgeReconciliation::default() };
     round.status.message = match problem {
         Some(problem) => brief(&problem),
         None => {
@@ -67,7 +70,7 @@ pub(super) fn step(seen: Observed) -> Step {
             obstacles.into_iter().next().unwrap_or_else(|| round.describe())
         }
     };
-    Step { status: json!(round.status), notices: round.notices, ..step }
+    EdgeReconciliation { status: json!(round.status), events: round.events, ..step }
 }
 
 fn check(job: &EdgeObject, cycle: &Cycle) -> Result<(), String> {
@@ -98,7 +101,7 @@ impl Round<'_> {
         let (round, message) = (self.status.round, brief(&message));
         let reason = if promoted { "Promoted" } else { "NotPromoted" }.into();
         let is_warning = self.status.state().is_some_and(|(_, state)| state == State::Failed);
-        self.notices.push(Notice { is_warning, reason, message: format!("round {round}: {message}") });
+        self.events.push(Event { is_warning, reason, message: format!("round {round}: {message}") });
         self.status.decision = Some(Decision { round, promoted, message });
     }
 
@@ -220,7 +223,7 @@ impl Round<'_> {
     }
 
     /// Returns what stands in the way.
-    fn make_pods(&self, step: &mut Step) -> Vec<String> {
+    fn make_pods(&self, step: &mut EdgeReconciliation) -> Vec<String> {
         let is_ready = |(stage, state): (Stage, State)| (state == State::Ready).then_some(stage);
         let mut obstacles =
             Vec::from_iter(self.status.state().and_then(is_ready).and_then(|stage| self.manifest(stage).err()));

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{
         edge::{DatasetSpec, ModelSpec, Stage},
-        marks,
+        labels,
     },
     edge::{
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, hot_update_folder, join},
@@ -98,7 +98,7 @@ impl Round<'_> {
             draft.pass("OUTPUT_URL", self.own(&input.output_dir))?;
             draft.set(
                 "KB_SERVER",
-                seen.object.annotations.get(marks::KNOWLEDGE_BASE).unwrap_or(&seen.settings.knowledge_base_url),
+                seen.object.annotations.get(labels::KNOWLEDGE_BASE).unwrap_or(&seen.settings.knowledge_base_url),
             );
         }
         Ok(())

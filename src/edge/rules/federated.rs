@@ -4,7 +4,7 @@ use chrono::SubsecRound;
 use serde_json::{Value, json};
 
 use super::{
-    Letter, Observed, Step, Verdict, brief,
+    EdgeReconciliation, Observed, PendingReport, ReportOutcome, brief,
     cycle_pods::secret,
     manifest::{Draft, Source, labels, metadata, suffix},
     no_role,
@@ -15,7 +15,7 @@ use crate::{
         edge::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
     },
     edge::history::most_conditions,
-    lifecycle::Notice,
+    lifecycle::Event,
     model::{EdgeKey, EdgeKind, TimeExt, WorkerState, count, keep_start},
 };
 
@@ -31,29 +31,32 @@ struct Federation<'a> {
     seen: Observed<'a>,
     spec: FederatedSpec,
     status: FederatedStatus,
-    step: Step,
+    step: EdgeReconciliation,
 }
 
 /// A trainer's index, or none for the aggregator.
 type Member = Option<usize>;
 
-pub(super) fn step(seen: Observed) -> Step {
+pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     let mut status: FederatedStatus = read_status(seen.object);
     status.start_time.get_or_insert(seen.now);
     let spec = match read_spec(seen.object).and_then(|spec| check(&seen.object.key, &spec).map(|()| spec)) {
         Ok(spec) => spec,
         Err(_) if status.has_ended() => return seen.standstill(),
         Err(problem) => {
-            return Step { status: json!(FederatedStatus { message: brief(&problem), ..status }), ..seen.standstill() };
+            return EdgeReconciliation {
+                status: json!(FederatedStatus { message: brief(&problem), ..status }),
+                ..seen.standstill()
+            };
         }
     };
-    let mut job = Federation { seen, spec, status, step: Step::default() };
+    let mut job = Federation { seen, spec, status, step: EdgeReconciliation::default() };
     if !job.status.has_ended() {
         job.follow_pods();
     }
-    job.step.verdicts = Observed::judge_in_order(seen.letters, |letter| job.hear(letter));
+    job.step.outcomes = Observed::judge_in_order(seen.pending_reports, |letter| job.hear(letter));
     job.keep_pods();
-    Step { status: json!(job.status), ..job.step }
+    EdgeReconciliation { status: json!(job.status), ..job.step }
 }
 
 fn check(job: &EdgeKey, spec: &FederatedSpec) -> Result<(), String> {
@@ -148,11 +151,11 @@ impl Federation<'_> {
     fn end(&mut self, phase: &str, condition: &str, reason: &str, message: String) {
         self.append(condition, reason, message.clone());
         (self.status.phase, self.status.active, self.status.message) = (phase.into(), 0, message.clone());
-        self.step.notices.push(Notice { is_warning: phase == "Failed", reason: reason.into(), message });
+        self.step.events.push(Event { is_warning: phase == "Failed", reason: reason.into(), message });
     }
 
-    fn hear(&mut self, letter: &Letter) -> Verdict {
-        let Letter { node, report, .. } = letter;
+    fn hear(&mut self, letter: &PendingReport) -> ReportOutcome {
+        let PendingReport { node, report, .. } = letter;
         let mark = |generation| format!("trainworker-{}", &suffix(self.seen.object, generation)[3..]);
         let generation = self.status.observed_generation;
         let is_replaced =
@@ -160,7 +163,7 @@ impl Federation<'_> {
         if report.uid.as_ref().is_some_and(|uid| *uid != self.seen.object.uid)
             || (generation > 1 && report.worker.as_ref().is_some_and(is_replaced))
         {
-            return Verdict::Stale;
+            return ReportOutcome::Stale;
         } else if !self.status.nodes.contains(node) {
             let is_placed = |each| self.seen.pod(&self.pod_name(each)).is_some_and(|(pod, _)| pod.node.is_some());
             let may_get_one = !self.status.has_ended() && !self.members().skip(1).all(is_placed);
@@ -169,7 +172,7 @@ impl Federation<'_> {
         let output = report.output.clone().unwrap_or_default();
         let round = output.owner_info["currentRound"].as_u64().and_then(|round| u32::try_from(round).ok()).unwrap_or(0);
         if (1..self.status.round).contains(&round) {
-            return Verdict::Stale;
+            return ReportOutcome::Stale;
         } else if round > self.status.round {
             let time = brief(keep_start(output.owner_info["updateTime"].as_str().unwrap_or_default(), 40));
             self.status.round = round;
@@ -185,7 +188,7 @@ impl Federation<'_> {
             let model = self.seen.object.key.beside(EdgeKind::Model, &self.spec.aggregation_worker.model.name);
             self.step.metrics = Some((model, json!({"metrics": pairs, "updateTime": self.seen.now.trunc_subsecs(0)})));
         }
-        Verdict::Taken
+        ReportOutcome::Taken
     }
 
     fn keep_pods(&mut self) {

@@ -26,7 +26,7 @@ pub use summary::{Summary, summary};
 use super::{Credential, wire::Report};
 use crate::{
     api::edge::{FederatedSpec, read_cycle, read_spec},
-    lifecycle::Notice,
+    lifecycle::Event,
     model::{EdgeKey, EdgeKind, EdgeObject, Pod, Time, TimeExt, Worker, WorkerState, keep_start, printable},
 };
 
@@ -45,14 +45,14 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug)]
-pub struct Letter {
+pub struct PendingReport {
     pub node: String,
     pub report: Report,
     pub received: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum ReportOutcome {
     Taken,
     /// The job is past it, as after a repeat.
     Stale,
@@ -72,7 +72,7 @@ pub struct Observed<'a> {
     pub credentials: &'a BTreeMap<String, Result<Credential, String>>,
     /// By name.
     pub pods: &'a BTreeMap<&'a str, &'a Arc<Pod>>,
-    pub letters: &'a [Letter],
+    pub pending_reports: &'a [PendingReport],
     /// Since when a node has been connected, if it is.
     pub connected: &'a (dyn Fn(&str) -> Option<Time> + Sync),
     /// The API server's answer to the latest try at making a pod, if that was a refusal.
@@ -80,13 +80,13 @@ pub struct Observed<'a> {
 }
 
 #[derive(Debug, Default)]
-pub struct Step {
+pub struct EdgeReconciliation {
     pub status: Value,
     /// One for each letter.
-    pub verdicts: Vec<Verdict>,
+    pub outcomes: Vec<ReportOutcome>,
     /// A Model, and its new status.
     pub metrics: Option<(EdgeKey, Value)>,
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     /// Those that the job lacks.
     pub annotations: BTreeMap<String, String>,
     pub removals: Vec<Arc<Pod>>,
@@ -94,7 +94,7 @@ pub struct Step {
     pub new_pods: Vec<Value>,
 }
 
-pub fn step(seen: Observed) -> Step {
+pub fn step(seen: Observed) -> EdgeReconciliation {
     match seen.object.key.kind {
         _ if seen.object.deleting => seen.standstill(),
         EdgeKind::Dataset => count_samples(seen),
@@ -127,21 +127,21 @@ pub fn secrets(EdgeObject { spec, .. }: &EdgeObject) -> impl Iterator<Item = &st
     names.into_iter().flatten().filter(|name| !name.is_empty())
 }
 
-fn count_samples(seen: Observed) -> Step {
-    let mut step = Step { verdicts: Vec::new(), ..seen.standstill() };
-    for Letter { node, report, .. } in seen.letters {
+fn count_samples(seen: Observed) -> EdgeReconciliation {
+    let mut step = EdgeReconciliation { outcomes: Vec::new(), ..seen.standstill() };
+    for PendingReport { node, report, .. } in seen.pending_reports {
         let samples = report.number_of_samples.filter(|samples| i64::try_from(*samples).is_ok());
         let message = report.message.as_deref().map(brief);
-        step.verdicts.push(match () {
+        step.outcomes.push(match () {
             () if seen.object.spec["nodeName"] != **node => no_role(),
-            () if report.uid.as_ref().is_some_and(|uid| *uid != seen.object.uid) => Verdict::Stale,
-            () if samples.is_none() && message.is_none() => Verdict::Refused("it has no numberOfSamples".into()),
+            () if report.uid.as_ref().is_some_and(|uid| *uid != seen.object.uid) => ReportOutcome::Stale,
+            () if samples.is_none() && message.is_none() => ReportOutcome::Refused("it has no numberOfSamples".into()),
             () => {
                 let samples = samples.or(step.status["numberOfSamples"].as_u64()).unwrap_or(0);
                 if step.status["numberOfSamples"] != samples || step.status["message"] != json!(message) {
                     step.status = json!({"numberOfSamples": samples, "updateTime": seen.now.trunc_subsecs(0), "message": message});
                 }
-                Verdict::Taken
+                ReportOutcome::Taken
             }
         });
     }
@@ -149,11 +149,11 @@ fn count_samples(seen: Observed) -> Step {
 }
 
 impl Observed<'_> {
-    fn standstill(&self) -> Step {
-        Step {
+    fn standstill(&self) -> EdgeReconciliation {
+        EdgeReconciliation {
             status: self.object.status.clone(),
-            verdicts: vec![Verdict::Stale; self.letters.len()],
-            ..Step::default()
+            outcomes: vec![ReportOutcome::Stale; self.pending_reports.len()],
+            ..EdgeReconciliation::default()
         }
     }
 
@@ -216,20 +216,23 @@ impl Observed<'_> {
     }
 
     /// For a report from a node that has no role, but may turn out to have one.
-    fn too_early(&self, letter: &Letter) -> Verdict {
-        if self.now.since(letter.received) < EARLINESS { Verdict::Early } else { no_role() }
+    fn too_early(&self, letter: &PendingReport) -> ReportOutcome {
+        if self.now.since(letter.received) < EARLINESS { ReportOutcome::Early } else { no_role() }
     }
 
     /// A node's reports are taken in order, so none passes one that is held.
-    fn judge_in_order(letters: &[Letter], mut judge: impl FnMut(&Letter) -> Verdict) -> Vec<Verdict> {
+    fn judge_in_order(
+        pending_reports: &[PendingReport],
+        mut judge: impl FnMut(&PendingReport) -> ReportOutcome,
+    ) -> Vec<ReportOutcome> {
         let mut held: Vec<&str> = Vec::new();
-        let mut verdicts = Vec::new();
-        for letter in letters {
+        let mut outcomes = Vec::new();
+        for letter in pending_reports {
             let is_behind = held.contains(&&*letter.node);
-            let verdict = verdicts.push_mut(if is_behind { Verdict::Early } else { judge(letter) });
-            held.extend((*verdict == Verdict::Early && !is_behind).then_some(&*letter.node));
+            let outcome = outcomes.push_mut(if is_behind { ReportOutcome::Early } else { judge(letter) });
+            held.extend((*outcome == ReportOutcome::Early && !is_behind).then_some(&*letter.node));
         }
-        verdicts
+        outcomes
     }
 }
 
@@ -237,8 +240,8 @@ fn as_worker(pod: &Arc<Pod>) -> Option<(&Arc<Pod>, &Worker)> {
     Some((pod, pod.worker.as_deref().filter(|_| pod.deletion.is_none())?))
 }
 
-fn no_role() -> Verdict {
-    Verdict::Refused("the node has no such role".into())
+fn no_role() -> ReportOutcome {
+    ReportOutcome::Refused("the node has no such role".into())
 }
 
 /// Someone else's text, fit for a status.

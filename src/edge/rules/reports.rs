@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::{Letter, Verdict, cycle::Round, cycle_pods::worker_name, no_role};
+use super::{PendingReport, ReportOutcome, cycle::Round, cycle_pods::worker_name, no_role};
 use crate::{
     api::edge::{KnowledgeBase, KnownModel, Stage, State},
     edge::{
@@ -19,20 +19,20 @@ const MOST_DATA_BYTES: usize = 24 << 10;
 const REMEMBERED_ROUNDS: u32 = 16;
 
 impl Round<'_> {
-    pub(super) fn hear(&mut self, letter: &Letter) -> Verdict {
-        let Letter { node, report, .. } = letter;
-        let (Some(stage), Some(state)) = (report.stage(), report.state()) else { return Verdict::Stale };
+    pub(super) fn hear(&mut self, letter: &PendingReport) -> ReportOutcome {
+        let PendingReport { node, report, .. } = letter;
+        let (Some(stage), Some(state)) = (report.stage(), report.state()) else { return ReportOutcome::Stale };
         let Some((_, present)) = self.status.state().filter(|(present, _)| *present == stage) else {
-            return Verdict::Stale;
+            return ReportOutcome::Stale;
         };
         let speaker = match (present, stage, state) {
-            _ if self.is_of_another_round(letter, stage, present) => return Verdict::Stale,
+            _ if self.is_of_another_round(letter, stage, present) => return ReportOutcome::Stale,
             (State::Waiting, _, State::Ready | State::Running)
             | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
             | (State::Waiting, Stage::Deploy, State::Completed) => self.mover(stage).ok(),
             (State::Starting, Stage::Deploy, _)
             | (_, _, State::Ready)
-            | (_, Stage::Train | Stage::Eval, State::Running) => return Verdict::Stale,
+            | (_, Stage::Train | Stage::Eval, State::Running) => return ReportOutcome::Stale,
             (State::Starting | State::Running, ..) => match self.status.nodes.get(&stage) {
                 None => return self.seen.too_early(letter),
                 // Its pod has been replaced, perhaps on this node.
@@ -41,13 +41,13 @@ impl Round<'_> {
                 }
                 known => known.cloned(),
             },
-            _ => return Verdict::Stale,
+            _ => return ReportOutcome::Stale,
         };
         if speaker.as_ref() != Some(node) {
             return no_role();
         } else if state == State::Running {
             report.message.iter().for_each(|note| self.set_note(node, note));
-            return Verdict::Taken;
+            return ReportOutcome::Taken;
         }
         let mut data = report.data();
         data.output.take_if(|_| present == State::Waiting);
@@ -66,18 +66,23 @@ impl Round<'_> {
         if let Some(url) = places.iter().find(|url| !self.covers(url)) {
             let why = format!("{} is not in the job's outputDir, nor one of its Models", keep_start(url, 200));
             self.set_note(node, &format!("a report was refused: {why}"));
-            return Verdict::Refused(why);
+            return ReportOutcome::Refused(why);
         }
         if self.has_output_of_another_round(stage, &data) {
-            return Verdict::Stale;
+            return ReportOutcome::Stale;
         } else if state == State::Ready && stage != Stage::Deploy && !self.is_enough(stage, &data) {
-            return Verdict::Refused("its input is incomplete".into());
+            return ReportOutcome::Refused("its input is incomplete".into());
         }
         self.take(report, stage, state, &data);
-        Verdict::Taken
+        ReportOutcome::Taken
     }
 
-    fn is_of_another_round(&self, Letter { node, report, .. }: &Letter, stage: Stage, present: State) -> bool {
+    fn is_of_another_round(
+        &self,
+        PendingReport { node, report, .. }: &PendingReport,
+        stage: Stage,
+        present: State,
+    ) -> bool {
         let (job, round) = (self.seen.object, self.status.folder_round());
         let is_earlier_worker = |name: &String| {
             let rounds = self.status.round.saturating_sub(REMEMBERED_ROUNDS)..self.status.round;
@@ -172,7 +177,7 @@ impl Round<'_> {
     fn guess_why(&self, is_promoted: bool) -> String {
         let judged =
             self.cycle.incremental.as_ref().map(|each| each.deploy_trigger.judge(&self.status.output(Stage::Eval)));
-        judged.filter(|(verdict, _)| *verdict == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
+        judged.filter(|(outcome, _)| *outcome == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
     }
 }
 

@@ -45,7 +45,7 @@ pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
             to_each(if status.has_ended() { Vec::new() } else { Vec::from_iter(status.nodes) }, Need::Never)
         }
         _ => read_cycle(object).map_or(BTreeMap::new(), |cycle| {
-            Round { seen, cycle, status: read_status(object), notices: Vec::new() }.routes()
+            Round { seen, cycle, status: read_status(object), events: Vec::new() }.routes()
         }),
     }
     .into_iter()

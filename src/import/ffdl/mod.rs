@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{Purpose, Settings};
 use crate::{
-    api::{self, marks},
+    api::{self, labels},
     model::{Kind, fingerprint, keep_end, keep_start},
 };
 
@@ -232,7 +232,7 @@ fn code_input(zip: &[u8], job: &str, objects: &mut Vec<Value>) -> Value {
 }
 
 fn companion(kind: &str, name: &str, job: &str, key: &str, data: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": {marks::COMPANION: job}}, key: data})
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "labels": {labels::COMPANION: job}}, key: data})
 }
 
 fn slug(title: &str) -> String {

@@ -364,7 +364,7 @@ fn a_job_has_the_suspended_condition_only_once_its_pods_have_stopped() {
 fn a_pod_that_was_released_and_is_wanted_again_keeps_its_result() {
     let mut sim = Sim::start(&spec("Independent", 1, 1));
     let pod = sim.pods[0].clone();
-    sim.apply(Action::Release(pod.clone()));
+    sim.apply(Action::RemoveFinalizer(pod.clone()));
     sim.run(1);
     sim.exit(0, 0);
     sim.delete(&pod.uid);

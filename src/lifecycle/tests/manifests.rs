@@ -5,7 +5,7 @@ fn pod(spec: &Value, index: u32, attempt: u32) -> Value {
         &job(spec),
         &NewPod { slot: Slot::trainer(index), node: Some("n1".into()), attempt, size: 3 },
         "name",
-        &Policy::default(),
+        &JobSettings::default(),
     )
 }
 
@@ -139,7 +139,7 @@ fn role_pod(spec: &Value, role: &str) -> Value {
         &job(spec),
         &NewPod { slot: Slot { role: role.into(), index: 0 }, node: None, attempt: 0, size: 3 },
         "name",
-        &Policy::default(),
+        &JobSettings::default(),
     )
 }
 

@@ -44,14 +44,14 @@ fn job(spec: &Value) -> Job {
 
 struct Sim {
     now: Time,
-    policy: Policy,
+    policy: JobSettings,
     job: Job,
     nodes: Vec<Arc<Node>>,
     pods: Vec<Arc<Pod>>,
     has_service: bool,
     pool: Vec<PoolClaim>,
     /// What the daemon remembers of them, and all that were ever done.
-    chores: (BTreeSet<Chore>, Vec<Chore>),
+    chores: (BTreeSet<ResourceOp>, Vec<ResourceOp>),
     target: Option<Target>,
     target_since: Time,
     logs: BTreeMap<Uid, Option<String>>,
@@ -75,18 +75,18 @@ impl Sim {
         let allocatable = Resources::from_iter([("nvidia.com/gpu", 2), (PODS, 110)]);
         let node =
             |name: &str| Arc::new(Node { name: name.into(), allocatable: allocatable.clone(), ..Node::default() });
-        let policy = Policy {
+        let policy = JobSettings {
             restart_limit: 2,
             restart_backoff: Duration::from_secs(3),
             autoclean: false,
             scale_cooldown: Duration::ZERO,
             lost_node_timeout: Duration::from_secs(30),
-            storage: StoragePolicy {
+            storage: StorageSettings {
                 steps: vec![20 << 30, 40 << 30],
                 transfer_image: Some("bellows".into()),
-                ..StoragePolicy::default()
+                ..StorageSettings::default()
             },
-            ..Policy::default()
+            ..JobSettings::default()
         };
         let mut sim = Self {
             now: Time::UNIX_EPOCH,
@@ -140,7 +140,7 @@ impl Sim {
             pods: &pods,
             transfers: &transfers,
             pool: &self.pool,
-            chores_done: &self.chores.0,
+            ops_done: &self.chores.0,
             has_halt_key: false,
             lost_nodes: &lost_nodes,
             has_service: self.has_service,
@@ -182,15 +182,18 @@ impl Sim {
         dies
     }
 
-    fn shape(&self, role: &str) -> Arc<Shape> {
+    fn requirements(&self, role: &str) -> Arc<PodRequirements> {
         let gpus = i64::from(role == TRAINER);
-        Arc::new(Shape { requests: Resources::from_iter([("nvidia.com/gpu", gpus), (PODS, 1)]), ..Shape::default() })
+        Arc::new(PodRequirements {
+            requests: Resources::from_iter([("nvidia.com/gpu", gpus), (PODS, 1)]),
+            ..PodRequirements::default()
+        })
     }
 
     fn plan(&self, seen: Observed) -> Option<Target> {
         let roles = self.job.spec.roles.iter().map(|role| role.name.clone()).chain([TRAINER.into()]);
-        let by_role = roles.map(|role| (role.clone(), self.shape(&role))).collect();
-        let shapes = Shapes { revision: self.job.spec.revision.clone(), by_role };
+        let by_role = roles.map(|role| (role.clone(), self.requirements(&role))).collect();
+        let shapes = RoleRequirements { revision: self.job.spec.revision.clone(), by_role };
         let Standing::Contending(job) =
             standing(seen, Some(&shapes).filter(|_| is_provided(&self.job, &self.job.status)))
         else {
@@ -208,8 +211,8 @@ impl Sim {
 
     fn apply(&mut self, action: Action) {
         match action {
-            Action::Hold(pod) => self.change(&pod.uid, |pod| member(pod).held = true),
-            Action::Release(pod) => self.change(&pod.uid, |pod| member(pod).held = false),
+            Action::AddFinalizer(pod) => self.change(&pod.uid, |pod| member(pod).has_finalizer = true),
+            Action::RemoveFinalizer(pod) => self.change(&pod.uid, |pod| member(pod).has_finalizer = false),
             Action::Delete(pod) => self.delete(&pod.uid),
             Action::ForceDelete(pod) => {
                 self.delete(&pod.uid);
@@ -243,16 +246,16 @@ impl Sim {
             size: new.size,
             revision: self.job.spec.revision.clone(),
             pin: new.node.clone(),
-            held: true,
+            has_finalizer: true,
             storing: stores_scratch.then(Box::default),
             ..Membership::default()
         };
-        let (uid, shape) = (self.made.len().to_string().as_str().into(), self.shape(&new.slot.role));
+        let (uid, requirements) = (self.made.len().to_string().as_str().into(), self.requirements(&new.slot.role));
         let membership = Some(Box::new(membership));
         self.pods.push(Arc::new(Pod {
             name,
             uid,
-            shape,
+            requirements,
             created: self.now,
             node: new.node.clone(),
             membership,
@@ -263,7 +266,8 @@ impl Sim {
 
     fn change(&mut self, uid: &Uid, change: impl FnOnce(&mut Pod)) {
         self.pods.iter_mut().find(|pod| pod.uid == *uid).map(Arc::make_mut).map(change);
-        let is_gone = |pod: &Pod| !membership(pod).held && pod.deletion.is_some_and(|deletion| deletion.complete);
+        let is_gone =
+            |pod: &Pod| !membership(pod).has_finalizer && pod.deletion.is_some_and(|deletion| deletion.complete);
         self.pods.retain(|pod| pod.uid != *uid || !is_gone(pod));
     }
 

@@ -20,11 +20,11 @@ fn on_scratch() -> Value {
     with(with_data(spec("Gang", 2, 2)), "restartLimit", json!(0))
 }
 
-fn failed(task: Task, folder: Folder, fault: Fault) -> Option<Verdict> {
-    Some(Verdict::Failed { task, folder, fault, message: "no".into() })
+fn failed(task: Task, folder: Folder, fault: Fault) -> Option<TransferResult> {
+    Some(TransferResult::Failed { task, folder, fault, message: "no".into() })
 }
 
-const DONE: Option<Verdict> = Some(Verdict::Done);
+const DONE: Option<TransferResult> = Some(TransferResult::Done);
 
 impl Sim {
     fn volume(&self) -> &Volume {
@@ -40,7 +40,7 @@ impl Sim {
     }
 
     /// Without a verdict it was killed.
-    fn end_transfer(&mut self, verdict: Option<Verdict>) {
+    fn end_transfer(&mut self, verdict: Option<TransferResult>) {
         let uid = self.pods.iter().find(|pod| pod.is_transfer() && !pod.ended).unwrap().uid.clone();
         self.end(&uid, if verdict == DONE { 0 } else { 137 });
         self.change(&uid, |pod| {
@@ -51,7 +51,7 @@ impl Sim {
     }
 
     /// The storing container whose turn it is stops its trainer, and ends.
-    fn end_store(&mut self, index: u32, verdict: Option<Verdict>) {
+    fn end_store(&mut self, index: u32, verdict: Option<TransferResult>) {
         if !matches!(
             membership(self.pods.iter().find(|pod| pod.uid == self.trainer(index)).unwrap()).state,
             RunState::Exited(_)
@@ -98,7 +98,7 @@ fn inputs_come_once_before_any_room_is_held_and_success_waits_for_the_outputs_wh
         );
         assert!(
             sim.volume().released
-                && sim.chores.1.last() == Some(&Chore::AdoptClaim)
+                && sim.chores.1.last() == Some(&ResourceOp::AdoptClaim)
                 && !sim.pods.iter().any(|pod| pod.is_transfer())
         );
     }
@@ -117,7 +117,7 @@ fn a_failed_download_names_whose_fault_it_was_and_leaves_nothing_behind() {
         sim.end_transfer(verdict);
         assert_eq!(
             (sim.summary(), &sim.chores.1[..]),
-            ((Phase::Failed, None, Some(code)), &[Chore::CreateClaim, Chore::DeleteClaim][..])
+            ((Phase::Failed, None, Some(code)), &[ResourceOp::CreateClaim, ResourceOp::DeleteClaim][..])
         );
         assert!(sim.pods.is_empty() && !sim.has_service && sim.transfers(UPLOAD) == 0);
     }
@@ -139,7 +139,7 @@ fn a_failed_upload_is_no_success_keeps_everything_and_is_tried_again_after_an_ed
         sim.edit(&tidy);
         sim.run(1);
         sim.end_transfer(DONE);
-        assert_eq!((sim.summary(), sim.chores.1.last()), ((phase, None, last), Some(&Chore::DeleteClaim)));
+        assert_eq!((sim.summary(), sim.chores.1.last()), ((phase, None, last), Some(&ResourceOp::DeleteClaim)));
         sim.run(5);
         assert!(sim.job.deleting);
     }

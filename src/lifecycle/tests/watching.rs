@@ -181,7 +181,7 @@ fn a_shrink_that_is_called_off_while_it_waits_for_a_checkpoint_restarts_nothing(
     job.run(120);
     let sim = &mut job.sim;
     sim.job.status.reason = Reason::AwaitingCheckpoint;
-    let change = Some(Change { cause: Cause::FairShare, message: String::new() });
+    let change = Some(ResizeReason { cause: ResizeCause::FairShare, message: String::new() });
     let victims = sim.pods.iter().map(|pod| pod.uid.clone()).collect();
     sim.target = Some(Target { change, victims, ..sim.target.clone().unwrap() });
     job.run(60);

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::Policy;
 use crate::{
-    autoscaler::{self, Contender, Member, Memory, Part, Settings, Snapshot, size_before_lending},
+    autoscaler::{self, Member, Memory, PodSet, Settings, Snapshot, Workload, size_before_lending},
     model::{
-        CPU, JobKey, Membership, Node, PODS, Pod, Progress, Resize, Resources, Shape, Target, Time, TimeExt,
+        CPU, JobKey, Membership, Node, PODS, Pod, PodRequirements, Progress, Resize, Resources, Target, Time, TimeExt,
         Unschedulable,
     },
     progress::{Outlook, record_speed},
@@ -100,7 +100,10 @@ impl Bellows {
         let services = world.services.iter().map(|pod| {
             Arc::new(Pod {
                 uid: format!("service-{}", pod.serial).as_str().into(),
-                shape: Arc::new(Shape { requests: resources(pod.needs, 1), ..Shape::default() }),
+                requirements: Arc::new(PodRequirements {
+                    requests: resources(pod.needs, 1),
+                    ..PodRequirements::default()
+                }),
                 node: pod.node.map(|node| self.snapshot.nodes[node].name.clone()),
                 unschedulable: pod
                     .node
@@ -151,33 +154,44 @@ impl Policy for Bellows {
     }
 }
 
-fn contender(id: JobId, job: &Job) -> Contender {
-    let shape = |needs| Arc::new(Shape { requests: resources(needs, 1), runs_to_completion: true, ..Shape::default() });
+fn contender(id: JobId, job: &Job) -> Workload {
+    let requirements = |needs| {
+        Arc::new(PodRequirements {
+            requests: resources(needs, 1),
+            runs_to_completion: true,
+            ..PodRequirements::default()
+        })
+    };
     let (name, (replicas, needs)) = (format!("{id:09}"), job.spec.support);
-    Contender {
+    Workload {
         key: JobKey { name: name.as_str().into(), uid: name.as_str().into(), ..JobKey::default() },
         waiting_since: time(job.spec.submitted),
         sizes: job.spec.sizes.clone(),
         is_group: true,
-        trainer: shape(job.spec.trainer),
-        support: Vec::from_iter((replicas > 0).then(|| Part {
+        trainer: requirements(job.spec.trainer),
+        support: Vec::from_iter((replicas > 0).then(|| PodSet {
             role: "support".into(),
             indexes: (0..replicas).collect(),
-            shape: shape(needs),
+            requirements: requirements(needs),
         })),
         outlook: Outlook::new(None, Some(job.spec.requested), None).expecting_readings(true),
-        ..Contender::default()
+        ..Workload::default()
     }
 }
 
 /// Pods come and go at once. What that takes is in the restart cost.
-fn make_pods(job: &mut Contender, target: &Target, made: &mut usize) {
+fn make_pods(job: &mut Workload, target: &Target, made: &mut usize) {
     let mut members = Vec::new();
     for (slot, node) in target.placement.iter() {
         *made += 1;
         let pod = Pod {
             uid: made.to_string().as_str().into(),
-            shape: job.support.first().filter(|_| !slot.is_trainer()).map_or(&job.trainer, |part| &part.shape).clone(),
+            requirements: job
+                .support
+                .first()
+                .filter(|_| !slot.is_trainer())
+                .map_or(&job.trainer, |part| &part.requirements)
+                .clone(),
             node: Some(node.clone()),
             membership: Some(Box::new(Membership { owner: Some(job.key.clone()), ..Membership::default() })),
             ..Pod::default()

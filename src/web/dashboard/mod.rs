@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
-use crate::controller::{Overview, Window};
+use crate::controller::{Overview, StateReader};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -33,15 +33,15 @@ const FILES: [(&str, &str, &str); 6] = [
 ];
 
 pub struct Dashboard {
-    window: Window,
+    state: StateReader,
     /// Names that it may be reached by, besides loopback's.
     hosts: Vec<String>,
     history: Mutex<History>,
 }
 
 impl Dashboard {
-    pub fn new(window: Window, hosts: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { window, hosts, history: Mutex::default() })
+    pub fn new(state: StateReader, hosts: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { state, hosts, history: Mutex::default() })
     }
 
     pub fn routes(self: &Arc<Self>) -> Router {
@@ -55,7 +55,7 @@ impl Dashboard {
 
     pub async fn record_for_ever(self: Arc<Self>) {
         loop {
-            block_in_place(|| self.window.overview().map(|overview| self.history.lock().record(&overview)));
+            block_in_place(|| self.state.overview().map(|overview| self.history.lock().record(&overview)));
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
     }
@@ -73,7 +73,7 @@ impl Dashboard {
 
     fn show(&self, view: impl FnOnce(&Overview) -> Option<Value>) -> Response {
         let problem = |code, text: &str| (code, json!({"problem": text}));
-        let (code, body) = block_in_place(|| match self.window.overview().as_ref().map(view) {
+        let (code, body) = block_in_place(|| match self.state.overview().as_ref().map(view) {
             Some(Some(body)) => (StatusCode::OK, body),
             Some(None) => problem(StatusCode::NOT_FOUND, "There is no such job. It may have been deleted."),
             None => problem(

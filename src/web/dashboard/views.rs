@@ -25,7 +25,7 @@ pub fn label(job: &JobKey) -> String {
 pub fn holdings(overview: &Overview) -> impl Iterator<Item = (&Pod, Holder, f64)> {
     holders(&overview.nodes, &overview.pods).filter_map(|pod| {
         let resource = &overview.loads.first()?.resource;
-        let amount = Some(pod.shape.requests.get(resource)).filter(|amount| *amount > 0)?;
+        let amount = Some(pod.requirements.requests.get(resource)).filter(|amount| *amount > 0)?;
         Some((&**pod, pod.owner().cloned(), in_whole_units(resource, amount.into())))
     })
 }

@@ -17,7 +17,7 @@ use super::{
     words,
 };
 use crate::{
-    api::marks,
+    api::labels,
     cli::{
         Error,
         convert::{Conversion, is_job},
@@ -88,8 +88,9 @@ async fn create(session: &Session, jobs: &[Value], others: &[Value]) -> Result<V
     let (client, namespace, mut created) = (&session.client, &session.namespace, Vec::new());
     let mut result = apply(session, others, false).await;
     for manifest in jobs {
-        let is_its_own =
-            |object: &&Value| object["metadata"]["labels"].get(marks::COMPANION) == Some(&manifest["metadata"]["name"]);
+        let is_its_own = |object: &&Value| {
+            object["metadata"]["labels"].get(labels::COMPANION) == Some(&manifest["metadata"]["name"])
+        };
         let made = match result {
             Ok(()) => client.create_job(namespace, manifest, false).await.map_err(advise),
             Err(error) => Err(error),

@@ -45,7 +45,7 @@ fn a_report_counts_only_from_the_node_whose_turn_it_is_and_for_the_jobs_own_plac
         let mut report = sim.ready("Train", 1);
         report["input"]["dataURL"] = url.into();
         assert!(
-            matches!(sim.say("n1", report), Verdict::Refused(_)) && sim.status().message.contains("refused"),
+            matches!(sim.say("n1", report), ReportOutcome::Refused(_)) && sim.status().message.contains("refused"),
             "{url}"
         );
     }
@@ -57,7 +57,7 @@ fn a_report_counts_only_from_the_node_whose_turn_it_is_and_for_the_jobs_own_plac
 fn a_quick_workers_report_is_held_until_its_pod_is_seen_bound() {
     let mut sim = Sim::new(INCREMENTAL, &[("        nodeName: n1\n", "")]);
     sim.takes("n1", sim.ready("Train", 1));
-    assert_eq!(sim.say("n2", sim.completed("train", 1)), Verdict::Early);
+    assert_eq!(sim.say("n2", sim.completed("train", 1)), ReportOutcome::Early);
     sim.change("train", |pod, _| pod.node = Some("n2".into()));
     assert!(sim.look(&[], routes).contains_key("n2") && sim.job.annotations["sedna.io/Train"] == "n2");
     sim.takes("n2", sim.completed("train", 1));
@@ -88,7 +88,7 @@ fn no_repeated_or_late_report_and_no_earlier_pod_moves_a_later_round() {
     ] {
         let before = sim.status();
         repeats.iter().for_each(|report| {
-            assert_eq!(sim.say("n1", report.clone()), Verdict::Stale, "{report} at {}", sim.state())
+            assert_eq!(sim.say("n1", report.clone()), ReportOutcome::Stale, "{report} at {}", sim.state())
         });
         sim.wait(100);
         assert_eq!(sim.status(), before);
@@ -323,11 +323,11 @@ fn a_stock_controller_that_comes_back_after_a_failed_round_may_begin_it_again() 
     sim.takes("n1", sim.ready("Train", 1));
     sim.set("train", WorkerState::Failed);
     sim.wait(5);
-    assert_eq!(sim.say("n1", sim.ready("Train", 1)), Verdict::Stale);
+    assert_eq!(sim.say("n1", sim.ready("Train", 1)), ReportOutcome::Stale);
     sim.connected = Some(sim.now);
     let mut agents = sim.ready("Train", 1);
     agents["round"] = 1.into();
-    assert_eq!(sim.say("n1", agents), Verdict::Stale);
+    assert_eq!(sim.say("n1", agents), ReportOutcome::Stale);
     sim.takes("n1", sim.ready("Train", 1));
     sim.takes("n1", sim.completed("train", 1));
 }

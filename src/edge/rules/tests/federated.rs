@@ -33,7 +33,7 @@ fn each_missing_pod_is_made_and_an_edit_makes_a_fresh_set() {
     assert_eq!((sim.made.len(), sim.pods.len(), &sim.job.status["active"]), (7, 3, &json!(3)));
     let mut late = round(7);
     late["worker"] = variables(&sim.made[1]["spec"]["containers"][0])["WORKER_NAME"].into();
-    assert_eq!(sim.say("n1", late), Verdict::Stale);
+    assert_eq!(sim.say("n1", late), ReportOutcome::Stale);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn a_round_is_recorded_once_and_the_job_ends_with_its_trainers_whatever_the_aggr
     sim.takes("n1", round(100));
     assert_eq!(
         (sim.say("n1", round(5)), &*sim.state(), sim.pods.len(), sim.made.len()),
-        (Verdict::Stale, "Succeeded", 0, 3)
+        (ReportOutcome::Stale, "Succeeded", 0, 3)
     );
     let conditions = read_status::<FederatedStatus>(&sim.job).conditions;
     assert_eq!([59, 60].map(|at| &*conditions[at].message), ["Round 99 reaches at T", "Round 100 reaches at T"]);

@@ -70,7 +70,7 @@ impl Sim {
         sim
     }
 
-    fn look<T>(&self, letters: &[Letter], decide: impl FnOnce(Observed) -> T) -> T {
+    fn look<T>(&self, pending_reports: &[PendingReport], decide: impl FnOnce(Observed) -> T) -> T {
         let Self { settings, job, related, credentials, pods, connected, .. } = self;
         decide(Observed {
             now: self.now,
@@ -79,14 +79,14 @@ impl Sim {
             related,
             credentials,
             pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
-            letters,
+            pending_reports,
             connected: &|_| *connected,
             refusal: None,
         })
     }
 
-    fn pass(&mut self, letters: &[Letter]) -> Vec<Verdict> {
-        let step = self.look(letters, step);
+    fn pass(&mut self, pending_reports: &[PendingReport]) -> Vec<ReportOutcome> {
+        let step = self.look(pending_reports, step);
         self.job.status = without_nulls(step.status);
         self.job.annotations.extend(step.annotations);
         self.pods.retain(|pod| !step.removals.contains(pod));
@@ -109,7 +109,7 @@ impl Sim {
             self.pods.push(Pod { name, node, created: self.now, worker: Some(worker.into()), ..Pod::default() }.into());
             self.made.push(manifest);
         }
-        step.verdicts
+        step.outcomes
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -117,11 +117,12 @@ impl Sim {
         (0..3).for_each(|_| _ = self.pass(&[]));
     }
 
-    fn say(&mut self, node: &str, report: Value) -> Verdict {
-        let letter = Letter { node: node.into(), report: serde_json::from_value(report).unwrap(), received: self.now };
-        let verdict = self.pass(&[letter]).remove(0);
+    fn say(&mut self, node: &str, report: Value) -> ReportOutcome {
+        let letter =
+            PendingReport { node: node.into(), report: serde_json::from_value(report).unwrap(), received: self.now };
+        let outcome = self.pass(&[letter]).remove(0);
         self.wait(0);
-        verdict
+        outcome
     }
 
     /// Changes the newest pod of this type.
@@ -188,7 +189,7 @@ impl Sim {
 
     #[track_caller]
     fn takes(&mut self, node: &str, report: Value) {
-        assert_eq!(self.say(node, report), Verdict::Taken, "{}", self.job.status);
+        assert_eq!(self.say(node, report), ReportOutcome::Taken, "{}", self.job.status);
     }
 
     /// Up to Deploy/Waiting, all on one node.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{Quantities, resources};
-use crate::model::{Constraints, PODS, Resources, Shape, Term, Toleration};
+use crate::model::{Constraints, PODS, PodRequirements, Resources, Term, Toleration};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -92,12 +92,12 @@ struct Claim {
 
 impl PodSpec {
     /// Everything but the constraints, which matter only for a pod that has no node yet.
-    pub fn footprint(&self) -> Shape {
+    pub fn footprint(&self) -> PodRequirements {
         // A limit stands in for a missing request. The API server does this too, but a template has not been there.
         let mut requests =
             self.total(|of| resources(&of.limits.clone().into_iter().chain(of.requests.clone()).collect()));
         requests.set(PODS, 1);
-        Shape {
+        PodRequirements {
             requests,
             limits: self.total(|of| resources(&of.limits)),
             priority: self.priority,

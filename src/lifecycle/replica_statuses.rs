@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Life,
+    Reconciler,
     roster::{exit, is_running, membership},
 };
-use crate::model::{Census, Kind, Phase, ReplicaState, RunState, Slot};
+use crate::model::{Kind, Phase, ReplicaState, ReplicaStatuses, RunState, Slot};
 
-impl Life<'_> {
+impl Reconciler<'_> {
     pub(super) fn take_census(&mut self) {
         let (job, status) = (self.seen.job, &self.status);
         // What the old operator said of its own pods stands.
@@ -34,6 +34,6 @@ impl Life<'_> {
             count(&failure.role, ReplicaState::Failed);
         }
         let released = self.has_ended() && self.seen.autoclean() && self.seen.pods.iter().all(|pod| self.is_kept(pod));
-        self.status.census = Some(Census { roles, released });
+        self.status.replica_statuses = Some(ReplicaStatuses { roles, released });
     }
 }

@@ -11,27 +11,27 @@ use crate::{
 const MOST_WARNINGS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Notice {
+pub struct Event {
     pub is_warning: bool,
     pub reason: String,
     pub message: String,
 }
 
 /// `job` has the status that was stored before.
-pub fn notices(job: &Job, after: &Status) -> Vec<Notice> {
+pub fn events(job: &Job, after: &Status) -> Vec<Event> {
     let before = &job.status;
     let notice =
-        |is_warning, reason: &str, message: &str| Notice { is_warning, reason: reason.into(), message: message.into() };
-    let mut notices = Vec::new();
+        |is_warning, reason: &str, message: &str| Event { is_warning, reason: reason.into(), message: message.into() };
+    let mut events = Vec::new();
     if before.observed_generation != after.observed_generation {
         let is_too_late = before.completion_time.is_some() && after.phase == Phase::Failed;
-        notices.extend(is_too_late.then(|| {
+        events.extend(is_too_late.then(|| {
             notice(true, "Ended", "an edit does not restart a job that has failed; delete it and submit it again")
         }));
-        notices.extend(job.warnings.iter().take(MOST_WARNINGS).map(|warning| notice(true, "IgnoredKey", warning)));
+        events.extend(job.warnings.iter().take(MOST_WARNINGS).map(|warning| notice(true, "IgnoredKey", warning)));
     }
     if let Some(resize) = after.new_resize(before) {
-        notices.push(notice(
+        events.push(notice(
             false,
             "Resized",
             &if resize.from == resize.to {
@@ -42,7 +42,7 @@ pub fn notices(job: &Job, after: &Status) -> Vec<Notice> {
         ));
     }
     if let Some(restart) = after.new_restart(before) {
-        notices.extend(match restart.cause {
+        events.extend(match restart.cause {
             RestartCause::Failure => {
                 Some(notice(true, "Restarting", &format!("restart {}: {}", after.restarts, restart.message)))
             }
@@ -62,7 +62,7 @@ pub fn notices(job: &Job, after: &Status) -> Vec<Notice> {
     let is_waiting = after.phase == Phase::Pending
         && !matches!(after.reason, Reason::Queued | Reason::WaitingForRoom | Reason::Downloading);
     let is_new = (before.phase, before.reason) != (after.phase, after.reason);
-    notices.extend(match after.phase {
+    events.extend(match after.phase {
         _ if !is_new => None,
         Phase::Succeeded => Some(notice(false, "Succeeded", &after.message)),
         Phase::Failed => Some(notice(true, "Failed", &after.message)),
@@ -75,7 +75,7 @@ pub fn notices(job: &Job, after: &Status) -> Vec<Notice> {
         Phase::Creating | Phase::Running if !before.phase.is_active() => Some(notice(false, "Started", &after.message)),
         _ => None,
     });
-    notices
+    events
 }
 
 /// What is posted to the administrator's URL. `job` has the status that was stored before.
