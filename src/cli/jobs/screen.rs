@@ -2,6 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use ratatui::{style::Style, text};
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
 use crate::model::{Phase, printable};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,13 +56,13 @@ impl Columns {
     pub fn align(&mut self, mut rows: Vec<Line>) -> Vec<Line> {
         for row in &rows {
             self.0.resize(self.0.len().max(row.len()), 0);
-            self.0.iter_mut().zip(row).for_each(|(width, Span(text, _))| *width = text.chars().count().max(*width));
+            self.0.iter_mut().zip(row).for_each(|(width, Span(text, _))| *width = text.width().max(*width));
         }
         for row in &mut rows {
             while row.pop_if(|Span(text, _)| text.is_empty()).is_some() {}
             let padded = row.len().saturating_sub(1);
             for (Span(text, _), width) in row.iter_mut().zip(&self.0).take(padded) {
-                text.extend(std::iter::repeat_n(' ', width + 3 - text.chars().count()));
+                text.extend(std::iter::repeat_n(' ', width + 3 - text.width()));
             }
         }
         rows
@@ -70,15 +73,38 @@ pub fn table(rows: Vec<Line>) -> Vec<Line> {
     Columns::default().align(rows)
 }
 
-/// The first `width` characters of the line, in colour if a terminal shows it and `NO_COLOR` is not set.
-pub fn render(line: &Line, mut width: usize) -> String {
-    let has_colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+fn has_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// The first `width` columns of the line, in colour if a terminal shows it and `NO_COLOR` is not set.
+pub fn render(line: &Line, width: usize) -> String {
+    let (has_colour, mut used) = (has_colour(), 0);
     let piece = |Span(text, tone): &Span| {
-        let text: String = text.chars().take(width).collect();
-        width -= text.chars().count();
+        let fits = |c: &char| {
+            used += c.width().unwrap_or(0);
+            used <= width
+        };
+        let text: String = text.chars().take_while(fits).collect();
         if has_colour && *tone != Tone::Plain { format!("\u{1b}[{}m{text}\u{1b}[0m", *tone as u8) } else { text }
     };
     line.iter().map(piece).collect()
+}
+
+/// The lines as a widget for a full screen, in colour when [`render`] would be.
+pub fn widget(lines: &[Line]) -> text::Text<'_> {
+    let has_colour = has_colour();
+    let style = |tone| match if has_colour { tone } else { Tone::Plain } {
+        Tone::Plain => Style::new(),
+        Tone::Strong => Style::new().bold(),
+        Tone::Faint => Style::new().dim(),
+        Tone::Bad => Style::new().red(),
+        Tone::Good => Style::new().green(),
+        Tone::Waiting => Style::new().yellow(),
+        Tone::Busy => Style::new().cyan(),
+    };
+    let spans = lines.iter().map(|line| line.iter().map(|Span(text, tone)| text::Span::styled(text, style(*tone))));
+    spans.map(text::Line::from_iter).collect()
 }
 
 pub fn show(lines: &[Line]) -> io::Result<()> {
@@ -103,5 +129,12 @@ mod tests {
         let rows = [["a\u{1b}[2J", "b", "c"], ["éé", "d", ""]].map(|row| row.map(plain).into());
         let lines: Vec<String> = table(rows.into()).iter().map(|line| render(line, 9)).collect();
         assert_eq!(lines, ["a    b   ", "éé   d"]);
+    }
+
+    #[test]
+    fn wide_and_combining_characters_take_the_columns_that_a_terminal_gives_them() {
+        let rows = table([["模型", "a"], ["e\u{301}", "b"]].map(|row| row.map(plain).into()).into());
+        assert_eq!([render(&rows[0], 80), render(&rows[1], 80)], ["模型   a", "e\u{301}      b"]);
+        assert_eq!(render(&rows[0], 3), "模");
     }
 }

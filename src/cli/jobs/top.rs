@@ -2,19 +2,16 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     pin::pin,
     time::Duration,
 };
 
 use chrono::Utc;
 use clap::Args;
-use crossterm::{
-    cursor,
-    event::{self, Event, KeyCode, KeyModifiers},
-    execute, queue, terminal,
-};
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use futures::{StreamExt, stream};
+use ratatui::{DefaultTerminal, Frame, layout::Constraint};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{interval, sleep},
@@ -22,7 +19,7 @@ use tokio::{
 
 use super::{
     list::Layout,
-    screen::{Line, Tone, headings, plain, render, show, span, table},
+    screen::{Line, Tone, headings, plain, show, span, table, widget},
     session::{Session, advise},
     words::amount,
 };
@@ -124,7 +121,7 @@ impl Picture {
         lines
     }
 
-    /// Those at work, largest first; then the line; then the rest.
+    /// Jobs with trainers come first, largest first; then pending jobs; then the rest.
     fn job_table(&self) -> Vec<Line> {
         let mut jobs: Vec<&Job> = self.jobs.values().collect();
         jobs.sort_by_key(|job| {
@@ -137,6 +134,25 @@ impl Picture {
         } else {
             table([layout.headings()].into_iter().chain(rows).collect())
         }
+    }
+
+    /// The summary gets half of the screen at most. `first_row` is kept within the jobs that there are.
+    fn draw(&self, frame: &mut Frame, first_row: &mut usize) {
+        let (summary, jobs) = (self.summary(), self.job_table());
+        let summary_height = summary.len().min(usize::from(frame.area().height / 2)) as u16;
+        let [top, header, body, footer] = frame.area().layout(&ratatui::layout::Layout::vertical([
+            Constraint::Length(summary_height),
+            Constraint::Length(1),
+            Constraint::Fill(1),
+            Constraint::Length(1),
+        ]));
+        let hidden = jobs.len().saturating_sub(1 + usize::from(body.height));
+        *first_row = hidden.min(*first_row);
+        let keys = if hidden > 0 { format!("q quits   ↑↓ scroll to {hidden} more") } else { "q quits".into() };
+        frame.render_widget(widget(&summary), top);
+        frame.render_widget(widget(&jobs[..1]), header);
+        frame.render_widget(widget(&jobs[1 + *first_row..]), body);
+        frame.render_widget(widget(&[vec![span(keys, Tone::Faint)]]), footer);
     }
 }
 
@@ -169,29 +185,24 @@ fn team_row(TeamUse { team, weight, resource, used, guaranteed, limit }: &TeamUs
 
 /// The terminal, which is put back as it was when this is dropped.
 struct FullScreen {
+    terminal: DefaultTerminal,
     first_row: usize,
-    drawn: Vec<String>,
     ticks: u32,
 }
 
 impl FullScreen {
     fn enter() -> io::Result<Self> {
-        terminal::enable_raw_mode()?;
-        let screen = Self { first_row: 0, drawn: Vec::new(), ticks: 0 };
-        execute!(io::stdout(), terminal::EnterAlternateScreen, cursor::Hide).map(|()| screen)
+        Ok(Self { terminal: ratatui::try_init()?, first_row: 0, ticks: 0 })
     }
 
     /// Takes the keys that were pressed, and draws if they or the time call for it. False once the user has had enough.
     fn refresh(&mut self, picture: &Picture) -> io::Result<bool> {
-        let (width, height) = terminal::size().map(|(width, height)| (usize::from(width), usize::from(height)))?;
+        let height = self.terminal.size()?.height;
         let mut is_due = self.ticks.is_multiple_of(5);
         self.ticks = self.ticks.wrapping_add(1);
         while event::poll(Duration::ZERO)? {
             is_due = true;
-            let Event::Key(key) = event::read()? else {
-                self.drawn.clear();
-                continue;
-            };
+            let Event::Key(key) = event::read()? else { continue };
             self.first_row = self.first_row.saturating_add_signed(match key.code {
                 KeyCode::Char('q') | KeyCode::Esc => return Ok(false),
                 KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Ok(false),
@@ -203,42 +214,51 @@ impl FullScreen {
             });
         }
         if is_due {
-            self.draw(picture, width, height)?;
+            self.terminal.draw(|frame| picture.draw(frame, &mut self.first_row))?;
         }
         Ok(true)
-    }
-
-    fn draw(&mut self, picture: &Picture, width: usize, height: usize) -> io::Result<()> {
-        let (mut lines, mut jobs) = (picture.summary(), picture.job_table());
-        lines.truncate(height / 2);
-        lines.push(jobs.remove(0));
-        let room = height.saturating_sub(lines.len() + 1);
-        self.first_row = self.first_row.min(jobs.len().saturating_sub(room));
-        let hidden = jobs.len().saturating_sub(room);
-        lines.extend(jobs.into_iter().skip(self.first_row).take(room));
-        lines.resize(height.saturating_sub(1), Line::new());
-        lines.push(vec![span(
-            if hidden > 0 { format!("q quits   ↑↓ scroll to {hidden} more") } else { "q quits".into() },
-            Tone::Faint,
-        )]);
-        let (lines, mut out): (Vec<String>, _) =
-            (lines.iter().map(|line| render(line, width.saturating_sub(1))).collect(), Vec::new());
-        for (row, line) in (0..).zip(&lines).filter(|(row, line)| self.drawn.get(usize::from(*row)) != Some(line)) {
-            queue!(
-                out,
-                cursor::MoveTo(0, row),
-                crossterm::style::Print(line),
-                terminal::Clear(terminal::ClearType::UntilNewLine)
-            )?;
-        }
-        self.drawn = lines;
-        io::stdout().write_all(&out).and_then(|()| io::stdout().flush())
     }
 }
 
 impl Drop for FullScreen {
     fn drop(&mut self) {
-        let _ = execute!(io::stdout(), cursor::Show, terminal::LeaveAlternateScreen);
-        let _ = terminal::disable_raw_mode();
+        let _ = ratatui::try_restore();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ratatui::{Terminal, backend::TestBackend};
+
+    use super::*;
+
+    fn picture(jobs: usize) -> Picture {
+        let job = |number| {
+            let mut job = Job::default();
+            job.key.name = format!("job-{number}").into();
+            (Uid::from(&*job.key.name), job)
+        };
+        Picture { namespace: Some("a".into()), jobs: (0..jobs).map(job).collect(), answer: Err("\u{1b}[2Jno".into()) }
+    }
+
+    fn screen(picture: &Picture, width: u16, height: u16, mut first_row: usize) -> Vec<String> {
+        let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
+        let buffer = terminal.draw(|frame| picture.draw(frame, &mut first_row)).unwrap().buffer;
+        (0..height).map(|y| (0..width).map(|x| buffer[(x, y)].symbol()).collect::<String>().trim_end().into()).collect()
+    }
+
+    #[test]
+    fn scrolling_keeps_the_header_and_stops_at_the_last_job() {
+        for (first_row, expected) in [(0, ["NAME", "job-0", "job-1"]), (99, ["NAME", "job-3", "job-4"])] {
+            let lines = screen(&picture(5), 60, 8, first_row);
+            assert_eq!(lines[4..7].iter().map(|line| line.split(' ').next().unwrap()).collect::<Vec<_>>(), expected);
+            assert_eq!([&lines[2], &lines[7]], ["The load is not known: no", "q quits   ↑↓ scroll to 3 more"]);
+        }
+    }
+
+    #[test]
+    fn a_small_window_cuts_the_summary_and_the_lines() {
+        assert_eq!(screen(&picture(0), 7, 3, 5), ["Bellows", "No jobs", "q quits"]);
+        assert!(screen(&picture(5), 0, 0, 5).is_empty());
     }
 }
