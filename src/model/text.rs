@@ -2,21 +2,13 @@
 
 use std::borrow::Cow;
 
-/// A file's text, or the line at which it stops being text. Windows tools save UTF-16, or start UTF-8 with a mark.
+/// A file's text, or the line at which it stops being text. It is UTF-8, unless a byte order mark says UTF-16.
 pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Option<u64>> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            let line = |error: std::str::Utf8Error| {
-                Some(bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count() as u64)
-            };
-            return str::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').into()).map_err(line);
-        }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| odd.is_empty());
-    Ok(text.ok_or(None)?.trim_start_matches('\u{feff}').to_owned().into())
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(|c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(at) => Err(Some(text[..at].split('\n').count() as u64)),
+        None => Ok(text),
+    }
 }
 
 /// Whether it could name a Kubernetes object, and so is safe in a path and in a log.
@@ -69,6 +61,21 @@ pub fn fingerprint(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        for bytes in [&b"\xc3\xa9"[..], b"\xef\xbb\xbf\xc3\xa9", b"\xff\xfe\xe9\0", b"\xfe\xff\0\xe9"] {
+            assert_eq!(decode_text(bytes), Ok("é".into()), "{bytes:?}");
+        }
+        assert_eq!(decode_text("\u{fffd}".as_bytes()), Ok("\u{fffd}".into()));
+    }
+
+    #[test]
+    fn what_is_not_text_is_refused_with_its_line() {
+        for (bytes, line) in [(&b"a\nb\ncaf\xe9\n"[..], 3), (b"\xff\xfea\0\n\0b", 2), (b"a\0\n\0", 1)] {
+            assert_eq!(decode_text(bytes), Err(Some(line)), "{bytes:?}");
+        }
+    }
 
     #[test]
     fn cuts_fall_between_characters() {

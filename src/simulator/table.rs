@@ -3,8 +3,9 @@
 use std::{fs::File, io::Read, path::Path, str::FromStr};
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::model::{decode_text, printable};
+use crate::model::printable;
 
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -40,11 +41,14 @@ impl Table {
     }
 
     pub fn parse(file: &str, bytes: &[u8], known: &[&str]) -> Result<Self, InputError> {
+        // Traces in UTF-16 have always been read without a byte order mark too. Where there is one, it decides.
+        let encoding = match bytes {
+            [1..=255, 0, ..] => UTF_16LE,
+            [0, 1..=255, ..] => UTF_16BE,
+            _ => UTF_8,
+        };
         // Only names could be spoilt by another encoding, and they are only shown.
-        let text = decode_text(bytes)
-            .unwrap_or_else(|_| String::from_utf8_lossy(bytes))
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
+        let text = encoding.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
         let name = |cell: &str| {
             cell.trim_matches(|c: char| c == '"' || c.is_whitespace()).to_lowercase().replace([' ', '-'], "_")
         };

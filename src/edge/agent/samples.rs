@@ -6,6 +6,8 @@ use std::{
     path::Path,
 };
 
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::model::fingerprint;
 
 const MOST_LINE_BYTES: u64 = 16 << 20;
@@ -48,13 +50,13 @@ fn read_lines(
     is_settled: bool,
     mut each: impl FnMut(&[u8]) -> io::Result<bool>,
 ) -> io::Result<()> {
-    match list.fill_buf()? {
-        [0xef, 0xbb, 0xbf, ..] => list.consume(3),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, ..] | [0, ..] => {
-            return Err(io::Error::other("it is UTF-16 or no text; save it as UTF-8"));
-        }
-        _ => {}
+    // Samples are passed on as the bytes that they are, so nothing is decoded.
+    let start = list.fill_buf()?;
+    let (encoding, mark) = Encoding::for_bom(start).unwrap_or((UTF_8, 0));
+    if encoding != UTF_8 || start.iter().take(2).any(|byte| *byte == 0) {
+        return Err(io::Error::other("it is UTF-16 or no text; save it as UTF-8"));
     }
+    list.consume(mark);
     let mut line = Vec::new();
     for number in 1.. {
         line.clear();
