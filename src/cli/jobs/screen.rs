@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use ratatui::{style::Style, text};
+use ratatui::style::{Color, Style};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::model::{Phase, printable};
 
+/// The numbers are ANSI codes, in which colours count from 30.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Tone {
     #[default]
@@ -92,19 +93,17 @@ pub fn render(line: &Line, width: usize) -> String {
 }
 
 /// The lines as a widget for a full screen, in colour when [`render`] would be.
-pub fn widget(lines: &[Line]) -> text::Text<'_> {
+pub fn widget(lines: &[Line]) -> ratatui::text::Text<'_> {
     let has_colour = has_colour();
     let style = |tone| match if has_colour { tone } else { Tone::Plain } {
         Tone::Plain => Style::new(),
         Tone::Strong => Style::new().bold(),
         Tone::Faint => Style::new().dim(),
-        Tone::Bad => Style::new().red(),
-        Tone::Good => Style::new().green(),
-        Tone::Waiting => Style::new().yellow(),
-        Tone::Busy => Style::new().cyan(),
+        Tone::Bad | Tone::Good | Tone::Waiting | Tone::Busy => Style::new().fg(Color::Indexed(tone as u8 - 30)),
     };
-    let spans = lines.iter().map(|line| line.iter().map(|Span(text, tone)| text::Span::styled(text, style(*tone))));
-    spans.map(text::Line::from_iter).collect()
+    let spans =
+        lines.iter().map(|line| line.iter().map(|Span(text, tone)| ratatui::text::Span::styled(text, style(*tone))));
+    spans.map(ratatui::text::Line::from_iter).collect()
 }
 
 pub fn show(lines: &[Line]) -> io::Result<()> {

@@ -11,7 +11,7 @@ use chrono::Utc;
 use clap::Args;
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use futures::{StreamExt, stream};
-use ratatui::{DefaultTerminal, Frame, layout::Constraint};
+use ratatui::{DefaultTerminal, Frame, layout};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{interval, sleep},
@@ -65,8 +65,8 @@ pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
     let mut answers =
         pin!(stream::unfold(Duration::ZERO, async |wait| Some(((sleep(wait).await, ask().await).1, ASK_EVERY))));
     let mut events = session.client.watch_jobs(&kinds, picture.namespace.as_deref());
-    let (mut ticks, mut terminate, mut screen) =
-        (interval(TICK), signal(SignalKind::terminate())?, FullScreen::enter()?);
+    let (mut ticks, mut terminate) = (interval(TICK), signal(SignalKind::terminate())?);
+    let mut screen = FullScreen { terminal: ratatui::try_init()?, first_row: 0, ticks: 0 };
     let mut unlisted = HashSet::new();
     loop {
         tokio::select! {
@@ -140,12 +140,8 @@ impl Picture {
     fn draw(&self, frame: &mut Frame, first_row: &mut usize) {
         let (summary, jobs) = (self.summary(), self.job_table());
         let summary_height = summary.len().min(usize::from(frame.area().height / 2)) as u16;
-        let [top, header, body, footer] = frame.area().layout(&ratatui::layout::Layout::vertical([
-            Constraint::Length(summary_height),
-            Constraint::Length(1),
-            Constraint::Fill(1),
-            Constraint::Length(1),
-        ]));
+        let heights = [summary_height, 1, frame.area().height.saturating_sub(summary_height + 2), 1];
+        let [top, header, body, footer] = frame.area().layout(&layout::Layout::vertical(heights));
         let hidden = jobs.len().saturating_sub(1 + usize::from(body.height));
         *first_row = hidden.min(*first_row);
         let keys = if hidden > 0 { format!("q quits   ↑↓ scroll to {hidden} more") } else { "q quits".into() };
@@ -191,10 +187,6 @@ struct FullScreen {
 }
 
 impl FullScreen {
-    fn enter() -> io::Result<Self> {
-        Ok(Self { terminal: ratatui::try_init()?, first_row: 0, ticks: 0 })
-    }
-
     /// Takes the keys that were pressed, and draws if they or the time call for it. False once the user has had enough.
     fn refresh(&mut self, picture: &Picture) -> io::Result<bool> {
         let height = self.terminal.size()?.height;
