@@ -3,12 +3,10 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{
-    INQUIRY, TEAM, TeamSpec,
-    elastic_job::{ElasticJobSpec, MAX_NAME_LENGTH},
-    kinds::Resource,
-    resource,
-    training_job::TrainingJobSpec,
+use super::{INQUIRY, TEAM, TeamSpec, kinds::Resource, resource};
+use crate::kinds::{
+    elastic::spec::{ElasticJobSpec, MAX_NAME_LENGTH},
+    paddle::TrainingJobSpec,
 };
 use crate::model::{Kind, Status};
 
@@ -24,11 +22,11 @@ pub fn crds(kinds: &[Kind]) -> Vec<Value> {
 }
 
 pub fn all_crds() -> Vec<Value> {
-    [crds(&Kind::ALL), super::edge::crds()].concat()
+    [crds(&Kind::ALL), crate::edge::api::crds()].concat()
 }
 
 /// The first version is the one stored.
-pub(super) fn definition(
+pub fn definition(
     names: &Resource,
     short_names: &[&str],
     versions: &[&str],
@@ -58,7 +56,7 @@ pub(super) fn definition(
     })
 }
 
-pub(super) fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
+pub fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
     json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
 }
 
@@ -152,7 +150,7 @@ fn elastic_job() -> Value {
 }
 
 /// The type's schema in the subset of OpenAPI that Kubernetes takes.
-pub(super) fn structural<T: JsonSchema>() -> Value {
+pub fn structural<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
@@ -173,7 +171,7 @@ pub(super) fn structural<T: JsonSchema>() -> Value {
     root
 }
 
-pub(super) fn for_each_schema(schema: &mut Value, change: &impl Fn(&mut serde_json::Map<String, Value>)) {
+pub fn for_each_schema(schema: &mut Value, change: &impl Fn(&mut serde_json::Map<String, Value>)) {
     let Some(schema) = schema.as_object_mut() else { return };
     change(schema);
     for (key, value) in schema {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{etcd, read_spec, training_job};
+use super::etcd;
+use crate::kinds::{elastic::read_spec, paddle as training_job};
 use crate::model::{Kind, Spec, Status};
 
 /// The daemon's flags that bear on what a job's pods are.

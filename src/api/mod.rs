@@ -2,30 +2,22 @@
 //! creates.
 
 mod beside;
-mod crd;
-pub mod edge;
-mod elastic_job;
-mod etcd;
+pub mod crd;
+pub mod etcd;
 mod kinds;
 pub mod labels;
 mod loose;
 mod nulls;
 mod pool;
-mod storage;
 mod team;
-mod training_job;
-mod validate;
 mod yaml;
 
 pub use beside::tolerations_beside;
 pub use crd::{all_crds, crds};
-pub use elastic_job::MAX_METRICS;
 pub use etcd::{DEFAULT_IMAGE as DEFAULT_ETCD_IMAGE, PORT as ETCD_PORT};
 pub use kinds::{INQUIRY, Options, Reading, Resource, TEAM, kind_of, read_job, read_status, resource, stored_status};
 pub use loose::read_loosely;
 pub use nulls::without_nulls;
 pub use pool::read_pool;
 pub use team::TeamSpec;
-pub use training_job::{ROLE_LABELS, TrainingJob};
-pub use validate::{check_template, read_spec};
 pub use yaml::yaml_stream;

@@ -10,10 +10,10 @@ use clap::{Args, value_parser};
 
 use serde_json::Value;
 
-use super::{Error, model_code, print};
+use super::{Error, print};
 use crate::{
     api,
-    import::{self, Purpose, Remark},
+    kinds::{self, Purpose, Remark},
     model::{Kind, MAX_REPLICAS, printable},
 };
 
@@ -86,9 +86,9 @@ impl Conversion {
             if is_piped { read_within_limit(io::stdin()) } else { File::open(file).and_then(read_within_limit) };
         let bytes = bytes.map_err(|error| Error::Input(format!("cannot read {source}: {error}")))?;
         let options = api::Options { etcd_image: self.etcd_image.clone(), outter: self.outter, api_server_ip: None };
-        let converted = import::convert(
+        let converted = kinds::convert(
             &bytes,
-            &import::Settings { min, max, options, purpose, ffdl: self.for_ffdl(file, purpose)? },
+            &kinds::Settings { min, max, options, purpose, ffdl: self.for_ffdl(file, purpose)? },
         )
         .map_err(|error| Error::Input(place(error)))?;
         for warning in converted.warnings {
@@ -102,15 +102,20 @@ impl Conversion {
         Ok(objects)
     }
 
-    fn for_ffdl(&self, manifest: &Path, purpose: Purpose) -> Result<import::FfdlSettings, Error> {
+    fn for_ffdl(&self, manifest: &Path, purpose: Purpose) -> Result<kinds::FfdlSettings, Error> {
         let images = |file: &PathBuf| {
             let bytes = File::open(file).and_then(read_within_limit).map_err(|error| error.to_string());
-            let images = bytes.and_then(|bytes| import::read_as(&bytes).map_err(|remark| remark.message));
+            let images = bytes.and_then(|bytes| kinds::read_as(&bytes).map_err(|remark| remark.message));
             images.map_err(|why| Error::Input(format!("cannot use {} (--framework-images): {why}", file.display())))
         };
-        Ok(import::FfdlSettings {
+        Ok(kinds::FfdlSettings {
             images: self.framework_images.as_ref().map(images).transpose()?.unwrap_or_default(),
-            code: self.model.as_ref().map(|path| model_code::read(path, manifest)).transpose().map_err(Error::Input)?,
+            code: self
+                .model
+                .as_ref()
+                .map(|path| kinds::ffdl::code::read(path, manifest))
+                .transpose()
+                .map_err(Error::Input)?,
             nonce: (purpose == Purpose::Submit).then(|| fastrand::u64(..)),
             user_id: self.user_id.clone(),
             zone: self.zone.clone(),
@@ -121,7 +126,7 @@ impl Conversion {
 /// One byte more than the limit is enough to refuse the file.
 fn read_within_limit(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(import::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    source.take(kinds::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub fn is_job(object: &Value) -> bool {

@@ -7,10 +7,10 @@ use reqwest::Url;
 
 use super::{Error, flags::duration};
 use crate::{
-    controller::Audience,
+    controller::{Audience, notifier},
+    kinds::ffdl::{Etcd, EtcdLogin, Keys},
     lifecycle::StorageSettings,
     model::parse_quantity,
-    outside::{Etcd, EtcdLogin, Keys, notifier},
 };
 
 #[derive(Args)]

@@ -13,14 +13,15 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::{
     data_flags::{AudienceFlags, StorageFlags},
-    edge::EdgeFlags,
     selector::label_selector,
 };
 use crate::{
     api,
     autoscaler::{self, MaxLoad},
     cluster::{self, Login},
-    controller, lifecycle,
+    controller,
+    edge::commands::EdgeFlags,
+    lifecycle,
     model::{Kind, Term},
     web::Address,
 };

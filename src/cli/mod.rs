@@ -2,11 +2,8 @@
 
 mod convert;
 mod data_flags;
-mod edge;
-mod flags;
-mod jobs;
-mod model_code;
-mod old_flags;
+pub mod flags;
+pub mod jobs;
 mod run;
 mod selector;
 mod simulate;
@@ -20,7 +17,7 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
-use crate::{api, cluster, controller, model::printable};
+use crate::{api, cluster, controller, edge::commands as edge, kinds::paddle::old_flags, model::printable};
 
 /// Elastic training on Kubernetes.
 #[derive(Parser)]
@@ -55,7 +52,7 @@ enum Command {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub enum Error {
     #[error("{0}")]
     Misuse(String),
     #[error("{0}")]
@@ -146,7 +143,7 @@ fn with_command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-fn print(text: &str) -> Result<(), Error> {
+pub fn print(text: &str) -> Result<(), Error> {
     Ok(io::stdout().write_all(text.as_bytes())?)
 }
 

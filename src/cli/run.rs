@@ -106,7 +106,7 @@ async fn lead(
     monitor.set_standing_by(false);
     let prepare = async {
         if flags.install_crds {
-            let edge = if flags.edge.edge { api::edge::crds() } else { Vec::new() };
+            let edge = if flags.edge.edge { crate::edge::api::crds() } else { Vec::new() };
             install_crds(&client, [api::crds(&flags.kinds()), edge].concat()).await.map_err(Error::Install)?;
         }
         let home = flags.lease_namespace.as_deref().unwrap_or(client.default_namespace());

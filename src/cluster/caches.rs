@@ -16,8 +16,9 @@ use super::{
     store::{Listener, Source, Store},
 };
 use crate::{
-    api::{self, ROLE_LABELS, labels},
+    api::{self, labels},
     http_client::root_cause,
+    kinds::paddle::ROLE_LABELS,
     model::{
         EdgeKey, EdgeKind, EdgeObject, Inquiry, Job, JobKey, JobName, Kind, Node, OldWorkload, Phase, Pod, Quota, Team,
         backoff,
@@ -168,7 +169,8 @@ impl Caches {
         }
         for (kind, store) in EdgeKind::ALL.into_iter().zip(&self.edge).filter(|_| self.context.edge) {
             watches.push(
-                self.follow(client, store, (api::edge::API_VERSION, kind.name(), kind.plural()), scope, all()).boxed(),
+                self.follow(client, store, (crate::edge::api::API_VERSION, kind.name(), kind.plural()), scope, all())
+                    .boxed(),
             );
         }
         self.unsynced.send_replace(Some(watches.len()));

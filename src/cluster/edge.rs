@@ -16,7 +16,8 @@ use super::{
     writes::{core_path, pod_path},
 };
 use crate::{
-    api::{self, edge::API_VERSION},
+    api,
+    edge::api::API_VERSION,
     model::{EdgeKey, EdgeKind, EdgeObject, Pod, is_name},
 };
 

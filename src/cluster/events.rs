@@ -24,7 +24,7 @@ impl EventSender {
     }
 
     pub fn send_for_edge(&self, EdgeObject { key, uid, .. }: &EdgeObject, notice: Event, now: Time) {
-        self.send_about([api::edge::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
+        self.send_about([crate::edge::api::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
     }
 
     fn send_about(&self, [version, kind, namespace, name, uid]: [&str; 5], notice: Event, now: Time) {

@@ -10,7 +10,7 @@ use super::{
     writes::core_path,
 };
 use crate::{
-    api::ROLE_LABELS,
+    kinds::paddle::ROLE_LABELS,
     model::{JobKey, JobName, Kind, OldWorkload, TRAINER},
 };
 

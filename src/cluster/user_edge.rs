@@ -17,7 +17,7 @@ use super::{
     edge::{collection, path},
 };
 use crate::{
-    api::edge::API_VERSION,
+    edge::api::API_VERSION,
     model::{EdgeKey, EdgeKind, EdgeObject, Pod},
 };
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Controller, now};
-use crate::outside::Keys;
+use crate::kinds::ffdl::Keys;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

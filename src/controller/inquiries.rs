@@ -9,7 +9,6 @@ use tokio::{
 
 use super::{Controller, now, updater::Updater};
 use crate::{
-    api,
     autoscaler::{self, WhatIf, Workload},
     cluster::Error,
     lifecycle::{self, Admission, Standing},
@@ -100,7 +99,7 @@ impl Controller {
         draft: &Draft,
     ) -> Result<Result<Workload, Start>, Error> {
         let refused = |reason, message: &str| Ok(Err(Start { trainers: 0, reason, message: message.into() }));
-        let (spec, problem) = api::read_spec(&draft.name, &draft.spec, &self.config.jobs.options);
+        let (spec, problem) = crate::kinds::elastic::read_spec(&draft.name, &draft.spec, &self.config.jobs.options);
         if let Some(problem) = problem {
             return refused(Reason::InvalidSpec, &problem);
         } else if let Some(why) = spec.storage.as_ref().and_then(|storage| self.config.policy.storage.obstacle(storage))

@@ -35,7 +35,7 @@ impl Controller {
             return Ok(());
         }
         let stuck: Vec<Action> =
-            caches.pods().iter().filter_map(|pod| lifecycle::stuck_pod_removal(pod, now())).collect();
+            caches.pods().iter().filter_map(|pod| crate::kinds::paddle::stuck_pod_removal(pod, now())).collect();
         self.remove_all_pods(&stuck).await?;
         for workload in self.cluster.old_workloads().await? {
             let why = match caches.training_job(&workload.job) {

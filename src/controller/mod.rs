@@ -12,6 +12,7 @@ mod hub;
 mod inquiries;
 mod leftovers;
 mod logs;
+mod notifier;
 mod planner;
 mod review;
 mod updater;
@@ -25,6 +26,7 @@ use dashmap::DashMap;
 pub use edge::EdgeConfig;
 use futures::{FutureExt, future::OptionFuture};
 pub use hub::HubConfig;
+pub use notifier::{Notifier, notifier};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, mpsc},
@@ -38,9 +40,9 @@ use crate::{
     autoscaler,
     cluster::{self, CacheEvent, Caches, Client, Cluster, EventSender, event_channel},
     edge::hub::Hub,
+    kinds::ffdl::Keys,
     lifecycle,
     model::{EdgeKey, JobKey, JobName, Time},
-    outside::{Keys, Notifier},
     workqueue::{Outcome, WorkQueue},
 };
 

@@ -7,7 +7,7 @@ use super::{
     wire::{Data, Files, ModelInfo},
 };
 use crate::{
-    api::edge::{CycleStatus, Stage, StageCondition, State},
+    edge::api::{CycleStatus, Stage, StageCondition, State},
     model::Time,
 };
 

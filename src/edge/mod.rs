@@ -3,6 +3,8 @@
 //! The daemon owns a job's status and pods. A node owns its samples and files, and moves the job on by reports.
 
 pub mod agent;
+pub mod api;
+pub mod commands;
 mod credential;
 mod history;
 pub mod hub;

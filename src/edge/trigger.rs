@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{location, wire::ModelInfo};
 use crate::{
-    api::edge::{Cycle, Trigger},
+    edge::api::{Cycle, Trigger},
     model::keep_start,
 };
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Credential;
 use crate::{
-    api::edge::{API_VERSION, Stage, State},
+    edge::api::{API_VERSION, Stage, State},
     model::{EdgeKey, EdgeKind, EdgeObject, Time, is_name},
 };
 

@@ -5,13 +5,14 @@
 use serde_json::{Value, json};
 
 use super::{
-    JobSettings, NewPod, learners, mounts,
+    JobSettings, NewPod, mounts,
     naming::{own_name, service_name},
     runtime::{self, Variable, variable},
     transfers,
 };
 use crate::{
     api::{self, labels},
+    kinds::ffdl::learners,
     model::{Job, Origin, Slot},
 };
 

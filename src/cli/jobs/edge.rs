@@ -8,8 +8,10 @@ use super::{
     words::time_span,
 };
 use crate::{
-    api::edge::{CycleStatus, FederatedStatus, read_status},
-    edge::rules::{Summary, summary},
+    edge::{
+        api::{CycleStatus, FederatedStatus, read_status},
+        rules::{Summary, summary},
+    },
     model::{EdgeKind, EdgeObject, Time, TimeExt},
 };
 

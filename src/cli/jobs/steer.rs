@@ -6,8 +6,8 @@ use super::{
     words::full_name,
 };
 use crate::{
-    api::edge::GROUP,
     cli::Error,
+    edge::api::GROUP,
     model::{Job, Keep, Kind, Origin},
 };
 

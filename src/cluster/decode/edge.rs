@@ -2,7 +2,7 @@ use kube::core::ObjectMeta;
 
 use super::{Cached, Context, Decode, Key, Object, Shallow, controller, namespace, time};
 use crate::{
-    api::edge::API_VERSION,
+    edge::api::API_VERSION,
     model::{EdgeKey, EdgeKind, EdgeObject},
 };
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::{Cached, Context, Decode, Object, controller, namespace, pod::Condition};
 use crate::{
-    api::ROLE_LABELS,
+    kinds::paddle::ROLE_LABELS,
     model::{JobName, Leftover, OldWorkload, TRAINER, WorkloadState},
 };
 

@@ -14,8 +14,8 @@ use super::{
     pools::{Done, Duty, Progress, size},
 };
 use crate::{
-    api::edge::{Cycle, CycleStatus, Incremental, ModelSpec, Stage, State, read_cycle, read_spec, read_status},
     edge::{
+        api::{Cycle, CycleStatus, Incremental, ModelSpec, Stage, State, read_cycle, read_spec, read_status},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, below, file_name, hot_update_folder, is_host, join},
         wire::{Files, ModelInfo, Report},
     },

@@ -16,8 +16,8 @@ use super::{
     samples::{self, Format, Tally},
 };
 use crate::{
-    api::edge::{DatasetSpec, read_spec},
     edge::{
+        api::{DatasetSpec, read_spec},
         location::{is_s3, join, parent},
         wire::Files,
     },

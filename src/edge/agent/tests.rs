@@ -7,8 +7,10 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    api::edge::{CycleStatus, Stage, State},
-    edge::wire,
+    edge::{
+        api::{CycleStatus, Stage, State},
+        wire,
+    },
     model::{Time, TimeExt},
 };
 
@@ -60,7 +62,7 @@ impl Node {
     }
 
     fn enter(&mut self, stage: Stage, state: State, data: Value) {
-        let mut status: CycleStatus = crate::api::edge::read_status(&self.job);
+        let mut status: CycleStatus = crate::edge::api::read_status(&self.job);
         status.append(stage, state, Time::UNIX_EPOCH).data = data.to_string();
         self.job.status = json!(status);
     }

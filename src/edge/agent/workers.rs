@@ -16,8 +16,10 @@ use tokio::{net::TcpListener, task::block_in_place};
 
 use super::Agent;
 use crate::{
-    api::edge::{CycleStatus, Stage, State, read_status},
-    edge::wire::{self, Files, ModelInfo, Output, Report},
+    edge::{
+        api::{CycleStatus, Stage, State, read_status},
+        wire::{self, Files, ModelInfo, Output, Report},
+    },
     model::{EdgeKey, EdgeKind, is_name},
 };
 

@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::{EdgeReconciliation, Observed, brief, cycle_pods::secret};
 use crate::{
-    api::{
-        check_template,
-        edge::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State, read_cycle, read_status},
+    edge::{
+        api::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State, read_cycle, read_status},
+        location::{HOT_UPDATE_FILE, hot_update_folder, join},
     },
-    edge::location::{HOT_UPDATE_FILE, hot_update_folder, join},
+    kinds::elastic::check_template,
     lifecycle::Event,
     model::{EdgeKind, EdgeObject, Pod, Time, TimeExt, WorkerState},
 };

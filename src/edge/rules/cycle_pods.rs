@@ -7,11 +7,9 @@ use super::{
     manifest::{Draft, Source, suffix},
 };
 use crate::{
-    api::{
-        edge::{DatasetSpec, ModelSpec, Stage},
-        labels,
-    },
+    api::labels,
     edge::{
+        api::{DatasetSpec, ModelSpec, Stage},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, hot_update_folder, join},
         wire::ModelInfo,
     },

@@ -10,11 +10,11 @@ use super::{
     no_role,
 };
 use crate::{
-    api::{
-        check_template,
-        edge::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
+    edge::{
+        api::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
+        history::most_conditions,
     },
-    edge::history::most_conditions,
+    kinds::elastic::check_template,
     lifecycle::Event,
     model::{EdgeKey, EdgeKind, TimeExt, WorkerState, count, keep_start},
 };

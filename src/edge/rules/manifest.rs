@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::Observed;
 use crate::{
-    api::{self, edge::API_VERSION, labels},
+    api::{self, labels},
     edge::{
+        api::API_VERSION,
         credential::KEYS,
         location::{self, is_host, is_s3, parent},
     },

@@ -25,7 +25,7 @@ pub use summary::{Summary, summary};
 
 use super::{Credential, wire::Report};
 use crate::{
-    api::edge::{FederatedSpec, read_cycle, read_spec},
+    edge::api::{FederatedSpec, read_cycle, read_spec},
     lifecycle::Event,
     model::{EdgeKey, EdgeKind, EdgeObject, Pod, Time, TimeExt, Worker, WorkerState, keep_start, printable},
 };

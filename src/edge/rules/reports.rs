@@ -5,8 +5,8 @@ use serde_json::json;
 
 use super::{PendingReport, ReportOutcome, cycle::Round, cycle_pods::worker_name, no_role};
 use crate::{
-    api::edge::{KnowledgeBase, KnownModel, Stage, State},
     edge::{
+        api::{KnowledgeBase, KnownModel, Stage, State},
         location::{below, file_name, round_of},
         wire::{Data, Files, ModelInfo, Report},
     },

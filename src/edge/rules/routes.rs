@@ -6,8 +6,11 @@ use serde_json::json;
 
 use super::{Observed, cycle::Round, secrets};
 use crate::{
-    api::edge::{FederatedStatus, Stage, State, read_cycle, read_status},
-    edge::{Credential, location::is_s3},
+    edge::{
+        Credential,
+        api::{FederatedStatus, Stage, State, read_cycle, read_status},
+        location::is_s3,
+    },
     model::{EdgeKind, EdgeObject, fingerprint},
 };
 

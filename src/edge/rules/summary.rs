@@ -1,7 +1,7 @@
 //! An edge job in a line, for the commands and the dashboard.
 
 use crate::{
-    api::edge::{CycleStatus, FederatedStatus, State, read_status},
+    edge::api::{CycleStatus, FederatedStatus, State, read_status},
     model::{EdgeKind, EdgeObject},
 };
 

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 
 use super::{roster::membership, *};
 use crate::{
-    api::{Options, read_spec},
+    api::Options,
     autoscaler::{self, Memory, Settings, Snapshot},
+    kinds::elastic::read_spec,
     model::*,
 };
 

@@ -4,9 +4,11 @@ use std::future::ready;
 
 use super::Choice;
 use crate::{
-    api::edge::{FederatedStatus, read_status},
     cluster::{Client, Error},
-    edge::rules::summary,
+    edge::{
+        api::{FederatedStatus, read_status},
+        rules::summary,
+    },
     model::{EdgeKind, EdgeObject, Job, Phase, Pod, RunState, TRAINER, WorkerState},
 };
 

@@ -96,10 +96,10 @@ fn from_file(file: &str, conversion: &Conversion) -> Result<Vec<Value>, Error> {
     if file != "-" && !file.contains(['.', '/']) && !std::path::Path::new(file).exists() {
         return Err(Error::Misuse(format!("there is no file {file}; for a job of that name, give --image")));
     }
-    let objects = conversion.read(file.as_ref(), crate::import::Purpose::Submit)?;
+    let objects = conversion.read(file.as_ref(), crate::kinds::Purpose::Submit)?;
     if objects.iter().any(is_job) {
         Ok(objects)
-    } else if objects.iter().any(|object| object["apiVersion"] == crate::api::edge::API_VERSION) {
+    } else if objects.iter().any(|object| object["apiVersion"] == crate::edge::api::API_VERSION) {
         Err(Error::Input(format!("{file} is for edge learning, and is applied as it is: kubectl apply -f {file}")))
     } else {
         Err(Error::Input(format!(

@@ -6,8 +6,8 @@ mod pods;
 
 use super::*;
 use crate::{
-    api::{edge::*, without_nulls},
-    edge::wire,
+    api::without_nulls,
+    edge::{api::*, wire},
 };
 
 const INCREMENTAL: &str = include_str!("../../../../examples/edge/incremental.yaml");

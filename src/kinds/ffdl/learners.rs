@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    NewPod,
-    naming::service_name,
-    runtime::{Variable, variable},
-};
+use crate::lifecycle::{NewPod, Variable, service_name, variable};
 use crate::model::{Job, Phase, Reason, Stage, Status, Time};
 
 /// The API server's own words for its release.

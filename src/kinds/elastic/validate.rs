@@ -10,13 +10,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    Options,
-    elastic_job::{
-        self, ElasticJobSpec, MAX_LISTED_PEERS, MAX_NAME_LENGTH, MAX_ROLE_NAME_LENGTH, MAX_ROLES, MAX_TEMPLATE_KIB,
-        ProgressSettings,
+    spec::{
+        self as elastic_job, ElasticJobSpec, MAX_LISTED_PEERS, MAX_NAME_LENGTH, MAX_ROLE_NAME_LENGTH, MAX_ROLES,
+        MAX_TEMPLATE_KIB, ProgressSettings,
     },
-    etcd, storage,
+    storage,
 };
+use crate::api::{Options, etcd};
 use crate::model::{
     Coupling, ETCD, ExitRule, MAX_REPLICAS, ProgressSpec, Role, Runtime, Sizes, Spec, Success, TENSORFLOW_ROLES,
     TRAINER, WorkPerStep, fingerprint, parse_quantity,
@@ -63,7 +63,7 @@ fn size_in_kib(template: &Value) -> usize {
     template.to_string().len().div_ceil(1024)
 }
 
-pub(super) fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, String> {
+pub fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| match error.path().to_string().as_str() {
         "." => format!("{field}: {}", error.inner()),
         path => format!("{field}.{path}: {}", error.inner()),
@@ -240,7 +240,7 @@ pub fn check_template(field: &str, template: &Value) -> Result<(), String> {
     })
 }
 
-pub(super) fn check_quantities(field: &str, resources: &ResourceRequirements) -> Result<(), String> {
+pub fn check_quantities(field: &str, resources: &ResourceRequirements) -> Result<(), String> {
     for (kind, amounts) in [("requests", &resources.requests), ("limits", &resources.limits)] {
         if let Some((name, amount)) =
             amounts.iter().flatten().find(|(name, amount)| parse_quantity(name, &amount.0).is_none())
@@ -320,7 +320,7 @@ fn processes(container: &Value) -> u32 {
     told.or(gpus.and_then(|gpus| gpus.try_into().ok())).unwrap_or(1).max(1)
 }
 
-pub(super) fn text(quantity: &Value) -> String {
+pub fn text(quantity: &Value) -> String {
     quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned)
 }
 

@@ -2,18 +2,9 @@
 //!
 //! Warnings and errors begin with the path of a key in the file, by which their line is found.
 
-mod documents;
-mod ffdl;
-mod kubeflow;
-mod paddle;
-
-#[cfg(test)]
-mod tests;
-
-pub use documents::{MAX_FILE_BYTES, read_as};
-pub use ffdl::{FfdlSettings, MAX_CODE_BYTES};
 use serde_json::{Value, json};
 
+use super::{FfdlSettings, documents, ffdl, kubeflow, paddle, read_as};
 use crate::{
     api::{self, Options},
     model::Kind,
@@ -78,7 +69,7 @@ pub fn convert(file: &[u8], settings: &Settings) -> Result<Converted, Remark> {
     Ok(Converted { objects, warnings })
 }
 
-fn convert_object(object: &Value, settings: &Settings, warnings: &mut Vec<String>) -> Result<Value, String> {
+pub(super) fn convert_object(object: &Value, settings: &Settings, warnings: &mut Vec<String>) -> Result<Value, String> {
     let required = |key: &str| object[key].as_str().ok_or(format!("{key}: missing, so this is no Kubernetes object"));
     let (kind, version) = (required("kind")?, required("apiVersion")?);
     let convert = match (version.split('/').next(), kind) {
@@ -100,7 +91,7 @@ fn convert_object(object: &Value, settings: &Settings, warnings: &mut Vec<String
     let metadata = metadata(&object["metadata"], warnings)?;
     let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
     let spec = convert(name, object, settings, warnings)?;
-    if let (_, Some(problem)) = api::read_spec(name, &spec, &settings.options) {
+    if let (_, Some(problem)) = crate::kinds::elastic::read_spec(name, &spec, &settings.options) {
         return Err(if problem.starts_with("metadata") || kind == api::resource(Kind::ElasticJob).kind {
             problem
         } else {
@@ -169,7 +160,7 @@ fn metadata(written: &Value, warnings: &mut Vec<String>) -> Result<Value, String
 
 impl Settings {
     /// A bound that is not given yields to the one that is.
-    fn bounds(&self, (min, max): (u32, u32)) -> (u32, u32) {
+    pub(super) fn bounds(&self, (min, max): (u32, u32)) -> (u32, u32) {
         let min = self.min.unwrap_or(min.min(self.max.unwrap_or(min)));
         (min, self.max.unwrap_or(max.max(min)))
     }

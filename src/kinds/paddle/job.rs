@@ -1,28 +1,21 @@
 //! The Paddle operator's TrainingJob. It is read as the ElasticJob that means the same, plus what no ElasticJob can say.
 
-mod pods;
-mod spec;
-mod status;
-
-#[cfg(test)]
-mod tests;
-
 use std::time::Duration;
 
-pub use pods::ROLE_LABELS;
-use pods::{MASTER, PSERVER, Pods};
 use serde_json::{Value, json};
-pub use spec::TrainingJobSpec;
-use spec::{Layout, Root};
-pub use status::{read_status, stored_status};
 
 use super::{
-    Options, Reading,
-    elastic_job::{MAX_LISTED_PEERS, MAX_NAME_LENGTH},
-    read_loosely, read_spec,
-    validate::check_quantities,
+    pods::{MASTER, PSERVER, Pods},
+    spec::{self, Layout, Root, TrainingJobSpec},
 };
 use crate::model::{InPlace, MAX_REPLICAS, Runtime, Spec, TRAINER, fingerprint};
+use crate::{
+    api::{Options, Reading, read_loosely},
+    kinds::elastic::{
+        check_quantities, read_spec,
+        spec::{MAX_LISTED_PEERS, MAX_NAME_LENGTH},
+    },
+};
 
 const MAX_PORTS: usize = 1000;
 

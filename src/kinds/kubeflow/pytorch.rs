@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Dialect, Parts, Replicas, RestartPolicy, Template, take_apart, take_role};
-use crate::import::Settings;
+use crate::kinds::Settings;
 
 const PORT: u64 = 23456;
 const DIALECT: Dialect = Dialect {

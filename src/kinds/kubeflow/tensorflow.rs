@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Dialect, Parts, RestartPolicy, take_apart, take_role};
-use crate::import::Settings;
+use crate::kinds::Settings;
 
 const DIALECT: Dialect = Dialect {
     roles_key: "tfReplicaSpecs",

@@ -13,11 +13,11 @@ pub use status::{
 };
 use status::{DatasetStatus, ModelStatus};
 
-use super::{
+use crate::api::{
     Resource,
     crd::{column, definition, for_each_schema, structural},
-    validate::decode,
 };
+use crate::kinds::elastic::decode;
 use crate::model::{EdgeKind, EdgeObject};
 
 pub const GROUP: &str = "sedna.io";

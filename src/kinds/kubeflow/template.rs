@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use serde_json::{Value, json};
 
-use crate::api::{check_template, read_loosely};
+use crate::{api::read_loosely, kinds::elastic::check_template};
 
 /// Checked against the pod type, so every field has its proper shape or is absent.
 pub struct Template {

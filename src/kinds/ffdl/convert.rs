@@ -1,20 +1,15 @@
 //! An FfDL manifest as an ElasticJob, with a Secret for its password and ConfigMaps for its code.
 
-mod manifest;
-mod metrics;
-mod store;
-
-#[cfg(test)]
-mod tests;
-
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-pub use manifest::Manifest;
-use manifest::{Framework, KEYS, bytes, given, number, required};
 use serde_json::{Value, json};
 
-use super::{Purpose, Settings};
+use super::{
+    manifest::{Framework, KEYS, Manifest, bytes, given, number, required},
+    metrics, store,
+};
+use crate::kinds::{Purpose, Settings};
 use crate::{
     api::{self, labels},
     model::{Kind, fingerprint, keep_end, keep_start},
@@ -22,7 +17,7 @@ use crate::{
 
 /// Code travels in ConfigMaps, which etcd has to hold.
 pub const MAX_CODE_BYTES: usize = 8 << 20;
-const CODE_PART_BYTES: usize = 700 << 10;
+pub(super) const CODE_PART_BYTES: usize = 700 << 10;
 const IMAGES: [(&str, &str); 8] = [
     ("caffe", "bvlc/caffe:{version}"),
     ("caffe2", "caffe2ai/caffe2:{version}"),
@@ -34,7 +29,7 @@ const IMAGES: [(&str, &str); 8] = [
     ("tensorflow", "tensorflow/tensorflow:{version}"),
 ];
 /// A shell passes no signal on. So what the command is running gets SIGTERM too, and its shell waits for that to end.
-const LAUNCH: &str = r#"mkdir -p "$RESULT_DIR" "$CHECKPOINT_DIR" && cd "$MODEL_DIR" || exit
+pub(super) const LAUNCH: &str = r#"mkdir -p "$RESULT_DIR" "$CHECKPOINT_DIR" && cd "$MODEL_DIR" || exit
 export PYTHONPATH="$MODEL_DIR${PYTHONPATH:+:$PYTHONPATH}"
 "`command -v bash || echo sh`" -c "trap 'exit 143' TERM; $TRAINING_COMMAND" & shell=$!
 trap 'kill $shell `grep -lsw "^PPid:.$shell" /proc/[0-9]*/status | cut -d/ -f3`' TERM
@@ -129,7 +124,7 @@ pub fn convert(
     let job = api::without_nulls(
         json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec}),
     );
-    match api::read_spec(&name, &job["spec"], &settings.options) {
+    match crate::kinds::elastic::read_spec(&name, &job["spec"], &settings.options) {
         (_, Some(problem)) if problem.starts_with("spec.trainers.max") => Err(format!("learners: {problem}")),
         (_, Some(problem)) => Err(format!("framework: as an ElasticJob it is invalid: {problem}")),
         _ => Ok(others.into_iter().chain([job]).collect()),
@@ -197,7 +192,7 @@ fn image(framework: &Framework, name: &str, version: &str, options: &FfdlSetting
 }
 
 /// Manifests continue a command on indented lines, whose line ends YAML keeps. A script's own layout is left alone.
-fn one_command(written: &str) -> String {
+pub(super) fn one_command(written: &str) -> String {
     let is_script = written.contains("<<")
         || written.split([' ', ';', '\n']).any(|word| ["then", "do", "case", "{"].contains(&word));
     let mut command = String::new();

@@ -10,7 +10,7 @@ use clap::{ArgAction, Args, builder::BoolishValueParser};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{
+use crate::cli::{
     Error,
     flags::{LogFlags, duration, interval, namespace},
     jobs::{ClusterFlags, Session, advise, remark},

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    elastic_job::{ElasticJobSpec, quantity},
+    spec::{ElasticJobSpec, quantity},
     validate::{decode, text},
 };
 use crate::model::{AccessMode, Folder, Keep, Place, Route, Spec, Storage, fingerprint, is_plain_path, parse_quantity};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Action;
+use crate::lifecycle::Action;
 use crate::model::{Kind, Pod, Time};
 
 /// Removes a TrainingJob's pod that outstays its grace period, or whose containers cannot be made.

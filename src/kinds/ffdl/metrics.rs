@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::manifest::{Capture, Metrics, given};
-use crate::{api::MAX_METRICS, model::ProgressSpec, progress::Patterns};
+use crate::{kinds::elastic::MAX_METRICS, model::ProgressSpec, progress::Patterns};
 
 const LONGEST_PATTERN: usize = 1000;
 const NUMBER: &str = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?";

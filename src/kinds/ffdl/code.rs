@@ -10,7 +10,7 @@ use std::{
 use walkdir::WalkDir;
 use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use crate::import::MAX_CODE_BYTES;
+use crate::kinds::ffdl::MAX_CODE_BYTES;
 
 /// Before packing. It keeps a folder of data from being read for nothing.
 const MOST_BYTES_READ: u64 = 8 * MAX_CODE_BYTES as u64;
@@ -95,7 +95,7 @@ mod tests {
 
     #[test]
     fn no_manifest_travels_with_the_code_of_a_folder_or_a_zip() {
-        let (site, manifest) = (tempfile::tempdir().unwrap(), include_str!("../../examples/ffdl/manifest.yml"));
+        let (site, manifest) = (tempfile::tempdir().unwrap(), include_str!("../../../examples/ffdl/manifest.yml"));
         let (folder, archive) = (site.path().join("code"), site.path().join("code.zip"));
         std::fs::create_dir(&folder).unwrap();
         let mut zip = ZipWriter::new(File::create(&archive).unwrap());

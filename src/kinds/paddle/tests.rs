@@ -1,7 +1,13 @@
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use super::*;
-use crate::model::{Coupling, ExitAction, Phase, Reason, Role};
+use super::{
+    pods::{MASTER, PSERVER},
+    *,
+};
+use crate::api::{Options, Reading};
+use crate::model::{Coupling, ExitAction, Phase, Reason, Role, Runtime, Spec, TRAINER};
 
 const OUTTER: bool = true;
 

@@ -1,10 +1,15 @@
+use serde_json::{Value, json};
+
 use super::*;
-use crate::{import::Remark, progress::Reader};
+use crate::{
+    kinds::{Purpose, Remark, Settings},
+    progress::Reader,
+};
 
 const EXAMPLE: &str = include_str!("../../../examples/ffdl/manifest.yml");
 
 fn objects(manifest: &str, settings: &Settings) -> Result<Vec<Value>, Remark> {
-    crate::import::convert(manifest.as_bytes(), settings).map(|converted| converted.objects)
+    crate::kinds::convert(manifest.as_bytes(), settings).map(|converted| converted.objects)
 }
 
 fn edited(old: &str, new: &str) -> Result<Value, Remark> {
@@ -46,7 +51,7 @@ fn sizes_are_exact_in_every_spelling_and_an_unreadable_one_is_refused() {
 
 #[test]
 fn the_same_manifest_gives_the_same_job_however_it_was_saved_and_never_its_password() {
-    let converted = crate::import::convert(EXAMPLE.as_bytes(), &Settings::default()).unwrap();
+    let converted = crate::kinds::convert(EXAMPLE.as_bytes(), &Settings::default()).unwrap();
     assert!(!format!("{converted:?}").contains("\"PASSWORD\"") && converted.objects.len() == 1);
     for saved in [
         format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")),
@@ -147,7 +152,7 @@ fn a_command_on_several_lines_is_one_unless_it_is_a_script() {
 fn evaluation_metrics_give_the_step_and_metrics_even_across_lines() {
     let regex = r"%{GLOG_STAMP:at}.*Iteration %{INT:iteration}, Testing\\n.*loss = (?P<loss>\\S+)";
     let job = edited("iteration %{INT:iteration}, loss %{FLOAT:loss}", regex).unwrap();
-    let spec = api::read_spec("job", &job["spec"], &Default::default()).0;
+    let spec = crate::kinds::elastic::read_spec("job", &job["spec"], &Default::default()).0;
     let log = "2026-01-01T00:00:01Z I0101 00:00:01.5 7 solver.cpp] Iteration 500, Testing\n2026-01-01T00:00:01Z #1: loss = 2.5e-1\n";
     let reading =
         Reader::new(crate::progress::Patterns::new(&spec.progress).unwrap()).read(log, true, Default::default());

@@ -1,3 +1,5 @@
+use serde_json::{Value, json};
+
 use super::*;
 
 const PYTORCH: &str = include_str!("../../examples/pytorchjob.yaml");
@@ -202,7 +204,7 @@ fn other_kinds_pass_through_in_order_with_their_values_as_kubectl_reads_them() {
         objects[0]["x"],
         json!({"mode": 420, "flag": true, "day": "2020-01-01", "80": "on", "n": "1e3", "t": "a\n b\n"})
     );
-    assert_eq!(read(api::yaml_stream(&objects).unwrap()).unwrap().objects, objects);
+    assert_eq!(read(crate::api::yaml_stream(&objects).unwrap()).unwrap().objects, objects);
 }
 
 #[test]

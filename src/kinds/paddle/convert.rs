@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Settings;
-use crate::api::TrainingJob;
+use crate::kinds::Settings;
+use crate::kinds::paddle::TrainingJob;
 
 pub fn training_job(
     name: &str,
