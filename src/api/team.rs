@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::kinds::elastic::text;
+use crate::api::text;
 use crate::model::{Team, parse_quantity};
 
 /// Which namespaces form the team, and what it may have.

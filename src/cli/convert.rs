@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
@@ -10,10 +10,10 @@ use clap::{Args, value_parser};
 
 use serde_json::Value;
 
-use super::{Error, print};
+use super::{Error, kind_flags::ConvertFlagsOfKinds, print};
 use crate::{
     api,
-    kinds::{self, Purpose, Remark},
+    kinds::{self, Purpose, Remark, read_within_limit},
     model::{Kind, MAX_REPLICAS, printable},
 };
 
@@ -34,27 +34,17 @@ pub struct Conversion {
     /// The most trainers [default: the file's own, or else --min]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     max: Option<u32>,
-    /// Make a TrainingJob's pods as the Paddle operator's -outter did
-    #[arg(long)]
-    outter: bool,
-    /// The image of the etcd in a fault-tolerant TrainingJob's master
+    /// The image of the etcd in a job that brings its own
     #[arg(long, value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE)]
     etcd_image: String,
     /// Let each job's pods reach only each other and DNS
     #[arg(long)]
     pub isolated: bool,
-    /// With an FfDL manifest: the model's code, as a folder or a zip file
+    /// The model's code, for a manifest that takes it: as a folder or a zip file
     #[arg(value_name = "MODEL")]
     pub model: Option<PathBuf>,
-    /// YAML that maps FRAMEWORK or FRAMEWORK:VERSION to an image, in which {version} is filled in
-    #[arg(long, env = "BELLOWS_FRAMEWORK_IMAGES", value_name = "FILE", help_heading = "FfDL manifests")]
-    framework_images: Option<PathBuf>,
-    /// For the label user_id and the coordination key userid
-    #[arg(long, value_name = "ID", help_heading = "FfDL manifests")]
-    user_id: Option<String>,
-    /// The zone that the job and its volume keep to
-    #[arg(long, value_name = "NAME", help_heading = "FfDL manifests")]
-    zone: Option<String>,
+    #[command(flatten)]
+    kinds: ConvertFlagsOfKinds,
 }
 
 pub fn convert(ConvertFlags { file, conversion }: &ConvertFlags) -> Result<(), Error> {
@@ -85,12 +75,10 @@ impl Conversion {
         let bytes =
             if is_piped { read_within_limit(io::stdin()) } else { File::open(file).and_then(read_within_limit) };
         let bytes = bytes.map_err(|error| Error::Input(format!("cannot read {source}: {error}")))?;
-        let options = api::Options { etcd_image: self.etcd_image.clone(), outter: self.outter, api_server_ip: None };
-        let converted = kinds::convert(
-            &bytes,
-            &kinds::Settings { min, max, options, purpose, ffdl: self.for_ffdl(file, purpose)? },
-        )
-        .map_err(|error| Error::Input(place(error)))?;
+        let options = api::Options { etcd_image: self.etcd_image.clone(), api_server_ip: None };
+        let settings = kinds::Settings { min, max, options, purpose, file: file.into(), model: self.model.clone() };
+        let converters = kinds::converters(&self.kinds.0, &settings).map_err(Error::Input)?;
+        let converted = kinds::convert(&bytes, &settings, &converters).map_err(|error| Error::Input(place(error)))?;
         for warning in converted.warnings {
             // Nobody may be listening, and that must not cost the output.
             let _ = writeln!(io::stderr(), "warning: {}", printable(&place(warning)));
@@ -101,35 +89,9 @@ impl Conversion {
         }
         Ok(objects)
     }
-
-    fn for_ffdl(&self, manifest: &Path, purpose: Purpose) -> Result<kinds::FfdlSettings, Error> {
-        let images = |file: &PathBuf| {
-            let bytes = File::open(file).and_then(read_within_limit).map_err(|error| error.to_string());
-            let images = bytes.and_then(|bytes| kinds::read_as(&bytes).map_err(|remark| remark.message));
-            images.map_err(|why| Error::Input(format!("cannot use {} (--framework-images): {why}", file.display())))
-        };
-        Ok(kinds::FfdlSettings {
-            images: self.framework_images.as_ref().map(images).transpose()?.unwrap_or_default(),
-            code: self
-                .model
-                .as_ref()
-                .map(|path| kinds::ffdl::code::read(path, manifest))
-                .transpose()
-                .map_err(Error::Input)?,
-            nonce: (purpose == Purpose::Submit).then(|| fastrand::u64(..)),
-            user_id: self.user_id.clone(),
-            zone: self.zone.clone(),
-        })
-    }
-}
-
-/// One byte more than the limit is enough to refuse the file.
-fn read_within_limit(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(kinds::MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub fn is_job(object: &Value) -> bool {
     let text = |key: &str| object[key].as_str().unwrap_or_default();
-    api::kind_of(text("apiVersion"), text("kind")) == Some(Kind::ElasticJob)
+    Kind::ELASTIC_JOB.is(text("apiVersion"), text("kind"))
 }

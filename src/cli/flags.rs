@@ -13,6 +13,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 use super::{
     data_flags::{AudienceFlags, StorageFlags},
+    kind_flags::RunFlagsOfKinds,
     selector::label_selector,
 };
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
     controller,
     edge::commands::EdgeFlags,
     lifecycle,
-    model::{Kind, Term},
+    model::Term,
     web::Address,
 };
 
@@ -88,14 +89,8 @@ pub struct RunFlags {
     /// The image of the etcd that Paddle jobs and fault-tolerant TrainingJobs get
     #[arg(long, env = "BELLOWS_ETCD_IMAGE", value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE, help_heading = "Paddle")]
     etcd_image: String,
-    /// Serve the Paddle operator's TrainingJobs. Turn it off while that operator still runs
-    #[arg(long, env = "BELLOWS_TRAINING_JOBS", default_value = "true", help_heading = "Paddle")]
-    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
-    training_jobs: bool,
-    /// Make TrainingJobs' pods as the Paddle operator's -outter did, for Paddle's public images
-    #[arg(long, env = "BELLOWS_OUTTER", default_value = "false", help_heading = "Paddle")]
-    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
-    outter: bool,
+    #[command(flatten)]
+    pub kinds: RunFlagsOfKinds,
 
     /// Kubeconfig file [default: as kubectl, then the pod's service account]
     #[arg(long, env = "BELLOWS_KUBECONFIG", value_name = "FILE", help_heading = "Cluster")]
@@ -211,14 +206,10 @@ impl RunFlags {
         }
     }
 
-    pub fn kinds(&self) -> Vec<Kind> {
-        Kind::ALL.into_iter().filter(|kind| self.training_jobs || *kind != Kind::TrainingJob).collect()
-    }
-
     pub fn config(
         &self,
         api_server_ip: Option<String>,
-        server: lifecycle::ServerVersion,
+        server: crate::model::ServerVersion,
         home: &str,
     ) -> controller::Config {
         let Self {
@@ -259,9 +250,11 @@ impl RunFlags {
             volume_pool: self.storage.volume_pool.clone(),
             jobs: cluster::Context {
                 scope: self.namespace.clone(),
-                kinds: self.kinds(),
+                apis: crate::kinds::apis(
+                    Some(&self.kinds.0),
+                    &api::Options { etcd_image: self.etcd_image.clone(), api_server_ip },
+                ),
                 edge: self.edge.edge,
-                options: api::Options { etcd_image: self.etcd_image.clone(), outter: self.outter, api_server_ip },
             },
             workers: self.workers.into(),
             gc_interval: self.gc_interval,

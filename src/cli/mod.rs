@@ -4,6 +4,7 @@ mod convert;
 mod data_flags;
 pub mod flags;
 pub mod jobs;
+mod kind_flags;
 mod run;
 mod selector;
 mod simulate;
@@ -17,12 +18,12 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 
-use crate::{api, cluster, controller, edge::commands as edge, kinds::paddle::old_flags, model::printable};
+use crate::{api, cluster, controller, edge::commands as edge, kinds, model::printable};
 
 /// Elastic training on Kubernetes.
 #[derive(Parser)]
 #[command(name = "bellows", version, max_term_width = 110)]
-#[command(after_help = "The Paddle operator's flags also work, with no command: see `bellows -help`.")]
+#[command(after_help = kinds::ALL.iter().filter_map(|kind| kind.old_command_line_help()).collect::<String>())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,7 +35,7 @@ enum Command {
     Job(jobs::JobCommand),
     /// Run the daemon: grow, shrink, restart and clean up after training jobs
     Run(Box<flags::RunFlags>),
-    /// Print the ElasticJob for an FfDL manifest, or for each PyTorchJob, TFJob and TrainingJob in a file. Needs no cluster
+    /// Print the ElasticJob for each job in a file that was written for another controller. Needs no cluster
     Convert(convert::ConvertFlags),
     /// Replay a trace of jobs, to compare policies and ceilings. Needs no cluster
     Simulate(simulate::SimulateFlags),
@@ -91,9 +92,9 @@ pub fn main() -> ExitCode {
 fn dispatch() -> Result<(), Error> {
     let arguments = with_command_first(std::env::args_os().collect());
     let words: Vec<String> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into()).collect();
-    let old = old_flags::translate(&words).transpose().map_err(Error::Misuse)?;
+    let old = kinds::ALL.iter().find_map(|kind| kind.old_command_line(&words)).transpose().map_err(Error::Misuse)?;
     let parsed = match &old {
-        Some(old) if old.wants_usage => return print(old_flags::USAGE),
+        Some(kinds::OldCommandLine { usage: Some(usage), .. }) => return print(usage),
         Some(old) => Cli::try_parse_from(["bellows", "run"].into_iter().chain(old.flags.iter().map(String::as_str))),
         None => Cli::try_parse_from(arguments),
     };
@@ -121,8 +122,13 @@ fn dispatch() -> Result<(), Error> {
         Command::Transfer(flags) => transfer::transfer(&flags),
         Command::Agent(flags) => edge::agent(flags),
         Command::Enrol(flags) => edge::enrol(&flags),
-        Command::Crds => print(&api::yaml_stream(&api::all_crds())?),
+        Command::Crds => print(&api::yaml_stream(&all_crds())?),
     }
+}
+
+fn all_crds() -> Vec<serde_json::Value> {
+    let jobs = kinds::apis(None, &api::Options::default());
+    jobs.iter().map(|api| api.crd()).chain(api::crd::supporting()).chain(crate::edge::api::crds()).collect()
 }
 
 /// As with kubectl, the flags that choose the cluster may come before the command.
@@ -162,4 +168,39 @@ fn fail(message: &str, code: u8) -> ExitCode {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "bellows: {}", printable(message));
     code.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::api::crd::for_each_schema;
+
+    #[test]
+    fn the_checked_in_crds_match_the_types() {
+        let checked_in = [
+            include_str!("../../crds/elasticjobs.yaml"),
+            include_str!("../../crds/trainingjobs.yaml"),
+            include_str!("../../crds/teams.yaml"),
+            include_str!("../../crds/inquiries.yaml"),
+            include_str!("../../crds/datasets.yaml"),
+            include_str!("../../crds/models.yaml"),
+            include_str!("../../crds/incrementallearningjobs.yaml"),
+            include_str!("../../crds/lifelonglearningjobs.yaml"),
+            include_str!("../../crds/federatedlearningjobs.yaml"),
+        ];
+        assert!(api::yaml_stream(&all_crds()).unwrap() == checked_in.join("---\n"), "run scripts/crds");
+    }
+
+    #[test]
+    fn every_field_is_explained() {
+        for mut crd in all_crds() {
+            for_each_schema(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &|schema| {
+                for (name, field) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
+                    assert!(field["description"].is_string(), "{name} has no description");
+                }
+            });
+        }
+    }
 }

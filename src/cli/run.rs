@@ -105,12 +105,14 @@ async fn lead(
 ) -> Result<(), Error> {
     monitor.set_standing_by(false);
     let prepare = async {
+        let home = flags.lease_namespace.as_deref().unwrap_or(client.default_namespace());
+        let config = flags.config(client.api_server_ip().await, (*client.server).clone(), home);
         if flags.install_crds {
             let edge = if flags.edge.edge { crate::edge::api::crds() } else { Vec::new() };
-            install_crds(&client, [api::crds(&flags.kinds()), edge].concat()).await.map_err(Error::Install)?;
+            let crds = config.jobs.served().map(|api| api.crd()).chain(api::crd::supporting()).chain(edge);
+            install_crds(&client, crds.collect()).await.map_err(Error::Install)?;
         }
-        let home = flags.lease_namespace.as_deref().unwrap_or(client.default_namespace());
-        Ok::<_, Error>(flags.config(client.api_server_ip().await, (*client.server).clone(), home))
+        Ok::<_, Error>(config)
     };
     let config = tokio::select! {
         config = prepare => config?,

@@ -17,12 +17,10 @@ use super::{
 };
 use crate::{
     api::{self, labels},
+    edge::{EdgeKey, EdgeKind, EdgeObject},
     http_client::root_cause,
-    kinds::paddle::ROLE_LABELS,
-    model::{
-        EdgeKey, EdgeKind, EdgeObject, Inquiry, Job, JobKey, JobName, Kind, Node, OldWorkload, Phase, Pod, Quota, Team,
-        backoff,
-    },
+    kinds::paddle::{JobName, OldWorkload, ROLE_LABELS},
+    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, Quota, Team, backoff},
 };
 
 /// What a change to the caches bears on.
@@ -42,8 +40,7 @@ pub enum CacheEvent<'a> {
 }
 
 pub struct Caches {
-    elastic_jobs: Store<Job>,
-    training_jobs: Store<Job>,
+    jobs: Vec<(Kind, Store<Job>)>,
     pub(super) pods: Store<Pod>,
     pub(super) services: Store<Service>,
     nodes: Store<Node>,
@@ -74,7 +71,7 @@ fn is_foreseen(old: &Job, new: &Job) -> bool {
 }
 
 fn bearing_of_pod(pod: &Pod) -> CacheEvent<'_> {
-    match (pod.owner(), &pod.membership, &pod.leftover) {
+    match (pod.owner(), &pod.membership, pod.details::<crate::kinds::paddle::Leftover>()) {
         (Some(job), ..) => CacheEvent::Job(job),
         (None, Some(_), _) => CacheEvent::DisownedPod,
         (None, None, Some(old)) => CacheEvent::Leftover(&old.job),
@@ -102,10 +99,9 @@ impl Caches {
             }))
         };
         Self {
-            elastic_jobs: jobs(),
-            training_jobs: jobs(),
+            jobs: context.kinds().map(|kind| (kind, jobs())).collect(),
             pods: Store::new(Box::new(move |old: Option<&Pod>, new| {
-                let workers = old.into_iter().chain(new).filter_map(|pod| pod.worker.as_ref());
+                let workers = old.into_iter().chain(new).filter_map(|pod| pod.details::<crate::edge::Worker>());
                 workers.for_each(|worker| on_pod_change(CacheEvent::Edge(&worker.job)));
                 match new.filter(|pod| old.is_none() && pod.node.is_none()).and_then(Pod::owner) {
                     Some(job) => on_pod_change(CacheEvent::Foreseen(job)),
@@ -125,23 +121,17 @@ impl Caches {
         }
     }
 
-    pub(super) fn jobs_of(&self, kind: Kind) -> &Store<Job> {
-        match kind {
-            Kind::ElasticJob => &self.elastic_jobs,
-            Kind::TrainingJob => &self.training_jobs,
-        }
+    pub(super) fn jobs_of(&self, kind: Kind) -> Option<&Store<Job>> {
+        self.jobs.iter().find(|(served, _)| *served == kind).map(|(_, store)| store)
     }
 
     /// Keeps the caches current. Returns only if the first list of some kind is refused for good.
     pub async fn watch(&self, client: &Client) -> Error {
         let (scope, all) = (self.context.scope.as_deref(), watcher::Config::default);
         let mut watches = Vec::new();
-        for kind in &self.context.kinds {
-            let names = api::resource(*kind);
-            watches.push(
-                self.follow(client, self.jobs_of(*kind), (names.api_version, names.kind, names.plural), scope, all())
-                    .boxed(),
-            );
+        for (names, store) in &self.jobs {
+            watches
+                .push(self.follow(client, store, (names.api_version, names.kind, names.plural), scope, all()).boxed());
         }
         watches.extend([
             self.follow(client, &self.pods, ("v1", "Pod", "pods"), None, all()).boxed(),
@@ -160,7 +150,7 @@ impl Caches {
             self.follow(client, &self.nodes, ("v1", "Node", "nodes"), None, all()).boxed(),
             self.follow(client, &self.quotas, ("v1", "ResourceQuota", "resourcequotas"), scope, all()).boxed(),
         ]);
-        if self.serves(Kind::TrainingJob) {
+        if self.serves(crate::kinds::paddle::KIND) {
             let [(_, label), ..] = ROLE_LABELS;
             watches.push(
                 self.follow(client, &self.old_trainers, ("batch/v1", "Job", "jobs"), scope, all().labels(label))
@@ -169,7 +159,7 @@ impl Caches {
         }
         for (kind, store) in EdgeKind::ALL.into_iter().zip(&self.edge).filter(|_| self.context.edge) {
             watches.push(
-                self.follow(client, store, (crate::edge::api::API_VERSION, kind.name(), kind.plural()), scope, all())
+                self.follow(client, store, (crate::edge::API_VERSION, kind.name(), kind.plural()), scope, all())
                     .boxed(),
             );
         }
@@ -239,20 +229,23 @@ impl Caches {
     }
 
     pub fn serves(&self, kind: Kind) -> bool {
-        self.context.kinds.contains(&kind)
+        self.jobs_of(kind).is_some()
     }
 
     /// The job with its resource version.
     pub fn job(&self, key: &JobKey) -> Option<(Arc<Job>, u64)> {
-        self.jobs_of(key.kind).get(key.uid.as_str()).filter(|(job, _)| job.key == *key)
+        self.jobs_of(key.kind)?.get(key.uid.as_str()).filter(|(job, _)| job.key == *key)
     }
 
     pub fn jobs(&self) -> Vec<Arc<Job>> {
-        Kind::ALL.into_iter().flat_map(|kind| self.jobs_of(kind).all()).collect()
+        self.jobs.iter().flat_map(|(_, store)| store.all()).collect()
     }
 
     pub fn training_job(&self, name: &JobName) -> Option<Arc<Job>> {
-        self.training_jobs.all().into_iter().find(|job| (&*job.key.namespace, &*job.key.name) == name.parts())
+        self.jobs_of(crate::kinds::paddle::KIND)?
+            .all()
+            .into_iter()
+            .find(|job| (&*job.key.namespace, &*job.key.name) == name.parts())
     }
 
     /// The pods and the trainers' batch Job that the Paddle operator left under this name.

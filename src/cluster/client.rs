@@ -12,9 +12,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     http_client::root_cause,
-    lifecycle::ServerVersion,
     metrics::Metrics,
-    model::{keep_start, printable},
+    model::{ServerVersion, keep_start, printable},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

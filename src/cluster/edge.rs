@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     api,
-    edge::api::API_VERSION,
-    model::{EdgeKey, EdgeKind, EdgeObject, Pod, is_name},
+    edge::{API_VERSION, EdgeKey, EdgeKind, EdgeObject},
+    model::{Pod, is_name},
 };
 
 #[derive(Clone, Default)]
@@ -53,7 +53,7 @@ impl Caches {
     /// Those of whichever jobs have had this name.
     pub fn workers_of(&self, job: &EdgeKey) -> Vec<Arc<Pod>> {
         let mut pods = self.pods.in_group(&job.name);
-        pods.retain(|pod| pod.worker.as_ref().is_some_and(|worker| worker.job == *job));
+        pods.retain(|pod| pod.details::<crate::edge::Worker>().is_some_and(|worker| worker.job == *job));
         pods
     }
 }

@@ -6,9 +6,9 @@ use tokio::sync::mpsc;
 
 use super::{Client, client::Request, writes::core_path};
 use crate::{
-    api,
+    edge::EdgeObject,
     lifecycle::Event,
-    model::{EdgeObject, JobKey, Time, TimeExt, keep_start},
+    model::{JobKey, Time, TimeExt, keep_start},
 };
 
 /// Beyond this many, events are dropped. The job's status has the same facts.
@@ -19,12 +19,12 @@ pub struct EventSender(mpsc::Sender<(Value, Event, Time)>);
 
 impl EventSender {
     pub fn send(&self, job: &JobKey, notice: Event, now: Time) {
-        let names = api::resource(job.kind);
+        let names = job.kind;
         self.send_about([names.api_version, names.kind, &job.namespace, &job.name, job.uid.as_str()], notice, now);
     }
 
     pub fn send_for_edge(&self, EdgeObject { key, uid, .. }: &EdgeObject, notice: Event, now: Time) {
-        self.send_about([crate::edge::api::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
+        self.send_about([crate::edge::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
     }
 
     fn send_about(&self, [version, kind, namespace, name, uid]: [&str; 5], notice: Event, now: Time) {

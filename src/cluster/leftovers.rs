@@ -10,8 +10,8 @@ use super::{
     writes::core_path,
 };
 use crate::{
-    kinds::paddle::ROLE_LABELS,
-    model::{JobKey, JobName, Kind, OldWorkload, TRAINER},
+    kinds::paddle::{JobName, OldWorkload, ROLE_LABELS},
+    model::{JobKey, TRAINER},
 };
 
 fn path(is_batch_job: bool, namespace: Option<&str>) -> String {
@@ -36,8 +36,12 @@ impl Cluster {
     /// Asks the API server rather than the cache.
     pub async fn training_job_exists(&self, name: &JobName) -> Result<bool, Error> {
         let (namespace, name) = name.parts();
-        let key =
-            JobKey { namespace: namespace.into(), name: name.into(), kind: Kind::TrainingJob, ..JobKey::default() };
+        let key = JobKey {
+            namespace: namespace.into(),
+            name: name.into(),
+            kind: crate::kinds::paddle::KIND,
+            ..JobKey::default()
+        };
         Ok(self.uid_under_name(&key).await?.is_some())
     }
 

@@ -23,6 +23,6 @@ pub use decode::Context;
 pub use events::{EventSender, event_channel};
 pub use install::install_crds;
 pub use lease::Lease;
-pub use user::{JobEvent, Listed, LogPart};
+pub use user::{JobEvent, Listed, LogPart, UserClient};
 pub use user_edge::{EdgeEvent, ListedEdge};
 pub use writes::{Cluster, Creation};

@@ -23,7 +23,7 @@ use super::{
     writes::{collection_path, core_path, job_path, pod_path},
 };
 use crate::{
-    api::{self, labels},
+    api::labels,
     http_client::root_cause,
     model::{Job, JobKey, Kind, Pod, Time, TimeExt, Uid, printable},
 };
@@ -45,12 +45,22 @@ pub enum JobEvent {
     Interrupted(String),
 }
 
-fn context() -> Context {
-    Context { kinds: Kind::ALL.into(), edge: true, ..Context::default() }
+/// Reads the cluster's jobs for a command.
+#[derive(Clone)]
+pub struct UserClient {
+    client: Client,
+    context: Context,
 }
 
-fn listed(object: Value) -> Option<Listed> {
-    Some(Listed { job: Job::decode(Wire::<Job>::deserialize(&object).ok()?, &context())?, object })
+impl std::ops::Deref for UserClient {
+    type Target = Client;
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+fn listed(object: Value, context: &Context) -> Option<Listed> {
+    Some(Listed { job: Job::decode(Wire::<Job>::deserialize(&object).ok()?, context)?, object })
 }
 
 /// Unknown keys are refused by name.
@@ -58,18 +68,32 @@ fn writing(path: &str, is_dry_run: bool) -> String {
     format!("{path}?fieldManager=bellows-cli&fieldValidation=Strict{}", if is_dry_run { "&dryRun=All" } else { "" })
 }
 
-impl Client {
+impl UserClient {
+    pub fn new(client: Client, context: Context) -> Self {
+        Self { client, context }
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.context.kinds()
+    }
+
     /// In one namespace, or in all.
     pub async fn list_jobs(&self, kind: Kind, namespace: Option<&str>) -> Result<Vec<Listed>, Error> {
-        let names = api::resource(kind);
+        let names = kind;
         let everywhere = || format!("/apis/{}/{}", names.api_version, names.plural);
         let path = namespace.map_or_else(everywhere, |namespace| collection_path(&names, namespace));
         let Shallow(mut list) = self.send(Request::get(&path)).await?;
-        Ok(list["items"].as_array_mut().into_iter().flatten().map(Value::take).filter_map(listed).collect())
+        Ok(list["items"]
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .map(Value::take)
+            .filter_map(|object| listed(object, &self.context))
+            .collect())
     }
 
     pub async fn find_job(&self, key: &JobKey) -> Result<Option<Listed>, Error> {
-        Ok(self.find(&job_path(key)).await?.and_then(|Shallow(object)| listed(object)))
+        Ok(self.find(&job_path(key)).await?.and_then(|Shallow(object)| listed(object, &self.context)))
     }
 
     /// The job as it is now, unless it is gone.
@@ -100,12 +124,15 @@ impl Client {
         config: &watcher::Config,
     ) -> impl Stream<Item = JobEvent> + Unpin + use<> {
         stream::select_all(kinds.iter().map(|&kind| {
-            let names = api::resource(kind);
+            let names = kind;
+            let context = self.context.clone();
             let translate = move |event| {
                 Some(match event {
                     Ok(Event::Init) => JobEvent::Listing(kind),
                     Ok(Event::InitDone) => JobEvent::Listed(kind),
-                    Ok(Event::InitApply(job) | Event::Apply(job)) => JobEvent::Changed(listed(json!(job))?.into()),
+                    Ok(Event::InitApply(job) | Event::Apply(job)) => {
+                        JobEvent::Changed(listed(json!(job), &context)?.into())
+                    }
                     Ok(Event::<DynamicObject>::Delete(job)) => JobEvent::Deleted(job.metadata.uid?.as_str().into()),
                     Err(why) => JobEvent::Interrupted(why),
                 })
@@ -134,9 +161,9 @@ impl Client {
     }
 
     pub async fn create_job(&self, namespace: &str, manifest: &Value, is_dry_run: bool) -> Result<Listed, Error> {
-        let path = writing(&collection_path(&api::resource(Kind::ElasticJob), namespace), is_dry_run);
+        let path = writing(&collection_path(&Kind::ELASTIC_JOB, namespace), is_dry_run);
         let stored = self.send(Request::new(Method::POST, &path, manifest)).await?;
-        listed(stored).ok_or(Error::Transport("the job came back unreadable".into()))
+        listed(stored, &self.context).ok_or(Error::Transport("the job came back unreadable".into()))
     }
 
     /// Creates or updates an object of any kind. `None` if the cluster has no such kind.
@@ -202,13 +229,14 @@ impl Client {
     pub(super) async fn pods_labelled(&self, namespace: &str, label: &str, value: &str) -> Result<Vec<Pod>, Error> {
         let path = format!("{}?labelSelector={label}%3D{value}", core_path(namespace, "pods"));
         let list: ObjectList<Wire<Pod>> = self.send(Request::get(&path)).await?;
-        Ok(list.items.into_iter().filter_map(|pod| Pod::decode(pod, &context())).collect())
+        Ok(list.items.into_iter().filter_map(|pod| Pod::decode(pod, &self.context)).collect())
     }
 
     /// Each line starts with its time.
     pub async fn open_log(&self, pod: &Pod, part: LogPart) -> Result<impl AsyncBufRead + use<>, Error> {
         let container = pod.membership.as_ref().map(|member| &*member.container);
-        let container = container.or(pod.worker.as_ref().map(|worker| &*worker.container)).unwrap_or_default();
+        let container =
+            container.or(pod.details::<crate::edge::Worker>().map(|worker| &*worker.container)).unwrap_or_default();
         let mut path = format!("{}/log?timestamps=true&container={container}&follow={}", pod_path(pod), part.follow);
         path.extend(part.since.map(|time| format!("&sinceTime={}", time.stamp())));
         path.extend(part.last_lines.map(|lines| format!("&tailLines={lines}")));

@@ -11,14 +11,14 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{
-    Client, Context, Error,
+    Context, Error,
     client::Request,
     decode::{Decode, Shallow},
     edge::{collection, path},
 };
 use crate::{
-    edge::api::API_VERSION,
-    model::{EdgeKey, EdgeKind, EdgeObject, Pod},
+    edge::{API_VERSION, EdgeKey, EdgeKind, EdgeObject},
+    model::Pod,
 };
 
 /// An edge job, and the object that it was read from.
@@ -36,7 +36,7 @@ fn listed(object: Value) -> Option<ListedEdge> {
     Some((EdgeObject::decode(Deserialize::deserialize(&object).ok()?, &Context::default())?, object))
 }
 
-impl Client {
+impl super::UserClient {
     async fn read_if_permitted(&self, path: &str) -> Result<Option<Value>, Error> {
         match self.send(Request::get(path)).await {
             Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(None),

@@ -16,7 +16,7 @@ use super::{
     store::{Source, Store},
 };
 use crate::{
-    api::{self, labels},
+    api::labels,
     model::{Job, JobKey, Pod, Status, Uid, keep_start, printable},
 };
 
@@ -42,12 +42,12 @@ pub(super) fn pod_path(pod: &Pod) -> String {
     format!("{}/{}", core_path(&pod.namespace, "pods"), pod.name)
 }
 
-pub(super) fn collection_path(names: &api::Resource, namespace: &str) -> String {
+pub(super) fn collection_path(names: &crate::model::Resource, namespace: &str) -> String {
     format!("/apis/{}/namespaces/{namespace}/{}", names.api_version, names.plural)
 }
 
 pub(super) fn job_path(job: &JobKey) -> String {
-    format!("{}/{}", collection_path(&api::resource(job.kind), &job.namespace), job.name)
+    format!("{}/{}", collection_path(&job.kind, &job.namespace), job.name)
 }
 
 /// Whether a deletion was refused because its object is not there. After any other conflict it still is.
@@ -66,10 +66,11 @@ impl Cluster {
     /// Fails with a conflict unless the job is still at `version`.
     pub async fn write_status(&self, job: &JobKey, version: u64, status: &Status) -> Result<(), Error> {
         let metadata = json!({"name": job.name, "uid": job.uid.as_str(), "resourceVersion": version.to_string()});
-        let (names, status) = (api::resource(job.kind), api::stored_status(job.kind, status));
+        let names = job.kind;
+        let status = self.caches.context.api(names.api_version, names.kind).map(|api| api.stored_status(status));
         let body = json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "status": status});
         let answer = self.client.send(Request::new(Method::PUT, &format!("{}/status", job_path(job)), &body)).await?;
-        self.learn(self.caches.jobs_of(job.kind), answer);
+        self.caches.jobs_of(job.kind).map(|store| self.learn(store, answer));
         Ok(())
     }
 

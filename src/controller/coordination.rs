@@ -20,7 +20,7 @@ impl Controller {
                 _ => {}
             }
             for job in kept.into_iter().flatten() {
-                self.updater(&job).notes.lock().has_halt_key = true;
+                self.updater(&job).notes.lock().is_halt_requested = true;
                 self.signals.queue.add(&job);
             }
             tokio::time::sleep(INTERVAL).await;

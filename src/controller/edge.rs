@@ -14,11 +14,11 @@ use crate::{
     api::without_nulls,
     cluster::Error,
     edge::{
-        Credential,
+        Credential, EdgeKey, EdgeKind, EdgeObject,
         hub::Hub,
         rules::{self, EdgeReconciliation, Observed, ReportOutcome, Settings},
     },
-    model::{EdgeKey, EdgeKind, EdgeObject, Pod},
+    model::Pod,
     workqueue::Outcome,
 };
 
@@ -76,7 +76,7 @@ impl Controller {
         let (pods, strays): (Vec<_>, Vec<_>) = caches
             .workers_of(key)
             .into_iter()
-            .partition(|pod| pod.worker.as_ref().is_some_and(|worker| worker.job_uid == object.uid));
+            .partition(|pod| pod.details::<crate::edge::Worker>().is_some_and(|worker| worker.job_uid == object.uid));
         let related: Vec<_> =
             rules::references(&object).iter().filter_map(|key| Some(caches.edge_object(key)?.0)).collect();
         let (notes, pending_reports) =

@@ -137,13 +137,14 @@ impl Controller {
             }
         }
         // Before its pods, so that none of them is ever without.
-        if job.spec.isolated && actions.iter().any(|action| matches!(action, Action::Create(_))) {
+        if job.spec.isolated && actions.iter().any(|action| matches!(action, Action::CreatePod(_))) {
             self.cluster.isolate(&job.key, &lifecycle::isolation_manifest(job)).await?;
         }
         if actions.contains(&Action::CreateService) {
             self.cluster.create_service(&job.key.namespace, &lifecycle::service_manifest(job)).await?;
         }
-        let pods = actions.iter().filter_map(|action| if let Action::Create(pod) = action { Some(pod) } else { None });
+        let pods =
+            actions.iter().filter_map(|action| if let Action::CreatePod(pod) = action { Some(pod) } else { None });
         // After a failure no more are begun. Those under way are awaited, or they could land after the next status.
         let has_failed = AtomicBool::new(false);
         let create = async |pod: &NewPod| {

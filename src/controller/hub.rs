@@ -5,10 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{Controller, edge::Edge};
-use crate::{
-    edge::{hub::Door, trust},
-    model::EdgeKind,
-};
+use crate::edge::{EdgeKind, hub::Door, trust};
 
 const REREAD: Duration = Duration::from_secs(3);
 

@@ -99,7 +99,9 @@ impl Controller {
         draft: &Draft,
     ) -> Result<Result<Workload, Start>, Error> {
         let refused = |reason, message: &str| Ok(Err(Start { trainers: 0, reason, message: message.into() }));
-        let (spec, problem) = crate::kinds::elastic::read_spec(&draft.name, &draft.spec, &self.config.jobs.options);
+        let Some(api) = self.config.jobs.apis.first() else { return refused(Reason::InvalidSpec, "") };
+        let crate::api::Reading { spec, problem, .. } =
+            api.read_job(&inquiry.namespace, &draft.name, &serde_json::json!({"spec": draft.spec}));
         if let Some(problem) = problem {
             return refused(Reason::InvalidSpec, &problem);
         } else if let Some(why) = spec.storage.as_ref().and_then(|storage| self.config.policy.storage.obstacle(storage))
@@ -111,7 +113,7 @@ impl Controller {
             namespace: inquiry.namespace.clone(),
             name: draft.name.as_str().into(),
             uid,
-            kind: Kind::ElasticJob,
+            kind: Kind::ELASTIC_JOB,
         };
         let (job, updater) = (Job { key, created: now(), spec: spec.into(), ..Job::default() }, Updater::default());
         self.review(&job, &updater).await?;

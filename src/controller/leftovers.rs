@@ -3,15 +3,16 @@
 use super::{Controller, now};
 use crate::{
     cluster::Error,
-    lifecycle::{self, Action, Predecessor},
-    model::{JobKey, JobName, Kind, Time},
+    kinds::paddle::JobName,
+    lifecycle::{Action, Predecessor},
+    model::{JobKey, Time},
 };
 
 impl Controller {
     pub(super) fn predecessor(&self, job: &JobKey, now: Time) -> Option<Predecessor> {
-        let name = (job.kind == Kind::TrainingJob).then(|| JobName::new(&job.namespace, &job.name))?;
+        let name = (job.kind == crate::kinds::paddle::KIND).then(|| JobName::new(&job.namespace, &job.name))?;
         let (pods, trainers) = self.cluster.caches.leftovers(&name);
-        lifecycle::predecessor(job, &pods, trainers.as_deref(), now)
+        crate::kinds::paddle::predecessor(job, &pods, trainers.as_deref(), now)
     }
 
     pub(super) fn queue_successors(&self) {
@@ -24,14 +25,14 @@ impl Controller {
     /// What a TrainingJob that has ended or gone had from the old operator need not wait for the next sweep.
     pub(super) fn hasten_sweep(&self, job: &JobKey) {
         let (pods, trainers) = self.cluster.caches.leftovers(&JobName::new(&job.namespace, &job.name));
-        if job.kind == Kind::TrainingJob && (trainers.is_some() || !pods.is_empty()) {
+        if job.kind == crate::kinds::paddle::KIND && (trainers.is_some() || !pods.is_empty()) {
             self.signals.sweep.notify_one();
         }
     }
 
     pub(super) async fn sweep_leftovers(&self) -> Result<(), Error> {
         let caches = &self.cluster.caches;
-        if !caches.serves(Kind::TrainingJob) {
+        if !caches.serves(crate::kinds::paddle::KIND) {
             return Ok(());
         }
         let stuck: Vec<Action> =
@@ -52,7 +53,9 @@ impl Controller {
             let (mut pods, _) = caches.leftovers(&workload.job);
             pods.retain(|pod| {
                 pod.deletion.is_none()
-                    && pod.leftover.as_ref().is_some_and(|old| old.workload.as_ref() == Some(&workload.uid))
+                    && pod
+                        .details::<crate::kinds::paddle::Leftover>()
+                        .is_some_and(|old| old.workload.as_ref() == Some(&workload.uid))
             });
             self.remove_all_pods(&pods.into_iter().map(Action::Delete).collect::<Vec<_>>()).await?;
         }

@@ -39,10 +39,10 @@ pub use window::{Handle, Overview, StateReader};
 use crate::{
     autoscaler,
     cluster::{self, CacheEvent, Caches, Client, Cluster, EventSender, event_channel},
-    edge::hub::Hub,
-    kinds::ffdl::Keys,
+    edge::{EdgeKey, hub::Hub},
+    kinds::{ffdl::Keys, paddle::JobName},
     lifecycle,
-    model::{EdgeKey, JobKey, JobName, Time},
+    model::{JobKey, Time},
     workqueue::{Outcome, WorkQueue},
 };
 
@@ -51,7 +51,6 @@ const STOP_PATIENCE: Duration = Duration::from_secs(2);
 /// Most passes cost no request, so this only has to keep a runaway key from taking a whole core.
 const PASSES_PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 
-#[derive(Clone, Debug)]
 pub struct Config {
     pub scaling: autoscaler::Settings,
     pub policy: lifecycle::JobSettings,

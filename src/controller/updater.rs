@@ -44,7 +44,7 @@ pub(super) struct JobCache {
     /// A creation failed in a way that leaves open whether it took effect.
     pub may_have_unseen_pods: bool,
     pub ops_done: BTreeSet<ResourceOp>,
-    pub has_halt_key: bool,
+    pub is_halt_requested: bool,
     warning: Option<Warning>,
     last_write: Time,
     first_pass: Option<Time>,
@@ -104,7 +104,7 @@ impl Controller {
             transfers: &view.transfers,
             pool: &view.pool,
             ops_done: &notes.ops_done,
-            has_halt_key: notes.has_halt_key,
+            is_halt_requested: notes.is_halt_requested,
             report: notes.report.as_deref(),
             lost_nodes: &view.lost_nodes,
             has_service: self.cluster.caches.has_service(&job.key),
@@ -160,7 +160,7 @@ impl Controller {
             step.actions.retain(|action| *action != Action::CreateService);
         }
         let read_in = step.watch.as_ref().and_then(|watch| self.ask_for_log(job, watch, &updater));
-        let creates = step.actions.iter().any(|action| matches!(action, Action::Create(_) | Action::CreateService));
+        let creates = step.actions.iter().any(|action| matches!(action, Action::CreatePod(_) | Action::CreateService));
         let prepares = step.actions.iter().any(|action| matches!(action, Action::CreateTransfer(_) | Action::Do(_)));
         if !creates && !prepares && updater.notes.lock().refusal.take().is_some() {
             self.signals.queue.add(&job.key);

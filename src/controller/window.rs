@@ -8,7 +8,8 @@ use std::{
 use super::{Controller, burst::with_unstored_status, now};
 use crate::{
     autoscaler,
-    model::{EdgeKind, EdgeObject, Job, Load, Node, Pod, Team, Time},
+    edge::{EdgeKind, EdgeObject},
+    model::{Job, Load, Node, Pod, Team, Time},
 };
 
 /// It shows nothing until this daemon leads and its caches have synced.

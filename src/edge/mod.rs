@@ -9,6 +9,7 @@ mod credential;
 mod history;
 pub mod hub;
 mod location;
+mod object;
 pub mod rules;
 mod socket;
 mod trigger;
@@ -16,3 +17,4 @@ pub mod trust;
 mod wire;
 
 pub use credential::Credential;
+pub use object::{API_VERSION, EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState};

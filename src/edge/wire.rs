@@ -8,8 +8,11 @@ use serde_json::{Value, json};
 
 use super::Credential;
 use crate::{
-    edge::api::{API_VERSION, Stage, State},
-    model::{EdgeKey, EdgeKind, EdgeObject, Time, is_name},
+    edge::{
+        API_VERSION, EdgeKey, EdgeKind, EdgeObject,
+        api::{Stage, State},
+    },
+    model::{Time, is_name},
 };
 
 pub const NODE_HEADER: &str = "node-name";

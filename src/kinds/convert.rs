@@ -2,13 +2,16 @@
 //!
 //! Warnings and errors begin with the path of a key in the file, by which their line is found.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
-use super::{FfdlSettings, documents, ffdl, kubeflow, paddle, read_as};
-use crate::{
-    api::{self, Options},
-    model::Kind,
+use super::{
+    documents::{self, Remark},
+    elastic::read_spec,
+    list_names,
 };
+use crate::{api::Options, model::Kind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -17,7 +20,21 @@ pub struct Settings {
     pub max: Option<u32>,
     pub options: Options,
     pub purpose: Purpose,
-    pub ffdl: FfdlSettings,
+    /// Where the manifest was read from.
+    pub file: PathBuf,
+    /// The folder or zip file that was given after it.
+    pub model: Option<PathBuf>,
+}
+
+/// Gives the objects for a document of its own kind, and adds to the warnings. `None` for any other document.
+pub type Converter = Box<dyn Fn(&Source, &mut Vec<String>) -> Option<Result<Vec<Value>, Remark>>>;
+
+pub struct Source<'a> {
+    pub object: &'a Value,
+    /// The whole file, and whether the object is all that it holds.
+    pub file: &'a [u8],
+    pub is_alone: bool,
+    pub settings: &'a Settings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,12 +46,6 @@ pub enum Purpose {
     Submit,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Remark {
-    pub line: Option<u64>,
-    pub message: String,
-}
-
 #[derive(Debug)]
 pub struct Converted {
     /// Every object of the file, in order.
@@ -42,83 +53,72 @@ pub struct Converted {
     pub warnings: Vec<Remark>,
 }
 
-pub fn convert(file: &[u8], settings: &Settings) -> Result<Converted, Remark> {
+pub fn convert(file: &[u8], settings: &Settings, converters: &[Converter]) -> Result<Converted, Remark> {
     let (documents, mut warnings) = documents::read(file)?;
     let mut objects = Vec::new();
     for document in &documents {
-        let mut said = Vec::new();
-        let converted = match ffdl::is_manifest(&document.value) {
-            true if documents.len() > 1 => Err("an FfDL manifest must be alone in its file".into()),
-            true => ffdl::convert(&read_as(file)?, &document.value, settings, &mut said),
-            false if settings.ffdl.code.is_some() => {
-                Err("this is no FfDL manifest, so it takes no model folder; use spec.inputs".into())
-            }
-            false => convert_object(&document.value, settings, &mut said).map(|object| vec![object]),
-        };
-        objects.extend(converted.map_err(|error| document.remark(error))?);
+        let (source, mut said) =
+            (Source { object: &document.value, file, is_alone: documents.len() == 1, settings }, Vec::new());
+        let converted = converters.iter().find_map(|convert| convert(&source, &mut said));
+        let converted = converted.unwrap_or_else(|| Ok(pass_through(&document.value, &mut said)?));
+        objects.extend(
+            converted.map_err(|error| if error.line.is_some() { error } else { document.remark(error.message) })?,
+        );
         warnings.extend(said.into_iter().map(|warning| document.remark(warning)));
     }
     let whole_file = |message: &str| Remark { line: None, message: message.into() };
     if documents.is_empty() {
         return Err(whole_file("the file has no manifest"));
     } else if settings.purpose == Purpose::Convert && documents.iter().map(|document| &document.value).eq(&objects) {
-        warnings.push(whole_file("the file has no PyTorchJob, TFJob or TrainingJob, so nothing is converted"));
+        warnings.push(whole_file(&format!(
+            "the file has no {}, so nothing is converted",
+            list_names(Kind::ELASTIC_JOB.kind)
+        )));
     }
     warnings.sort_by_key(|warning| warning.line);
     warnings.dedup();
     Ok(Converted { objects, warnings })
 }
 
-pub(super) fn convert_object(object: &Value, settings: &Settings, warnings: &mut Vec<String>) -> Result<Value, String> {
+fn pass_through(object: &Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let required = |key: &str| object[key].as_str().ok_or(format!("{key}: missing, so this is no Kubernetes object"));
     let (kind, version) = (required("kind")?, required("apiVersion")?);
-    let convert = match (version.split('/').next(), kind) {
-        (Some("kubeflow.org"), "PyTorchJob") => kubeflow::pytorch_job,
-        (Some("kubeflow.org"), "TFJob") => kubeflow::tf_job,
-        _ if api::kind_of(version, kind) == Some(Kind::TrainingJob) => paddle::training_job,
-        _ if api::kind_of(version, kind) == Some(Kind::ElasticJob) && settings.purpose == Purpose::Submit => {
-            elastic_job
-        }
-        (group, _) => {
-            let is_training = ["PyTorchJob", "TFJob", "TrainingJob"].contains(&kind)
-                || (group.is_some_and(|group| group.ends_with("kubeflow.org")) && kind.ends_with("Job"));
-            warnings.extend(
-                is_training.then(|| format!("kind: the {kind} of {version} is not converted, and passes through")),
-            );
-            return Ok(object.clone());
-        }
-    };
-    let metadata = metadata(&object["metadata"], warnings)?;
-    let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-    let spec = convert(name, object, settings, warnings)?;
-    if let (_, Some(problem)) = crate::kinds::elastic::read_spec(name, &spec, &settings.options) {
-        return Err(if problem.starts_with("metadata") || kind == api::resource(Kind::ElasticJob).kind {
-            problem
-        } else {
-            format!("spec: as an ElasticJob it is invalid: {problem}")
-        });
+    let is_known = kind != Kind::ELASTIC_JOB.kind && super::ALL.iter().any(|known| known.names().contains(&kind));
+    let is_kubeflows = version.split('/').next().is_some_and(|group| group.ends_with("kubeflow.org"));
+    if is_known || (is_kubeflows && kind.ends_with("Job")) {
+        warnings.push(format!("kind: the {kind} of {version} is not converted, and passes through"));
     }
-    if object["status"].as_object().is_some_and(|status| !status.is_empty()) {
-        warnings.push("status: not carried over; the ElasticJob starts from the beginning".into());
-    }
-    let names = api::resource(Kind::ElasticJob);
-    Ok(json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec}))
+    Ok(vec![object.clone()])
 }
 
-fn elastic_job(_: &str, object: &Value, settings: &Settings, warnings: &mut Vec<String>) -> Result<Value, String> {
-    let is_stray = |key: &&String| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&key.as_str());
-    let strays = object.as_object().into_iter().flat_map(|all| all.keys()).filter(is_stray);
-    warnings.extend(strays.map(|key| format!("{key}: not a key of an ElasticJob, so it is ignored")));
-    let mut spec = object["spec"].clone();
-    if let Some(trainers) =
-        spec.get_mut("trainers").filter(|trainers| trainers.is_object() && settings.min.or(settings.max).is_some())
-    {
-        let written = |key: &str| trainers[key].as_u64().and_then(|size| u32::try_from(size).ok());
-        let min = written("min").unwrap_or(1);
-        let (min, max) = settings.bounds((min, written("max").unwrap_or(min)));
-        (trainers["min"], trainers["max"]) = (min.into(), max.into());
+impl Source<'_> {
+    /// In whichever version.
+    pub fn is(&self, group: &str, kind: &str) -> bool {
+        self.object["kind"] == kind
+            && self.object["apiVersion"].as_str().and_then(|version| version.split('/').next()) == Some(group)
     }
-    Ok(spec)
+
+    /// The ElasticJob with this object's metadata, and the spec that `spec_of` makes from its name and the object.
+    pub fn to_elastic_job(
+        &self,
+        warnings: &mut Vec<String>,
+        spec_of: impl FnOnce(&str, &Value, &Settings, &mut Vec<String>) -> Result<Value, String>,
+    ) -> Result<Vec<Value>, Remark> {
+        let (object, names) = (self.object, Kind::ELASTIC_JOB);
+        let metadata = metadata(&object["metadata"], warnings)?;
+        let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
+        let spec = spec_of(name, object, self.settings, warnings)?;
+        if let (_, Some(problem)) = read_spec(name, &spec, &self.settings.options) {
+            let is_as_written = problem.starts_with("metadata") || object["kind"] == names.kind;
+            let problem =
+                if is_as_written { problem } else { format!("spec: as an ElasticJob it is invalid: {problem}") };
+            return Err(problem.into());
+        }
+        if object["status"].as_object().is_some_and(|status| !status.is_empty()) {
+            warnings.push("status: not carried over; the ElasticJob starts from the beginning".into());
+        }
+        Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec})])
+    }
 }
 
 /// Without what the API server and kubectl wrote into an exported object.
@@ -160,7 +160,7 @@ fn metadata(written: &Value, warnings: &mut Vec<String>) -> Result<Value, String
 
 impl Settings {
     /// A bound that is not given yields to the one that is.
-    pub(super) fn bounds(&self, (min, max): (u32, u32)) -> (u32, u32) {
+    pub fn bounds(&self, (min, max): (u32, u32)) -> (u32, u32) {
         let min = self.min.unwrap_or(min.min(self.max.unwrap_or(min)));
         (min, self.max.unwrap_or(max.max(min)))
     }

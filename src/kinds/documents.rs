@@ -1,6 +1,9 @@
 //! Reads a file of manifests as `kubectl` does, and remembers the line of every key.
 
-use std::fmt;
+use std::{
+    fmt,
+    io::{self, Read},
+};
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,10 +12,28 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned, UserMessageFormatter};
 
-use super::Remark;
 use crate::model::decode_text;
 
 pub const MAX_FILE_BYTES: usize = 16 << 20;
+
+/// A warning or an error about a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remark {
+    pub line: Option<u64>,
+    pub message: String,
+}
+
+impl From<String> for Remark {
+    fn from(message: String) -> Self {
+        Self { line: None, message }
+    }
+}
+
+/// One byte more than the limit is enough to refuse the file.
+pub fn read_within_limit(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
 
 /// One Kubernetes object, or what should be one.
 pub struct Document {
@@ -32,7 +53,7 @@ impl Document {
 /// The objects in the file, with those of a List in its place, and warnings about keys that are given twice.
 pub fn read(bytes: &[u8]) -> Result<(Vec<Document>, Vec<Remark>), Remark> {
     if bytes.len() > MAX_FILE_BYTES {
-        return Err(Remark { line: None, message: "the file is above the limit of 16 MiB".into() });
+        return Err("the file is above the limit of 16 MiB".to_owned().into());
     }
     let text = decode_text(bytes)
         .map_err(|line| Remark { line, message: "this is neither UTF-8 nor UTF-16; save the file as UTF-8".into() })?;

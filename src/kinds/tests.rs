@@ -1,9 +1,14 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::{convert::Converted, *};
 
 const PYTORCH: &str = include_str!("../../examples/pytorchjob.yaml");
 const PADDLE: &str = include_str!("../../examples/trainingjob.yaml");
+
+fn convert(file: &[u8], settings: &Settings) -> Result<Converted, Remark> {
+    let command = ALL.iter().fold(Command::new("convert"), |command, kind| kind.add_convert_flags(command));
+    super::convert(file, settings, &converters(&command.get_matches_from(["convert"]), settings).unwrap())
+}
 
 fn read(text: impl AsRef<[u8]>) -> Result<Converted, Remark> {
     convert(text.as_ref(), &Settings::default())
@@ -278,7 +283,7 @@ fn files_that_are_no_manifests_are_refused_quickly() {
         "just words".into(),
         "[".repeat(100_000),
         format!("a0: &a0 x\n{bomb}"),
-        " ".repeat(MAX_FILE_BYTES + 1),
+        " ".repeat(documents::MAX_FILE_BYTES + 1),
     ] {
         assert!(read(&file).is_err(), "{}", &file[..file.len().min(20)]);
     }
@@ -303,7 +308,7 @@ fn no_value_of_the_wrong_type_anywhere_causes_a_panic() {
             for wrong in [json!(null), json!(-1), json!(u64::MAX), json!("é"), json!([]), json!([null]), json!({})] {
                 let mut broken = object.clone();
                 *broken.pointer_mut(&pointer).unwrap() = wrong;
-                refused += usize::from(convert_object(&broken, &Settings::default(), &mut Vec::new()).is_err());
+                refused += usize::from(read(broken.to_string()).is_err());
             }
         }
     }

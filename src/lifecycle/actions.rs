@@ -12,7 +12,8 @@ use crate::model::{NodeName, Phase, Pod, Reason, Slot, Success, Time, TimeExt};
 
 const WIND_DOWN: Duration = Duration::from_secs(10);
 
-/// Actions on one pod must be carried out in order. Nothing is created before all removals were asked for.
+/// One write. They come in one list, in the order in which to carry them out: writes to pods, other deletions, placeholders, and
+/// last what the job needs in order to run. Writes to different pods may be sent together, and so may new pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Put our finalizer back.
@@ -23,15 +24,45 @@ pub enum Action {
     Delete(Arc<Pod>),
     /// Delete without waiting for a kubelet that is not there.
     ForceDelete(Arc<Pod>),
-    Create(NewPod),
+    CreatePod(NewPod),
     /// Tell this one of the pod's storing containers to begin.
     GiveTurn(Arc<Pod>, usize),
     CreatePlaceholder(u32),
     CreateTransfer(Slot),
+    CreateNetworkPolicy,
     CreateService,
     DeleteService,
     Do(ResourceOp),
     DeleteJob,
+}
+
+/// The parts of a list of actions, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ActionStage {
+    WritePods,
+    Delete,
+    CreatePlaceholders,
+    /// From here on, a refusal by the API server keeps the job from running, and shows in its status.
+    Prepare,
+    CreateNetwork,
+    CreatePods,
+}
+
+impl Action {
+    pub fn stage(&self) -> ActionStage {
+        match self {
+            Self::AddFinalizer(_)
+            | Self::RemoveFinalizer(_)
+            | Self::Delete(_)
+            | Self::ForceDelete(_)
+            | Self::GiveTurn(..) => ActionStage::WritePods,
+            Self::DeleteService | Self::DeleteJob => ActionStage::Delete,
+            Self::CreatePlaceholder(_) => ActionStage::CreatePlaceholders,
+            Self::CreateTransfer(_) | Self::Do(_) => ActionStage::Prepare,
+            Self::CreateNetworkPolicy | Self::CreateService => ActionStage::CreateNetwork,
+            Self::CreatePod(_) => ActionStage::CreatePods,
+        }
+    }
 }
 
 /// A write to something that is not watched. Each may be repeated, and a later step is told that it was done.
@@ -89,8 +120,10 @@ impl Reconciler<'_> {
     pub(super) fn actions(&self) -> Vec<Action> {
         let mut actions = if self.has_ended() { self.tidy_up() } else { self.keep_up() };
         self.spare_results(&mut actions);
-        [self.placeholder_actions(), self.transfer_actions(), self.claim_chore().into_iter().collect(), actions]
-            .concat()
+        let claim = self.claim_chore().into_iter().collect();
+        let mut actions = [self.placeholder_actions(), self.transfer_actions(), claim, actions].concat();
+        actions.sort_by_key(Action::stage);
+        actions
     }
 
     fn keep_up(&self) -> Vec<Action> {
@@ -100,10 +133,14 @@ impl Reconciler<'_> {
         let spec = &self.seen.job.spec;
         let has_peers = spec.runtime.is_group() || !spec.roles.is_empty();
         let has_pods = !new_pods.is_empty() || (!roster.current.is_empty() && self.problem().is_none());
+        // Before its pods, so that none of them is ever without.
+        if spec.isolated && !new_pods.is_empty() {
+            actions.push(Action::CreateNetworkPolicy);
+        }
         if has_peers && has_pods && !self.seen.has_service {
             actions.push(Action::CreateService);
         }
-        actions.extend(new_pods.into_iter().map(Action::Create));
+        actions.extend(new_pods.into_iter().map(Action::CreatePod));
         actions
     }
 

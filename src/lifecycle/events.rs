@@ -2,11 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::ffdl_status;
-use crate::{
-    api,
-    model::{Job, Phase, Reason, RestartCause, Status, Time},
-};
+use crate::model::{Job, Phase, Reason, RestartCause, Status, Time};
 
 const MOST_WARNINGS: usize = 20;
 
@@ -84,9 +80,9 @@ pub fn news(job: &Job, after: &Status, now: Time) -> Option<Value> {
         |status: &Status| (status.phase, status.stage, status.error_code, status.trainers.desired, status.restarts);
     let (key, is_first) = (&job.key, job.status.observed_generation == 0);
     (is_first || gist(&job.status) != gist(after)).then(|| {
-        json!({
+        let mut news = json!({
             "time": now,
-            "kind": api::resource(key.kind).kind,
+            "kind": key.kind.kind,
             "namespace": key.namespace,
             "name": key.name,
             "uid": key.uid.as_str(),
@@ -97,7 +93,9 @@ pub fn news(job: &Job, after: &Status, now: Time) -> Option<Value> {
             "errorCode": after.error_code,
             "trainers": after.trainers.desired,
             "restarts": after.restarts,
-            "ffdl": job.spec.learners.as_ref().map(|learners| json!({"trainingId": learners.training_id, "status": ffdl_status(after)})),
-        })
+            "ffdl": null,
+        });
+        job.spec.convention.iter().for_each(|convention| convention.add_to_notification(&mut news, after));
+        news
     })
 }

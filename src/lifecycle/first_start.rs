@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    Action, Reconciliation,
+    ActionStage, Reconciliation,
     roster::{is_dismissed, membership},
 };
 use crate::model::{Job, Kind, MAX_REPLICAS, Phase, Placement, Pod, Reason, Slot, Status};
 
 /// No status of the job was ever stored.
 pub fn is_unrecorded(job: &Job) -> bool {
-    job.key.kind == Kind::ElasticJob && job.status == Status::default()
+    job.key.kind == Kind::ELASTIC_JOB && job.status == Status::default()
 }
 
 impl Reconciliation {
@@ -21,7 +21,7 @@ impl Reconciliation {
             && (status.attempt, status.restarts, status.interruptions) == (0, 0, 0)
             && (status.restart.is_none() && status.backoff.is_none())
             && (status.completed.is_empty() && status.resizes.is_empty());
-        is_uneventful && self.actions.iter().all(|action| matches!(action, Action::Create(_) | Action::CreateService))
+        is_uneventful && self.actions.iter().all(|action| action.stage() >= ActionStage::CreateNetwork)
     }
 }
 

@@ -1,9 +1,7 @@
-//! Takes TrainingJobs over from the Paddle operator, without running anything twice or side by side.
-
-use std::sync::Arc;
+//! Takes a job over from the controller that started it, without running anything twice or side by side.
 
 use super::{Observed, Reconciler};
-use crate::model::{JobKey, OldWorkload, Phase, Pod, Reason, Time, WorkloadState, count};
+use crate::model::{Phase, Reason};
 
 /// What the old operator's objects say of a job.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,40 +12,6 @@ pub enum Predecessor {
     Ended { succeeded: bool, support: Option<String> },
     /// Only supporting pods are left, which new trainers would mistake for their own.
     Support(String),
-}
-
-/// `pods` are the leftovers that name this job, and `trainers` is its batch Job.
-pub fn predecessor(job: &JobKey, pods: &[Arc<Pod>], trainers: Option<&OldWorkload>, now: Time) -> Option<Predecessor> {
-    let of_trainers =
-        |wanted: bool| pods.iter().filter(move |pod| pod.leftover.as_ref().is_some_and(|old| old.is_trainer == wanted));
-    let live = |wanted: bool| of_trainers(wanted).filter(|pod| !pod.ended && !pod.is_overdue(now)).count();
-    let (JobKey { namespace, name, .. }, state) = (job, trainers.map(|trainers| trainers.state));
-    let delete = format!(
-        "kubectl delete -n {namespace} --ignore-not-found job/{name}-trainer rs/{name}-pserver rs/{name}-master"
-    );
-    if live(true) > 0 || state == Some(WorkloadState::Active) {
-        let what = if live(true) > 0 { count(live(true), "live trainer") } else { "an unfinished Job".into() };
-        return Some(Predecessor::Training(format!(
-            "it has {what} that Bellows did not start, and gets no trainers meanwhile. Wait, or start afresh with: {delete}"
-        )));
-    }
-    let support = (live(false) > 0).then(|| {
-        format!(
-            "it has {} that Bellows did not start. It starts after: {delete}",
-            count(live(false), "master or pserver pod")
-        )
-    });
-    // One that exits 0 as it is deleted has not finished.
-    let has_finished =
-        |pod: &Arc<Pod>| pod.deletion.is_none() && pod.leftover.as_ref().is_some_and(|old| old.has_succeeded);
-    match state {
-        Some(WorkloadState::Complete) => Some(Predecessor::Ended { succeeded: true, support }),
-        Some(WorkloadState::Failed) => Some(Predecessor::Ended { succeeded: false, support }),
-        None if of_trainers(true).next().is_some() && of_trainers(true).all(has_finished) => {
-            Some(Predecessor::Ended { succeeded: true, support })
-        }
-        _ => support.map(Predecessor::Support),
-    }
 }
 
 impl<'a> Observed<'a> {

@@ -11,8 +11,7 @@ use super::{
     transfers,
 };
 use crate::{
-    api::{self, labels},
-    kinds::ffdl::learners,
+    api::labels,
     model::{Job, Origin, Slot},
 };
 
@@ -32,7 +31,8 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -
     }
     let mut variables = identity(job, &pod.slot);
     variables.extend(runtime::variables(job, pod));
-    variables.extend(learners::variables(job, pod));
+    let conventional = job.spec.convention.iter().flat_map(|convention| convention.variables(&pod.slot, pod.size));
+    variables.extend(conventional.map(|(name, value)| variable(name, value)));
     if pod.slot.is_trainer() || job.spec.is_ranked(&pod.slot) {
         add_shared_memory(&mut spec, job.spec.shared_memory.as_deref());
     }
@@ -65,7 +65,9 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -
     if job.spec.isolated {
         metadata["labels"][labels::ISOLATED] = job.key.uid.as_str().into();
     }
-    learners::add_labels(&mut metadata["labels"], job, &policy.server);
+    if let Some(convention) = &job.spec.convention {
+        convention.add_labels(&mut metadata["labels"], &job.status, &policy.server);
+    }
     let annotations = &mut metadata["annotations"];
     annotations[labels::ATTEMPT] = pod.attempt.to_string().into();
     annotations[labels::SIZE] = pod.size.to_string().into();
@@ -116,8 +118,8 @@ pub(super) fn metadata(job: &Job, name: &str, template: &Value) -> Value {
         "labels": template["labels"],
         "annotations": template["annotations"],
         "ownerReferences": [{
-            "apiVersion": api::resource(key.kind).api_version,
-            "kind": api::resource(key.kind).kind,
+            "apiVersion": key.kind.api_version,
+            "kind": key.kind.kind,
             "name": key.name,
             "uid": key.uid.as_str(),
             "controller": true,

@@ -38,25 +38,23 @@ use std::{
     time::Duration,
 };
 
-pub use actions::{Action, NewPod, ResourceOp, clear_away};
+pub use actions::{Action, ActionStage, NewPod, ResourceOp, clear_away};
 pub use contender::{RoleRequirements, Standing, standing};
 
-pub use crate::kinds::ffdl::learners::{FFDL_STATUSES, ServerVersion, ffdl_report, ffdl_status};
 pub use events::{Event, events, news};
 pub use first_start::{is_unrecorded, recover};
-pub use handover::{Predecessor, predecessor};
+pub use handover::Predecessor;
 pub use manifest::{isolation_manifest, pin, pod_manifest, push, service_manifest};
-pub use naming::{own_name, pod_name, service_name, spare_pod_name};
+pub use naming::{own_name, pod_name, spare_pod_name};
 pub use placeholders::{PlaceholderSettings, placeholder_manifest};
 pub use roster::lost_nodes;
-pub use runtime::{Variable, variable};
 pub use transfers::transfer_manifest;
 pub use volume::{StorageSettings, adoption, claim_manifest, is_provided, lacks_volume};
 pub use watching::{Report, Watch};
 
 use crate::model::{
-    Job, NodeName, Outcome, Phase, Pod, PoolClaim, Reason, Restart, RestartCause, Slot, Status, Target, Time, TimeExt,
-    Uid, count,
+    Job, NodeName, Outcome, Phase, Pod, PoolClaim, Reason, Restart, RestartCause, ServerVersion, Slot, Status, Target,
+    Time, TimeExt, Uid, count,
 };
 use roster::ClassifiedPods;
 
@@ -87,11 +85,11 @@ pub struct Observed<'a> {
     /// The static pool's claims in its namespace, if it [`lacks_volume`].
     pub pool: &'a [PoolClaim],
     pub ops_done: &'a BTreeSet<ResourceOp>,
-    /// Its coordination keys say that it is to halt.
-    pub has_halt_key: bool,
+    /// Something other than its spec has asked it to halt.
+    pub is_halt_requested: bool,
     pub lost_nodes: &'a BTreeSet<NodeName>,
     pub has_service: bool,
-    /// What became of the pods that the Paddle operator made for it.
+    /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,
     pub target: Option<&'a Target>,
     /// When the target's placement last changed.
@@ -164,7 +162,7 @@ pub fn step(seen: Observed) -> Reconciliation {
     }
     life.record_scratch();
     life.store();
-    // A job that had ended keeps its words, and so does one that the Paddle operator finished.
+    // A job that had ended keeps its words, and so does one that another controller finished.
     if seen.job.status.completion_time.is_none() || life.status.completion_time.is_none() {
         life.summarise();
     }
@@ -201,7 +199,7 @@ impl<'a> Reconciler<'a> {
         if !self.has_ended() {
             self.record_results();
         }
-        if !self.has_ended() && (job.spec.halt || self.seen.has_halt_key) {
+        if !self.has_ended() && (job.spec.halt || self.seen.is_halt_requested) {
             self.end(Phase::Halted, Reason::Halted, "it was halted".into());
         }
         if !self.has_ended() {

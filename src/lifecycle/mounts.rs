@@ -85,10 +85,9 @@ pub fn mount_folders(container: &mut Value, job: &Job, slot: &Slot, volume: &Vol
     }
     let keeps_log = job.spec.storage.as_ref().is_some_and(|storage| storage.stores(Folder::Logs));
     if let Some(command) = container["command"].as_array_mut().filter(|command| keeps_log && !command.is_empty()) {
-        let file = match job.spec.learners.is_some() && slot.is_trainer() {
-            true => format!("{log_folder}/learner-{}/training-log.txt", slot.index + 1),
-            false => format!("{log_folder}/{}-{}.log", slot.role, slot.index),
-        };
+        let conventional = job.spec.convention.as_ref().and_then(|convention| convention.log_file(slot));
+        let file =
+            format!("{log_folder}/{}", conventional.unwrap_or_else(|| format!("{}-{}.log", slot.role, slot.index)));
         command.splice(..0, ["sh", "-c", WITH_LOG, &file].map(Value::from));
     }
     variables

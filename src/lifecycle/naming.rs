@@ -7,8 +7,8 @@ const STEM: usize = 44;
 
 /// `resnet-trainer-3`, which is also the pod's host name.
 pub fn pod_name(Job { key: job, spec, .. }: &Job, slot: &Slot) -> String {
-    if let Some(learners) = spec.learners.as_ref().filter(|_| slot.is_trainer()) {
-        return format!("learner-{}-{}", learners.name, slot.index);
+    if let Some(name) = spec.convention.as_ref().and_then(|convention| convention.pod_name(slot)) {
+        return name;
     }
     // The roles of our own begin with a capital, which no name may have.
     let role = slot.role.to_lowercase();
@@ -28,7 +28,7 @@ pub fn spare_pod_name(job: &Job, slot: &Slot, taken_by: &str) -> String {
 
 /// The headless Service that gives the pods their DNS names.
 pub fn service_name(job: &Job) -> String {
-    job.spec.learners.as_ref().map_or_else(|| own_name(&job.key), |learners| format!("learner-{}", learners.name))
+    job.spec.convention.as_ref().map_or_else(|| own_name(&job.key), |convention| convention.service_name())
 }
 
 /// For what a job has one of. A later job of the same name gets another.

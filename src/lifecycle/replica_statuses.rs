@@ -1,4 +1,4 @@
-//! Counts a TrainingJob's pods by role and state, for the fields of its status that ElasticJobs do not have.
+//! Counts a job's pods by role and state, for the kinds whose status reports that.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use super::{
     Reconciler,
     roster::{exit, is_running, membership},
 };
-use crate::model::{Kind, Phase, ReplicaState, ReplicaStatuses, RunState, Slot};
+use crate::model::{Phase, ReplicaState, ReplicaStatuses, RunState, Slot};
 
 impl Reconciler<'_> {
     pub(super) fn take_census(&mut self) {
         let (job, status) = (self.seen.job, &self.status);
         // What the old operator said of its own pods stands.
-        if job.key.kind != Kind::TrainingJob || status.inherited {
+        if !job.spec.reports_replica_statuses || status.inherited {
             return;
         }
         let mut roles: BTreeMap<String, BTreeMap<ReplicaState, u32>> =

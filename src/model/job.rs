@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Coupling, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER, Time};
+use super::{Coupling, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(Arc<str>);
@@ -29,18 +29,6 @@ pub struct JobKey {
     pub name: Arc<str>,
     pub uid: Uid,
     pub kind: Kind,
-}
-
-/// The resource that a job was written as.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    #[default]
-    ElasticJob,
-    TrainingJob,
-}
-
-impl Kind {
-    pub const ALL: [Self; 2] = [Self::ElasticJob, Self::TrainingJob];
 }
 
 impl fmt::Display for JobKey {
@@ -85,7 +73,9 @@ pub struct Spec {
     pub storage: Option<Box<Storage>>,
     /// Its pods may reach only each other and DNS.
     pub isolated: bool,
-    pub learners: Option<Box<Learners>>,
+    pub convention: Option<Arc<dyn PodConvention>>,
+    /// Its kind's status counts the pods of each role by state.
+    pub reports_replica_statuses: bool,
     /// A fingerprint of everything that pods are made from, apart from the job's size.
     pub revision: String,
     pub restart_limit: Option<u32>,
@@ -122,7 +112,8 @@ impl Default for Spec {
             halt: false,
             storage: None,
             isolated: false,
-            learners: None,
+            convention: None,
+            reports_replica_statuses: false,
             deadline: None,
             time_to_live: None,
         }
@@ -188,26 +179,6 @@ pub enum Success {
     AllTrainers,
     AnyTrainer,
     Leader,
-}
-
-/// Who a job is to FfDL's scripts and tools.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Learners {
-    /// TRAINING_ID, the label training_id, and where the job's coordination keys are.
-    #[schemars(length(max = 63), regex(pattern = r"^training-[-_A-Za-z0-9]*[A-Za-z0-9]$"))]
-    pub training_id: String,
-    /// The trainers are named learner-NAME-0 and so on, behind the Service learner-NAME.
-    #[schemars(length(max = 36), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
-    pub name: String,
-    /// For the coordination key userid.
-    #[serde(default)]
-    #[schemars(length(max = 63))]
-    pub user_id: String,
-    /// For the coordination key framework.
-    #[serde(default)]
-    #[schemars(length(max = 63))]
-    pub framework: String,
 }
 
 /// A batch size that stays the same at every job size.

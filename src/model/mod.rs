@@ -3,11 +3,11 @@
 //! Nothing here knows about the API server or reads a clock.
 
 mod constraints;
-mod edge;
+mod convention;
 mod ending;
 mod inquiry;
 mod job;
-mod leftover;
+mod kind;
 mod node;
 mod placement;
 mod pod;
@@ -25,15 +25,15 @@ mod time;
 mod transfer;
 
 pub use constraints::{Constraints, Mismatch, Requirement, Taint, Term, Toleration};
-pub use edge::{EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState};
+pub use convention::{PodConvention, ServerVersion};
 pub use ending::{ErrorCode, Outcome, Stage};
 pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse};
-pub use job::{GlobalBatch, Job, JobKey, Kind, Learners, Runtime, Spec, Success, Uid};
-pub use leftover::{JobName, Leftover, OldWorkload, WorkloadState};
+pub use job::{GlobalBatch, Job, JobKey, Runtime, Spec, Success, Uid};
+pub use kind::{DynEq, Kind, Resource};
 pub use node::{Node, NodeName};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
 pub use pod::{
-    Blocker, Deletion, Disruption, Exit, Membership, Pod, PodRequirements, RunState, Storing, Unschedulable,
+    Blocker, Deletion, Disruption, Exit, Membership, Pod, PodDetails, PodRequirements, RunState, Storing, Unschedulable,
 };
 pub use progress::{Checkpoint, Progress, ProgressSpec, Speed, WorkPerStep};
 pub use quota::{Quota, Scope};

@@ -1,8 +1,8 @@
 //! A pod: what it takes from a node and, for our own, how it is doing.
 
-use std::{sync::Arc, time::Duration};
+use std::{any::Any, sync::Arc, time::Duration};
 
-use super::{Constraints, DOWNLOAD, JobKey, Leftover, NodeName, Resources, Slot, Time, TimeExt, UPLOAD, Uid, Worker};
+use super::{Constraints, DOWNLOAD, DynEq, JobKey, NodeName, Resources, Slot, Time, TimeExt, UPLOAD, Uid};
 
 /// How long past its grace period a pod may linger before nobody waits for it any more.
 const LINGER: Duration = Duration::from_secs(60);
@@ -40,14 +40,30 @@ pub struct Pod {
     pub membership: Option<Box<Membership>>,
     /// It only shows a node autoscaler what its job waits for, and any other pod may preempt it.
     pub is_placeholder: bool,
-    pub leftover: Option<Box<Leftover>>,
-    /// Present on the pods of edge jobs.
-    pub worker: Option<Box<Worker>>,
+    pub details: Option<Arc<dyn PodDetails>>,
     /// The container runtime could create none of its containers.
     pub has_create_error: bool,
 }
 
+/// What one of the controller's extensions keeps about a pod that it has recognised.
+pub trait PodDetails: DynEq {
+    /// What the extension looks the pod up by.
+    fn index_key(&self) -> &str;
+}
+
+impl PartialEq for dyn PodDetails {
+    fn eq(&self, other: &Self) -> bool {
+        self.dyn_eq(other)
+    }
+}
+
+impl Eq for dyn PodDetails {}
+
 impl Pod {
+    pub fn details<T: PodDetails>(&self) -> Option<&T> {
+        (self.details.as_deref()? as &dyn Any).downcast_ref()
+    }
+
     pub fn owner(&self) -> Option<&JobKey> {
         self.membership.as_ref()?.owner.as_ref()
     }

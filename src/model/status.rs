@@ -87,11 +87,11 @@ pub struct Status {
     /// Room that the job gave up to other pods stays free until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regrow_after: Option<Time>,
-    /// The Paddle operator started this TrainingJob, and Bellows has not started it since.
+    /// Another controller started this job, and Bellows has not started it since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     pub inherited: bool,
-    /// Only a TrainingJob's status reports this.
+    /// Only for the kinds whose status reports this.
     #[serde(rename = "census", skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
     pub replica_statuses: Option<ReplicaStatuses>,

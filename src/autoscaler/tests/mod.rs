@@ -90,7 +90,7 @@ impl World {
     fn submit(&mut self, name: &str, min: u32, max: u32, trainer: PodRequirements) -> &mut Workload {
         self.wait(1);
         self.snapshot.jobs.push_mut(Workload {
-            key: JobKey { namespace: "team".into(), name: name.into(), uid: name.into(), kind: Kind::ElasticJob },
+            key: JobKey { namespace: "team".into(), name: name.into(), uid: name.into(), kind: Kind::ELASTIC_JOB },
             generation: 1,
             waiting_since: self.snapshot.now,
             sizes: Sizes::range(min, max),

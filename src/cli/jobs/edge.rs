@@ -9,10 +9,11 @@ use super::{
 };
 use crate::{
     edge::{
+        EdgeKind, EdgeObject,
         api::{CycleStatus, FederatedStatus, read_status},
         rules::{Summary, summary},
     },
-    model::{EdgeKind, EdgeObject, Time, TimeExt},
+    model::{Time, TimeExt},
 };
 
 const HISTORY: usize = 12;

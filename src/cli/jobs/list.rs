@@ -85,7 +85,7 @@ impl Layout {
             plain(status.restarts),
             plain(format!("{:?}", status.reason)),
             plain(words::time_span(now.since(job.created))),
-            plain(api::resource(job.key.kind).kind),
+            plain(job.key.kind.kind),
             plain(status.placement.values().collect::<BTreeSet<_>>().len()),
             optional(words::speed(job)),
             plain(&status.message),

@@ -8,8 +8,9 @@ use futures::future::try_join_all;
 
 use crate::{
     cli::{Error, flags::namespace},
-    cluster::{self, Client, Listed, ListedEdge, Login},
-    model::{Answer, EdgeKey, EdgeKind, EdgeObject, Job, JobKey, Kind, Question, TimeExt, is_name},
+    cluster::{self, Client, Listed, ListedEdge, Login, UserClient},
+    edge::{EdgeKey, EdgeKind, EdgeObject},
+    model::{Answer, Job, JobKey, Kind, Question, TimeExt, is_name},
 };
 
 const REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
@@ -52,10 +53,12 @@ impl FromStr for JobName {
         let edge_kind = EdgeKind::JOBS.into_iter().find(is_meant);
         let kind = match word.filter(|_| edge_kind.is_none()) {
             None => None,
-            Some("ej" | "elasticjob" | "elasticjobs") => Some(Kind::ElasticJob),
-            Some("tj" | "trainingjob" | "trainingjobs") => Some(Kind::TrainingJob),
-            Some(_) => {
-                return Err("write NAME, or ej/, tj/, il/, ll/ or fl/ before it, and give the namespace with -n");
+            Some(word) => {
+                let is_meant = |kind: &Kind| {
+                    [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)].contains(&Some(word))
+                };
+                let kind = context().kinds().find(is_meant);
+                Some(kind.ok_or("write NAME, or ej/, tj/, il/, ll/ or fl/ before it, and give the namespace with -n")?)
             }
         };
         is_name(name)
@@ -87,15 +90,21 @@ impl AnyJob {
     /// With its kind, as a command takes it.
     fn short_name(&self) -> String {
         match self {
-            Self::Elastic(job) if job.key.kind == Kind::TrainingJob => format!("tj/{}", job.key.name),
-            Self::Elastic(job) => format!("ej/{}", job.key.name),
+            Self::Elastic(job) => {
+                format!("{}/{}", job.key.kind.short_name.unwrap_or(job.key.kind.plural), job.key.name)
+            }
             Self::Edge(job) => job.key.short(),
         }
     }
 }
 
+fn context() -> cluster::Context {
+    let apis = crate::kinds::apis(None, &crate::api::Options::default());
+    cluster::Context { apis, edge: true, ..cluster::Context::default() }
+}
+
 pub struct Session {
-    pub client: Client,
+    pub client: UserClient,
     pub namespace: String,
     pub is_namespace_chosen: bool,
 }
@@ -105,13 +114,17 @@ impl Session {
         let login = Login { kubeconfig: flags.kubeconfig.clone(), context: flags.context.clone(), ..Login::default() };
         let client = Client::connect(&login, REQUESTS_PER_SECOND, Arc::default()).await?;
         let namespace = flags.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
-        Ok(Self { client, namespace, is_namespace_chosen: flags.namespace.is_some() })
+        Ok(Self {
+            client: UserClient::new(client, context()),
+            namespace,
+            is_namespace_chosen: flags.namespace.is_some(),
+        })
     }
 
     /// With the kinds that could be listed. One is enough, since a cluster may lack the other, or a user the right to it.
     pub async fn jobs(&self, namespace: Option<&str>) -> Result<(Vec<Kind>, Vec<Listed>), cluster::Error> {
         let (mut kinds, mut jobs, mut refusal) = (Vec::new(), Vec::new(), None);
-        for kind in Kind::ALL {
+        for kind in self.client.kinds() {
             match self.client.list_jobs(kind, namespace).await {
                 Ok(found) => (kinds.push(kind), jobs.extend(found)).0,
                 Err(error) if matches!(error.code(), Some(403 | 404)) => refusal = refusal.or(Some(error)),
@@ -124,7 +137,7 @@ impl Session {
 
     pub async fn find(&self, JobName { kind, edge_kind, name }: &JobName) -> Result<AnyJob, Error> {
         let mut found = Vec::new();
-        for kind in Kind::ALL.into_iter().filter(|each| edge_kind.is_none() && kind.is_none_or(|kind| kind == *each)) {
+        for kind in self.client.kinds().filter(|each| edge_kind.is_none() && kind.is_none_or(|kind| kind == *each)) {
             let key = JobKey {
                 namespace: self.namespace.as_str().into(),
                 name: name.as_str().into(),

@@ -56,10 +56,10 @@ pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: b
 
 pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
     let jobs = find_elastic(session, names).await?;
-    if let Some(job) = jobs.iter().find(|job| job.key.kind == Kind::TrainingJob) {
+    if let Some(job) = jobs.iter().find(|job| job.key.kind != Kind::ELASTIC_JOB) {
         return Err(Error::Input(format!(
-            "{} is a TrainingJob, which has nothing to store; suspend or delete it",
-            job.key.name
+            "{} is a {}, which has nothing to store; suspend or delete it",
+            job.key.name, job.key.kind.kind
         )));
     }
     for job in jobs {

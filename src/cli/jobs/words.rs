@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{
-    api,
-    model::{CPU, Job, JobKey, PODS, Time, TimeExt, is_device},
-};
+use crate::model::{CPU, Job, JobKey, PODS, Time, TimeExt, is_device};
 
 /// "45s", "12m", "3h5m", "9d".
 pub fn time_span(span: Duration) -> String {
@@ -21,8 +18,8 @@ pub fn time_span(span: Duration) -> String {
 
 /// As kubectl names it.
 pub fn full_name(job: &JobKey) -> String {
-    let names = api::resource(job.kind);
-    format!("{}.{}/{}", names.kind.to_lowercase(), names.group, job.name)
+    let names = job.kind;
+    format!("{}.{}/{}", names.kind.to_lowercase(), names.group(), job.name)
 }
 
 /// "8", or "3/8" while some do not run yet.

@@ -1,10 +1,7 @@
 use kube::core::ObjectMeta;
 
 use super::{Cached, Context, Decode, Key, Object, Shallow, controller, namespace, time};
-use crate::{
-    edge::api::API_VERSION,
-    model::{EdgeKey, EdgeKind, EdgeObject},
-};
+use crate::edge::{API_VERSION, EdgeKey, EdgeKind, EdgeObject};
 
 impl Cached for EdgeObject {}
 

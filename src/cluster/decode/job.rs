@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{Cached, Context, Decode, Object, Shallow, namespace, time};
 use crate::{
-    api::{self, Reading},
-    model::{Job, JobKey},
+    api::Reading,
+    model::{Job, JobKey, Status},
 };
 
 impl Cached for Job {}
@@ -17,17 +17,19 @@ impl Decode for Job {
         Object { api_version, kind, metadata, spec: Shallow(spec), status, other_keys }: Self::Wire,
         context: &Context,
     ) -> Option<Self> {
-        let kind = api::kind_of(&api_version, &kind)?;
+        let api = context.api(&api_version, &kind)?;
         let (mut data, status) = (other_keys, status.unwrap_or_default().0);
         data.extend((!spec.is_null()).then(|| ("spec".into(), spec)));
         let data = Value::Object(data);
         let (name, uid) = (metadata.name.as_deref()?, metadata.uid.as_deref()?);
-        let key = JobKey { namespace: namespace(&metadata).into(), name: name.into(), uid: uid.into(), kind };
+        let key =
+            JobKey { namespace: namespace(&metadata).into(), name: name.into(), uid: uid.into(), kind: api.kind() };
         // Acting without the status could run finished work again, so such a job is left exactly as it is.
-        let status = api::read_status(kind, &status)
+        let status = if status.is_null() { Ok(Status::default()) } else { api.read_status(&status) };
+        let status = status
             .inspect_err(|error| tracing::warn!(job = %key, %error, "leaving alone a job whose status cannot be read"))
             .ok()?;
-        let Reading { spec, problem, warnings } = api::read_job(kind, &key.namespace, name, &data, &context.options);
+        let Reading { spec, problem, warnings } = api.read_job(&key.namespace, name, &data);
         Some(Self {
             key,
             generation: metadata.generation.unwrap_or_default(),

@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 use super::{Cached, Context, Decode, Object, controller, namespace, pod::Condition};
 use crate::{
-    kinds::paddle::ROLE_LABELS,
-    model::{JobName, Leftover, OldWorkload, TRAINER, WorkloadState},
+    kinds::paddle::{JobName, Leftover, OldWorkload, ROLE_LABELS, WorkloadState},
+    model::TRAINER,
 };
 
 pub const POD_GROUP: &str = "scheduling.k8s.io/group-name";

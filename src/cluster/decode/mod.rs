@@ -14,7 +14,11 @@ mod shallow;
 mod shared;
 mod team;
 
-use std::{collections::BTreeMap, fmt::Debug, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    sync::{Arc, LazyLock},
+};
 
 pub use edge::edge_owner;
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1 as meta};
@@ -29,18 +33,17 @@ use shared::Shared;
 
 use super::store::{Cached, Key, Source, Store};
 use crate::{
-    api,
+    api::JobApi,
     model::{JobKey, Kind, PodRequirements, Resources, Time, parse_quantity},
 };
 
 /// What the objects' meaning depends on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Context {
     /// The one namespace whose jobs are ours, if only one is.
     pub scope: Option<String>,
-    /// The kinds of job that are ours.
-    pub kinds: Vec<Kind>,
-    pub options: api::Options,
+    /// Every kind of job, served or not.
+    pub apis: Vec<Arc<dyn JobApi>>,
     /// Whether Sedna's kinds are ours too.
     pub edge: bool,
 }
@@ -95,22 +98,34 @@ fn controller(metadata: &ObjectMeta) -> Option<&meta::OwnerReference> {
     metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
-/// The job that controls an object, of whichever kind and namespace.
-fn owner(metadata: &ObjectMeta) -> Option<JobKey> {
-    let owner = controller(metadata)?;
-    Some(JobKey {
-        namespace: NAMES.share(namespace(metadata)),
-        name: NAMES.share(owner.name.as_str()),
-        uid: owner.uid.as_str().into(),
-        kind: api::kind_of(&owner.api_version, &owner.kind)?,
-    })
-}
-
 impl Context {
+    pub fn served(&self) -> impl Iterator<Item = &Arc<dyn JobApi>> {
+        self.apis.iter().filter(|api| api.is_served())
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = Kind> {
+        self.served().map(|api| api.kind())
+    }
+
+    pub fn api(&self, api_version: &str, kind: &str) -> Option<&dyn JobApi> {
+        self.apis.iter().find(|api| api.kind().is(api_version, kind)).map(Arc::as_ref)
+    }
+
+    /// The job that controls an object, of whichever kind and namespace.
+    fn owner(&self, metadata: &ObjectMeta) -> Option<JobKey> {
+        let owner = controller(metadata)?;
+        Some(JobKey {
+            namespace: NAMES.share(namespace(metadata)),
+            name: NAMES.share(owner.name.as_str()),
+            uid: owner.uid.as_str().into(),
+            kind: self.api(&owner.api_version, &owner.kind)?.kind(),
+        })
+    }
+
     /// Whether this daemon answers for the object.
     fn covers(&self, metadata: &ObjectMeta) -> bool {
-        self.scope.as_ref().is_none_or(|scope| scope == namespace(metadata))
-            && owner(metadata).is_none_or(|job| self.kinds.contains(&job.kind))
+        let api = controller(metadata).and_then(|owner| self.api(&owner.api_version, &owner.kind));
+        self.scope.as_ref().is_none_or(|scope| scope == namespace(metadata)) && api.is_none_or(JobApi::is_served)
     }
 }
 

@@ -7,14 +7,14 @@ use kube::core::ObjectMeta;
 use serde::Deserialize;
 
 use super::{
-    Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, edge_owner, leftover::leftover, namespace, owner,
-    time,
+    Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, edge_owner, leftover::leftover, namespace, time,
 };
 use crate::{
     api::labels,
+    edge::{Worker, WorkerState},
     model::{
-        Blocker, Deletion, Disruption, Exit, Kind, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS, Slot,
-        Storing, Time, TimeExt, Unschedulable, Worker, WorkerState, keep_start, printable,
+        Blocker, Deletion, Disruption, Exit, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS, Slot, Storing,
+        Time, TimeExt, Unschedulable, keep_start, printable,
     },
 };
 
@@ -94,8 +94,7 @@ impl Details {
 
 impl Cached for Pod {
     fn group(&self) -> Option<&str> {
-        let edge_job = self.worker.as_ref().map(|worker| worker.job.name.as_str());
-        self.owner().map(|job| job.uid.as_str()).or(edge_job).or(self.leftover.as_ref().map(|old| old.job.as_str()))
+        self.owner().map(|job| job.uid.as_str()).or(self.details.as_ref().map(|details| details.index_key()))
     }
 
     /// Having watched it, we know whether the deletion or the exit came first. Timestamps leave that in doubt.
@@ -115,11 +114,14 @@ impl Decode for Pod {
     fn decode(Object { metadata, spec, status, .. }: Self::Wire, context: &Context) -> Option<Self> {
         let status = status.unwrap_or_default();
         let is_covered = context.covers(&metadata);
-        let membership = membership(&metadata, &spec, &status).filter(|_| is_covered).map(Box::new);
-        let may_be_left_over = is_covered && membership.is_none() && context.kinds.contains(&Kind::TrainingJob);
-        let leftover = leftover(&metadata, status.phase == "Succeeded").filter(|_| may_be_left_over).map(Box::new);
-        let worker = (context.edge && is_covered).then(|| worker(&metadata, &spec, &status)).flatten().map(Box::new);
-        if status.is_final() && membership.is_none() && leftover.is_none() && worker.is_none() {
+        let membership = membership(&metadata, &spec, &status, context).filter(|_| is_covered).map(Box::new);
+        let may_be_left_over =
+            is_covered && membership.is_none() && context.kinds().any(|kind| kind == crate::kinds::paddle::KIND);
+        let leftover = leftover(&metadata, status.phase == "Succeeded").filter(|_| may_be_left_over);
+        let worker = (context.edge && is_covered).then(|| worker(&metadata, &spec, &status)).flatten();
+        let details =
+            worker.map(|worker| std::sync::Arc::new(worker) as _).or(leftover.map(|old| std::sync::Arc::new(old) as _));
+        if status.is_final() && membership.is_none() && details.is_none() {
             return None;
         }
         let created = metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
@@ -153,19 +155,18 @@ impl Decode for Pod {
             has_create_error: status.has_create_error(),
             is_placeholder,
             membership,
-            leftover,
-            worker,
+            details,
         })
     }
 }
 
 /// A pod is ours if it has our finalizer, or both our label and one of our jobs as its controller.
-fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Option<Membership> {
+fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus, context: &Context) -> Option<Membership> {
     let label = |name: &str| metadata.labels.as_ref()?.get(name).map(String::as_str);
     let note = |name: &str| metadata.annotations.as_ref()?.get(name).map(String::as_str);
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(0);
     let (owner, has_finalizer) =
-        (owner(metadata), metadata.finalizers.iter().flatten().any(|name| name == labels::FINALIZER));
+        (context.owner(metadata), metadata.finalizers.iter().flatten().any(|name| name == labels::FINALIZER));
     if !has_finalizer && (owner.is_none() || label(labels::JOB).is_none()) {
         return None;
     }

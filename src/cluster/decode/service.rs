@@ -1,6 +1,6 @@
 use serde::de::IgnoredAny;
 
-use super::{Cached, Context, Decode, Object, owner};
+use super::{Cached, Context, Decode, Object};
 use crate::model::{JobKey, Uid};
 
 /// A Service that Bellows made.
@@ -23,7 +23,7 @@ impl Decode for Service {
 
     fn decode(Object { metadata, .. }: Self::Wire, context: &Context) -> Option<Self> {
         let (owner, deleting) =
-            (owner(&metadata).filter(|_| context.covers(&metadata))?, metadata.deletion_timestamp.is_some());
+            (context.owner(&metadata).filter(|_| context.covers(&metadata))?, metadata.deletion_timestamp.is_some());
         Some(Self { name: metadata.name?, uid: metadata.uid?.as_str().into(), owner, deleting })
     }
 }

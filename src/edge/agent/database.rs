@@ -14,8 +14,8 @@ use serde_json::json;
 
 use super::pools::Progress;
 use crate::{
-    edge::wire::Report,
-    model::{EdgeKey, EdgeObject, Time, TimeExt},
+    edge::{EdgeKey, EdgeObject, wire::Report},
+    model::{Time, TimeExt},
 };
 
 const FORMAT: u64 = 1;
@@ -148,7 +148,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
-    use crate::model::EdgeKind;
+    use crate::edge::EdgeKind;
 
     #[test]
     fn reports_outlast_a_restart_in_order_until_they_are_acknowledged_and_only_the_owner_can_read_them() {

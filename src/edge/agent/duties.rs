@@ -15,11 +15,12 @@ use super::{
 };
 use crate::{
     edge::{
+        EdgeKind, EdgeObject,
         api::{Cycle, CycleStatus, Incremental, ModelSpec, Stage, State, read_cycle, read_spec, read_status},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, below, file_name, hot_update_folder, is_host, join},
         wire::{Files, ModelInfo, Report},
     },
-    model::{EdgeKind, EdgeObject, fingerprint},
+    model::fingerprint,
 };
 
 /// A report whose effect does not show is posted again after this long.

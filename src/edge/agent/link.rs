@@ -23,12 +23,13 @@ use tokio_tungstenite::{
 use super::Agent;
 use crate::{
     edge::{
+        EdgeKey, EdgeKind,
         location::hot_update_folder,
         socket::{self, HANDSHAKE, Never, PING_EVERY, SILENCE, within},
         trust::{HUB_NAME, Ticket},
         wire::{self, Message, Operation},
     },
-    model::{EdgeKey, EdgeKind, backoff, decode_text},
+    model::{backoff, decode_text},
 };
 
 impl Agent {

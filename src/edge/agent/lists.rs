@@ -17,11 +17,12 @@ use super::{
 };
 use crate::{
     edge::{
+        EdgeObject,
         api::{DatasetSpec, read_spec},
         location::{is_s3, join, parent},
         wire::Files,
     },
-    model::{EdgeObject, fingerprint},
+    model::fingerprint,
 };
 
 /// A list that has not been written to for this long is whole.

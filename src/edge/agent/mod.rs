@@ -37,7 +37,8 @@ use super::{
     wire::{CREDENTIAL, Report},
 };
 use crate::{
-    model::{EdgeKey, EdgeKind, EdgeObject, fingerprint},
+    edge::{EdgeKey, EdgeKind, EdgeObject},
+    model::fingerprint,
     workqueue::{Outcome, WorkQueue},
 };
 

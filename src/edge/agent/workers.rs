@@ -17,10 +17,11 @@ use tokio::{net::TcpListener, task::block_in_place};
 use super::Agent;
 use crate::{
     edge::{
+        EdgeKey, EdgeKind,
         api::{CycleStatus, Stage, State, read_status},
         wire::{self, Files, ModelInfo, Output, Report},
     },
-    model::{EdgeKey, EdgeKind, is_name},
+    model::is_name,
 };
 
 /// With the envelope's base64, it must stay within what the hub takes.

@@ -13,16 +13,12 @@ pub use status::{
 };
 use status::{DatasetStatus, ModelStatus};
 
-use crate::api::{
-    Resource,
-    crd::{column, definition, for_each_schema, structural},
-};
-use crate::kinds::elastic::decode;
-use crate::model::{EdgeKind, EdgeObject};
+use crate::api::crd::{column, definition, for_each_schema, structural};
+use crate::api::decode;
+use crate::edge::{EdgeKind, EdgeObject};
 
 pub const GROUP: &str = "sedna.io";
 const VERSION: &str = "v1alpha1";
-pub const API_VERSION: &str = "sedna.io/v1alpha1";
 
 pub fn read_spec<Spec: DeserializeOwned>(object: &EdgeObject) -> Result<Spec, String> {
     decode("spec", &object.spec)
@@ -79,7 +75,6 @@ fn crd<Spec: JsonSchema, Status: JsonSchema>(kind: EdgeKind, description: &str, 
         json!({"type": "object", "description": description, "required": ["spec"], "properties": properties});
     // Sedna's CRDs have none, so objects stay as it stores them.
     for_each_schema(&mut schema, &|schema| drop(schema.remove("default")));
-    let names = Resource { group: GROUP, api_version: API_VERSION, kind: kind.name(), plural: kind.plural() };
     let columns = [columns, &[column("Age", "date", ".metadata.creationTimestamp", 0)]].concat();
-    definition(&names, kind.short_name().as_slice(), &[VERSION], &columns, &schema)
+    definition(&kind.resource(), &[VERSION], &columns, &schema)
 }

@@ -27,8 +27,9 @@ use super::{
     wire::{Message, Operation, write_object},
 };
 use crate::{
+    edge::{EdgeKey, EdgeKind},
     metrics::Metrics,
-    model::{EdgeKey, EdgeKind, Time},
+    model::Time,
 };
 
 pub struct Hub {

@@ -7,12 +7,13 @@ use serde_json::json;
 use super::{EdgeReconciliation, Observed, brief, cycle_pods::secret};
 use crate::{
     edge::{
+        EdgeKind, EdgeObject, WorkerState,
         api::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State, read_cycle, read_status},
         location::{HOT_UPDATE_FILE, hot_update_folder, join},
     },
     kinds::elastic::check_template,
     lifecycle::Event,
-    model::{EdgeKind, EdgeObject, Pod, Time, TimeExt, WorkerState},
+    model::{Pod, Time, TimeExt},
 };
 
 /// How long a report is awaited from a node that is not connected. Its agent keeps it meanwhile.

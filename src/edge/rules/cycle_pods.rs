@@ -9,11 +9,11 @@ use super::{
 use crate::{
     api::labels,
     edge::{
+        EdgeKind, EdgeObject,
         api::{DatasetSpec, ModelSpec, Stage},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, hot_update_folder, join},
         wire::ModelInfo,
     },
-    model::{EdgeKind, EdgeObject},
 };
 
 /// Its type, and what its `WORKER_NAME` begins with.

@@ -11,12 +11,13 @@ use super::{
 };
 use crate::{
     edge::{
+        EdgeKey, EdgeKind, WorkerState,
         api::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
         history::most_conditions,
     },
     kinds::elastic::check_template,
     lifecycle::Event,
-    model::{EdgeKey, EdgeKind, TimeExt, WorkerState, count, keep_start},
+    model::{TimeExt, count, keep_start},
 };
 
 pub(super) const MOST_TRAINERS: usize = 1000;

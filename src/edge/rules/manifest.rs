@@ -8,12 +8,12 @@ use super::Observed;
 use crate::{
     api::{self, labels},
     edge::{
-        api::API_VERSION,
+        API_VERSION, EdgeObject,
         credential::KEYS,
         location::{self, is_host, is_s3, parent},
     },
     lifecycle::{pin, push},
-    model::{EdgeObject, fingerprint, keep_end, keep_start},
+    model::{fingerprint, keep_end, keep_start},
 };
 
 const HOST_PREFIX: &str = "/home/data";

@@ -25,9 +25,12 @@ pub use summary::{Summary, summary};
 
 use super::{Credential, wire::Report};
 use crate::{
-    edge::api::{FederatedSpec, read_cycle, read_spec},
+    edge::{
+        EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState,
+        api::{FederatedSpec, read_cycle, read_spec},
+    },
     lifecycle::Event,
-    model::{EdgeKey, EdgeKind, EdgeObject, Pod, Time, TimeExt, Worker, WorkerState, keep_start, printable},
+    model::{Pod, Time, TimeExt, keep_start, printable},
 };
 
 /// How long a report is held for its pod to be seen on the node that sent it.
@@ -237,7 +240,7 @@ impl Observed<'_> {
 }
 
 fn as_worker(pod: &Arc<Pod>) -> Option<(&Arc<Pod>, &Worker)> {
-    Some((pod, pod.worker.as_deref().filter(|_| pod.deletion.is_none())?))
+    Some((pod, pod.details::<Worker>().filter(|_| pod.deletion.is_none())?))
 }
 
 fn no_role() -> ReportOutcome {

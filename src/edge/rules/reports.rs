@@ -6,11 +6,12 @@ use serde_json::json;
 use super::{PendingReport, ReportOutcome, cycle::Round, cycle_pods::worker_name, no_role};
 use crate::{
     edge::{
+        EdgeKind,
         api::{KnowledgeBase, KnownModel, Stage, State},
         location::{below, file_name, round_of},
         wire::{Data, Files, ModelInfo, Report},
     },
-    model::{EdgeKind, keep_start},
+    model::keep_start,
 };
 
 /// So that a whole history fits in an object.

@@ -7,11 +7,11 @@ use serde_json::json;
 use super::{Observed, cycle::Round, secrets};
 use crate::{
     edge::{
-        Credential,
+        Credential, EdgeKind, EdgeObject,
         api::{FederatedStatus, Stage, State, read_cycle, read_status},
         location::is_s3,
     },
-    model::{EdgeKind, EdgeObject, fingerprint},
+    model::fingerprint,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,8 +1,8 @@
 //! An edge job in a line, for the commands and the dashboard.
 
-use crate::{
-    edge::api::{CycleStatus, FederatedStatus, State, read_status},
-    model::{EdgeKind, EdgeObject},
+use crate::edge::{
+    EdgeKind, EdgeObject,
+    api::{CycleStatus, FederatedStatus, State, read_status},
 };
 
 #[derive(Debug, Default)]

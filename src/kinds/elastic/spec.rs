@@ -1,11 +1,11 @@
 //! The ElasticJob's spec as users write it. Field comments here appear in `kubectl explain`.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::storage::{MAX_ROUTES, RouteSpec, StorageSpec};
-use crate::model::{ExitAction, GlobalBatch, Learners, MAX_REPLICAS, Runtime, Success, WorkPerStep};
+use crate::model::{ExitAction, GlobalBatch, MAX_REPLICAS, Runtime, Success, WorkPerStep};
 
 /// A Gang or TensorFlow trainer is told every peer's name in one variable, and Linux limits a variable to 128 KiB.
 pub const MAX_LISTED_PEERS: u32 = 1000;
@@ -179,6 +179,26 @@ pub struct Role {
     /// An ordinary pod template. If its first container fails, that is a failure of the job.
     #[schemars(schema_with = "pod_template")]
     pub template: Value,
+}
+
+/// Who a job is to FfDL's scripts and tools.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Learners {
+    /// TRAINING_ID, the label training_id, and where the job's coordination keys are.
+    #[schemars(length(max = 63), regex(pattern = r"^training-[-_A-Za-z0-9]*[A-Za-z0-9]$"))]
+    pub training_id: String,
+    /// The trainers are named learner-NAME-0 and so on, behind the Service learner-NAME.
+    #[schemars(length(max = 36), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// For the coordination key userid.
+    #[serde(default)]
+    #[schemars(length(max = 63))]
+    pub user_id: String,
+    /// For the coordination key framework.
+    #[serde(default)]
+    #[schemars(length(max = 63))]
+    pub framework: String,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -4,10 +4,8 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{
-    spec::{ElasticJobSpec, quantity},
-    validate::{decode, text},
-};
+use super::spec::{ElasticJobSpec, quantity};
+use crate::api::{decode, text};
 use crate::model::{AccessMode, Folder, Keep, Place, Route, Spec, Storage, fingerprint, is_plain_path, parse_quantity};
 
 pub const MAX_ROUTES: usize = 16;

@@ -6,7 +6,6 @@
 use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use k8s_openapi::api::core::v1::{PodTemplateSpec, ResourceRequirements};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
@@ -16,7 +15,7 @@ use super::{
     },
     storage,
 };
-use crate::api::{Options, etcd};
+use crate::api::{Options, decode, etcd, text};
 use crate::model::{
     Coupling, ETCD, ExitRule, MAX_REPLICAS, ProgressSpec, Role, Runtime, Sizes, Spec, Success, TENSORFLOW_ROLES,
     TRAINER, WorkPerStep, fingerprint, parse_quantity,
@@ -61,13 +60,6 @@ pub fn read_spec(name: &str, spec: &Value, options: &Options) -> (Spec, Option<S
 
 fn size_in_kib(template: &Value) -> usize {
     template.to_string().len().div_ceil(1024)
-}
-
-pub fn decode<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| match error.path().to_string().as_str() {
-        "." => format!("{field}: {}", error.inner()),
-        path => format!("{field}.{path}: {}", error.inner()),
-    })
 }
 
 fn convert(written: &ElasticJobSpec) -> Spec {
@@ -126,7 +118,8 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         halt: written.halt,
         storage: None,
         isolated: written.isolated,
-        learners: written.ffdl.clone().map(Box::new),
+        convention: None,
+        reports_replica_statuses: false,
         deadline: written.deadline_seconds.map(Duration::from_secs),
         time_to_live: written.ttl_seconds_after_finished.map(Duration::from_secs),
     }
@@ -318,10 +311,6 @@ fn processes(container: &Value) -> u32 {
         limits.find(|(name, _)| name.ends_with("/gpu")).and_then(|(name, amount)| parse_quantity(name, &text(amount)));
     let told = flag.or(variable).and_then(|number| number.parse().ok());
     told.or(gpus.and_then(|gpus| gpus.try_into().ok())).unwrap_or(1).max(1)
-}
-
-pub fn text(quantity: &Value) -> String {
-    quantity.as_str().map_or_else(|| quantity.to_string(), str::to_owned)
 }
 
 #[cfg(test)]

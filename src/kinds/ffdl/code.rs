@@ -10,7 +10,7 @@ use std::{
 use walkdir::WalkDir;
 use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 
-use crate::kinds::ffdl::MAX_CODE_BYTES;
+use super::convert::MAX_CODE_BYTES;
 
 /// Before packing. It keeps a folder of data from being read for nothing.
 const MOST_BYTES_READ: u64 = 8 * MAX_CODE_BYTES as u64;

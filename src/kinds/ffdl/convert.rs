@@ -9,9 +9,9 @@ use super::{
     manifest::{Framework, KEYS, Manifest, bytes, given, number, required},
     metrics, store,
 };
-use crate::kinds::{Purpose, Settings};
 use crate::{
     api::{self, labels},
+    kinds::{Converter, Purpose, Settings, documents::read_as, elastic::read_spec},
     model::{Kind, fingerprint, keep_end, keep_start},
 };
 
@@ -47,22 +47,38 @@ pub struct FfdlSettings {
     pub zone: Option<String>,
 }
 
-pub fn is_manifest(document: &Value) -> bool {
+pub fn converter(options: FfdlSettings) -> Converter {
+    let refuse = |why: &str| Some(Err(why.to_owned().into()));
+    Box::new(move |source, warnings| match is_manifest(source.object) {
+        true if !source.is_alone => refuse("an FfDL manifest must be alone in its file"),
+        true => Some(
+            read_as(source.file)
+                .and_then(|manifest| Ok(convert(&manifest, source.object, source.settings, &options, warnings)?)),
+        ),
+        false if options.code.is_some() => {
+            refuse("this is no FfDL manifest, so it takes no model folder; use spec.inputs")
+        }
+        false => None,
+    })
+}
+
+fn is_manifest(document: &Value) -> bool {
     document["kind"].is_null()
         && document["apiVersion"].is_null()
         && ["framework", "data_stores", "learners", "name"].iter().any(|key| !document[key].is_null())
 }
 
-pub fn convert(
+fn convert(
     manifest: &Manifest,
     document: &Value,
     settings: &Settings,
+    options: &FfdlSettings,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Value>, String> {
     let unknown =
         document.as_object().into_iter().flat_map(|all| all.keys()).filter(|key| !KEYS.contains(&key.as_str()));
     warnings.extend(unknown.map(|key| format!("{key}: not a key of an FfDL manifest, so it is ignored")));
-    let (title, options) = (required("name", &manifest.name)?, &settings.ffdl);
+    let title = required("name", &manifest.name)?;
     let framework = manifest.framework.as_ref().ok_or("framework: missing")?;
     let (framework_name, version) =
         (required("framework.name", &framework.name)?, required("framework.version", &framework.version)?);
@@ -120,11 +136,11 @@ pub fn convert(
     });
     let notes = json!({"bellows.dev/ffdl-name": title, "bellows.dev/ffdl-version": given(&manifest.version), "kubernetes.io/description": given(&manifest.description)});
     let (names, metadata) =
-        (api::resource(Kind::ElasticJob), json!({"name": name, "labels": {"training_id": id}, "annotations": notes}));
+        (Kind::ELASTIC_JOB, json!({"name": name, "labels": {"training_id": id}, "annotations": notes}));
     let job = api::without_nulls(
         json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec}),
     );
-    match crate::kinds::elastic::read_spec(&name, &job["spec"], &settings.options) {
+    match read_spec(&name, &job["spec"], &settings.options) {
         (_, Some(problem)) if problem.starts_with("spec.trainers.max") => Err(format!("learners: {problem}")),
         (_, Some(problem)) => Err(format!("framework: as an ElasticJob it is invalid: {problem}")),
         _ => Ok(others.into_iter().chain([job]).collect()),

@@ -4,6 +4,7 @@
 //! that claim, so it may be repeated, and never touches the keys of another job or of FfDL itself.
 
 use std::{
+    any::Any,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
@@ -11,12 +12,12 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Etcd,
-    etcd::{MOST_OPERATIONS, delete, delete_below, entries, get, get_below, has_value, is_missing, put},
+    etcd::{Etcd, MOST_OPERATIONS, delete, delete_below, entries, get, get_below, has_value, is_missing, put},
+    learners::{FFDL_STATUSES, ffdl_report, ffdl_status},
 };
 use crate::{
-    lifecycle::{FFDL_STATUSES, ffdl_report, ffdl_status},
-    model::{Job, JobKey, Learners, Time, Uid},
+    kinds::elastic::spec::Learners,
+    model::{Job, JobKey, Time, Uid},
 };
 
 pub struct Keys {
@@ -57,8 +58,10 @@ impl Keys {
 
     /// Returns the jobs that are told to halt. `jobs` must be all that exist.
     pub async fn keep(&mut self, jobs: &[Arc<Job>], now: Time) -> Result<Vec<JobKey>, String> {
-        let jobs: Vec<(&Job, &Learners)> =
-            jobs.iter().filter_map(|job| Some((&**job, job.spec.learners.as_deref()?))).collect();
+        let jobs: Vec<(&Job, &Learners)> = jobs
+            .iter()
+            .filter_map(|job| Some((&**job, (job.spec.convention.as_deref()? as &dyn Any).downcast_ref()?)))
+            .collect();
         let answers = self.etcd.transact(&[], &[get_below(&self.claims())]).await?.unwrap_or_default();
         let id_of = |key: &str| key.rsplit('/').next().unwrap_or_default().to_owned();
         let claims: BTreeMap<String, String> =

@@ -2,42 +2,54 @@
 
 use serde_json::{Value, json};
 
-use crate::lifecycle::{NewPod, Variable, service_name, variable};
-use crate::model::{Job, Phase, Reason, Stage, Status, Time};
+use crate::{
+    kinds::elastic::spec::Learners,
+    model::{Phase, PodConvention, Reason, ServerVersion, Slot, Stage, Status, Time},
+};
 
-/// The API server's own words for its release.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ServerVersion {
-    pub major: String,
-    pub minor: String,
-    pub git_version: String,
-}
+impl PodConvention for Learners {
+    fn pod_name(&self, slot: &Slot) -> Option<String> {
+        slot.is_trainer().then(|| format!("learner-{}-{}", self.name, slot.index))
+    }
 
-pub fn variables(job: &Job, pod: &NewPod) -> Vec<Variable> {
-    let Some(learners) = job.spec.learners.as_ref().filter(|_| pod.slot.is_trainer()) else { return Vec::new() };
-    vec![
-        variable("TRAINING_ID", &learners.training_id),
-        variable("NUM_LEARNERS", pod.size),
-        variable("LEARNER_ID", pod.slot.index + 1),
-        variable("LEARNER_NAME_PREFIX", service_name(job)),
-    ]
-}
+    fn service_name(&self) -> String {
+        format!("learner-{}", self.name)
+    }
 
-pub fn add_labels(labels: &mut Value, job: &Job, server: &ServerVersion) {
-    let Some(learners) = &job.spec.learners else { return };
-    let release = server.git_version.to_lowercase();
-    let digits = |text: &str| text.chars().filter(char::is_ascii_digit).take(9).collect::<String>();
-    labels["training_id"] = json!(learners.training_id);
-    labels["service"] = "dlaas-learner".into();
-    labels["cluster_env"] =
-        ["icp", "iks"].into_iter().find(|name| release.contains(name)).unwrap_or("kubernetes").into();
-    (labels["kube_major"], labels["kube_minor"]) = (digits(&server.major).into(), digits(&server.minor).into());
-    if let Some(volume) = &job.status.volume {
-        labels["deploy_zone"] = volume.zone.clone().unwrap_or_default().into();
-        if (1..=63).contains(&volume.claim_name.len()) {
-            labels["PVC"] = json!(volume.claim_name);
+    fn log_file(&self, slot: &Slot) -> Option<String> {
+        slot.is_trainer().then(|| format!("learner-{}/training-log.txt", slot.index + 1))
+    }
+
+    fn variables(&self, slot: &Slot, size: u32) -> Vec<(&'static str, String)> {
+        if !slot.is_trainer() {
+            return Vec::new();
         }
+        vec![
+            ("TRAINING_ID", self.training_id.clone()),
+            ("NUM_LEARNERS", size.to_string()),
+            ("LEARNER_ID", (slot.index + 1).to_string()),
+            ("LEARNER_NAME_PREFIX", self.service_name()),
+        ]
+    }
+
+    fn add_labels(&self, labels: &mut Value, status: &Status, server: &ServerVersion) {
+        let release = server.git_version.to_lowercase();
+        let digits = |text: &str| text.chars().filter(char::is_ascii_digit).take(9).collect::<String>();
+        labels["training_id"] = json!(self.training_id);
+        labels["service"] = "dlaas-learner".into();
+        labels["cluster_env"] =
+            ["icp", "iks"].into_iter().find(|name| release.contains(name)).unwrap_or("kubernetes").into();
+        (labels["kube_major"], labels["kube_minor"]) = (digits(&server.major).into(), digits(&server.minor).into());
+        if let Some(volume) = &status.volume {
+            labels["deploy_zone"] = volume.zone.clone().unwrap_or_default().into();
+            if (1..=63).contains(&volume.claim_name.len()) {
+                labels["PVC"] = json!(volume.claim_name);
+            }
+        }
+    }
+
+    fn add_to_notification(&self, notification: &mut Value, status: &Status) {
+        notification["ffdl"] = json!({"trainingId": self.training_id, "status": ffdl_status(status)});
     }
 }
 

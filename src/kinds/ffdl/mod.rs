@@ -1,10 +1,10 @@
-//! FfDL.
+//! FfDL's manifests, which are converted, and the names, variables and keys in etcd that its learners rely on.
 
-pub mod code;
+mod code;
 mod convert;
 mod etcd;
 mod keys;
-pub mod learners;
+mod learners;
 mod manifest;
 mod metrics;
 mod store;
@@ -12,6 +12,59 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use convert::*;
+use std::{fs::File, path::PathBuf, sync::Arc};
+
+use clap::{ArgMatches, Args, Command};
+use convert::FfdlSettings;
 pub use etcd::{Etcd, EtcdLogin};
 pub use keys::Keys;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Converter, JobKind, Purpose, Settings, documents, elastic::spec::Learners, read_flags};
+use crate::model::PodConvention;
+
+pub struct Ffdl;
+
+#[derive(Args)]
+struct FfdlConvertFlags {
+    /// YAML that maps FRAMEWORK or FRAMEWORK:VERSION to an image, in which {version} is filled in
+    #[arg(long, env = "BELLOWS_FRAMEWORK_IMAGES", value_name = "FILE", help_heading = "FfDL manifests")]
+    framework_images: Option<PathBuf>,
+    /// For the label user_id and the coordination key userid
+    #[arg(long, value_name = "ID", help_heading = "FfDL manifests")]
+    user_id: Option<String>,
+    /// The zone that the job and its volume keep to
+    #[arg(long, value_name = "NAME", help_heading = "FfDL manifests")]
+    zone: Option<String>,
+}
+
+impl JobKind for Ffdl {
+    fn names(&self) -> &'static [&'static str] {
+        &["FfDL manifest"]
+    }
+
+    fn add_convert_flags(&self, command: Command) -> Command {
+        FfdlConvertFlags::augment_args(command)
+    }
+
+    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, String> {
+        let FfdlConvertFlags { framework_images, user_id, zone } = read_flags(flags)?;
+        let images = |file: &PathBuf| {
+            let bytes = File::open(file).and_then(documents::read_within_limit).map_err(|error| error.to_string());
+            let images = bytes.and_then(|bytes| documents::read_as(&bytes).map_err(|remark| remark.message));
+            images.map_err(|why| format!("cannot use {} (--framework-images): {why}", file.display()))
+        };
+        Ok(convert::converter(FfdlSettings {
+            images: framework_images.as_ref().map(images).transpose()?.unwrap_or_default(),
+            code: settings.model.as_ref().map(|path| code::read(path, &settings.file)).transpose()?,
+            nonce: (settings.purpose == Purpose::Submit).then(|| fastrand::u64(..)),
+            user_id,
+            zone,
+        }))
+    }
+
+    fn convention(&self, spec: &Value) -> Option<Arc<dyn PodConvention>> {
+        Some(Arc::new(Learners::deserialize(spec.get("ffdl")?).ok()?))
+    }
+}

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::convert::*;
 use crate::{
     kinds::{Purpose, Remark, Settings},
     progress::Reader,
@@ -9,7 +9,11 @@ use crate::{
 const EXAMPLE: &str = include_str!("../../../examples/ffdl/manifest.yml");
 
 fn objects(manifest: &str, settings: &Settings) -> Result<Vec<Value>, Remark> {
-    crate::kinds::convert(manifest.as_bytes(), settings).map(|converted| converted.objects)
+    objects_with(manifest, settings, FfdlSettings::default())
+}
+
+fn objects_with(manifest: &str, settings: &Settings, ffdl: FfdlSettings) -> Result<Vec<Value>, Remark> {
+    crate::kinds::convert(manifest.as_bytes(), settings, &[converter(ffdl)]).map(|converted| converted.objects)
 }
 
 fn edited(old: &str, new: &str) -> Result<Value, Remark> {
@@ -51,7 +55,8 @@ fn sizes_are_exact_in_every_spelling_and_an_unreadable_one_is_refused() {
 
 #[test]
 fn the_same_manifest_gives_the_same_job_however_it_was_saved_and_never_its_password() {
-    let converted = crate::kinds::convert(EXAMPLE.as_bytes(), &Settings::default()).unwrap();
+    let converted =
+        crate::kinds::convert(EXAMPLE.as_bytes(), &Settings::default(), &[converter(FfdlSettings::default())]).unwrap();
     assert!(!format!("{converted:?}").contains("\"PASSWORD\"") && converted.objects.len() == 1);
     for saved in [
         format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n")),
@@ -67,9 +72,10 @@ fn each_submission_gets_its_own_name_and_a_secret_that_the_job_only_refers_to() 
     let submit = |nonce| {
         let ffdl =
             FfdlSettings { nonce: Some(nonce), code: Some(vec![0; CODE_PART_BYTES + 1]), ..FfdlSettings::default() };
-        objects(
+        objects_with(
             &EXAMPLE.replace("PASSWORD", "0123"),
-            &Settings { purpose: Purpose::Submit, ffdl, ..Settings::default() },
+            &Settings { purpose: Purpose::Submit, ..Settings::default() },
+            ffdl,
         )
         .unwrap()
     };
@@ -121,8 +127,10 @@ fn the_image_follows_the_map_and_a_version_stays_as_written() {
         let images = [("pytorch", "own/torch:{version}"), ("pytorch:2", "own/two")]
             .map(|(key, image)| (key.into(), image.into()))
             .into();
-        let settings = Settings { ffdl: FfdlSettings { images, ..FfdlSettings::default() }, ..Settings::default() };
-        pod(&objects(&EXAMPLE.replace("latest", version), &settings).unwrap()[0])["containers"][0]["image"].clone()
+        let ffdl = FfdlSettings { images, ..FfdlSettings::default() };
+        pod(&objects_with(&EXAMPLE.replace("latest", version), &Settings::default(), ffdl).unwrap()[0])["containers"][0]
+            ["image"]
+            .clone()
     };
     assert_eq!([image("1.10"), image("2")], ["own/torch:1.10", "own/two"]);
 }

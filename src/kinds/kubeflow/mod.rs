@@ -1,4 +1,4 @@
-//! What PyTorchJobs and TFJobs have in common: their roles and their run policy.
+//! Kubeflow's PyTorchJob and TFJob, and what they have in common: their roles and their run policy.
 
 mod pytorch;
 mod template;
@@ -6,18 +6,35 @@ mod tensorflow;
 
 use std::collections::BTreeMap;
 
-pub use pytorch::pytorch_job;
+use clap::ArgMatches;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use template::Template;
-pub use tensorflow::tf_job;
 
+use super::{Converter, JobKind, Settings};
 use crate::api::read_loosely;
 
 const MOST_RESTARTS: u32 = 1_000_000;
 /// Before Kubeflow 1.3 these stood directly under `spec`.
 const RUN_POLICY_KEYS: [&str; 5] =
     ["cleanPodPolicy", "ttlSecondsAfterFinished", "activeDeadlineSeconds", "backoffLimit", "schedulingPolicy"];
+
+pub struct Kubeflow;
+
+impl JobKind for Kubeflow {
+    fn names(&self) -> &'static [&'static str] {
+        &["PyTorchJob", "TFJob"]
+    }
+
+    fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, String> {
+        Ok(Box::new(|source, warnings| {
+            if source.is("kubeflow.org", "PyTorchJob") {
+                return Some(source.to_elastic_job(warnings, pytorch::pytorch_job));
+            }
+            source.is("kubeflow.org", "TFJob").then(|| source.to_elastic_job(warnings, tensorflow::tf_job))
+        }))
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -1,21 +1,22 @@
-//! A TrainingJob as an ElasticJob. `api` knows how; this says what is lost on the way.
+//! A TrainingJob as an ElasticJob. `job` knows how; this says what is lost on the way.
 
 use serde_json::Value;
 
+use super::{job::TrainingJob, pods::Options};
 use crate::kinds::Settings;
-use crate::kinds::paddle::TrainingJob;
 
 pub fn training_job(
     name: &str,
     object: &Value,
     settings: &Settings,
+    options: &Options,
     warnings: &mut Vec<String>,
 ) -> Result<Value, String> {
     if object["metadata"]["name"].is_null() {
         return Err("metadata.generateName: a TrainingJob's pods find each other by its name, so it needs one".into());
     }
     let job = TrainingJob::parse(object)?;
-    let mut spec = job.elastic_spec(name, settings.bounds(job.bounds(&settings.options)?), &settings.options)?;
+    let mut spec = job.elastic_spec(name, settings.bounds(job.bounds(options)?), options)?;
     warnings.push("metadata.name: if this TrainingJob is in the cluster, delete it first; both jobs' pods would take each other for peers".into());
     warnings.extend(job.warnings());
     warnings.extend(job.idle_keys().map(|key| format!("{key}: has never had an effect, and is left out")));

@@ -5,12 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
-    pods::{MASTER, PSERVER, Pods},
+    pods::{MASTER, Options, PSERVER, Pods},
     spec::{self, Layout, Root, TrainingJobSpec},
 };
 use crate::model::{InPlace, MAX_REPLICAS, Runtime, Spec, TRAINER, fingerprint};
 use crate::{
-    api::{Options, Reading, read_loosely},
+    api::{self, Reading, read_loosely},
     kinds::elastic::{
         check_quantities, read_spec,
         spec::{MAX_LISTED_PEERS, MAX_NAME_LENGTH},
@@ -141,14 +141,11 @@ impl TrainingJob {
     }
 
     fn to_model(&self, namespace: &str, name: &str, bounds: (u32, u32), options: &Options) -> Result<Spec, String> {
-        let (mut spec, problem) = read_spec(name, &self.elastic_spec(name, bounds, options)?, options);
+        let (mut spec, problem) = read_spec(name, &self.elastic_spec(name, bounds, options)?, &api::Options::default());
         problem.map_or(Ok(()), Err)?;
         // New bounds or a new etcd image must not restart a running job.
-        let mut made_from = self.elastic_spec(
-            name,
-            (1, 1),
-            &Options { outter: options.outter, etcd_image: String::new(), api_server_ip: None },
-        )?;
+        let mut made_from =
+            self.elastic_spec(name, (1, 1), &Options { outter: options.outter, ..Options::default() })?;
         made_from.as_object_mut().map(|fields| fields.remove("suspend"));
         made_from.sort_all_objects();
         spec.revision = fingerprint(&made_from.to_string());
@@ -186,5 +183,5 @@ pub fn read(namespace: &str, name: &str, object: &Value, options: &Options) -> R
     // Under this runtime, such pods are not touched.
     let walltime = job.ok().and_then(|job| job.walltime()).map(Duration::from_secs);
     let spec = spec.unwrap_or(Spec { runtime: Runtime::Independent, walltime, ..Spec::default() });
-    Reading { spec, problem, warnings }
+    Reading { spec: Spec { reports_replica_statuses: true, ..spec }, problem, warnings }
 }

@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-pub const USAGE: &str = "\
+use crate::kinds::OldCommandLine;
+
+const USAGE: &str = "\
 These flags of the Paddle operator run the daemon, as `bellows run` does:
 
   -kubeconfig FILE         --kubeconfig
@@ -36,18 +38,8 @@ const WITH_VALUES: [&str; 11] = [
     "log_backtrace_at",
 ];
 
-#[derive(Debug, Default, PartialEq)]
-pub struct Translation {
-    /// The flags of `bellows run`.
-    pub flags: Vec<String>,
-    pub server: Option<http::Uri>,
-    pub in_cluster: bool,
-    pub wants_usage: bool,
-    pub warnings: Vec<String>,
-}
-
 /// `None` if these are not the old flags.
-pub fn translate(arguments: &[String]) -> Option<Result<Translation, String>> {
+pub fn translate(arguments: &[String]) -> Option<Result<OldCommandLine, String>> {
     let first = arguments.first().filter(|first| !["-h", "--help"].contains(&first.as_str()))?;
     let (name, _) = split_flag(first)?;
     if !SWITCHES.contains(&name) && !WITH_VALUES.contains(&name) {
@@ -97,13 +89,13 @@ fn parse(mut arguments: &[String]) -> Result<(BTreeMap<&str, &str>, &[String]), 
     Ok((given, arguments))
 }
 
-fn to_run_flags(given: &BTreeMap<&str, &str>, rest: &[String]) -> Result<Translation, String> {
-    let mut translation = Translation::default();
+fn to_run_flags(given: &BTreeMap<&str, &str>, rest: &[String]) -> Result<OldCommandLine, String> {
+    let mut translation = OldCommandLine::default();
     for (&name, &value) in given {
         let invalid = |expected: &str| format!("invalid value {value:?} for -{name}: it is {expected}");
         let mut set = |flag: &str, value: &dyn std::fmt::Display| translation.flags.push(format!("--{flag}={value}"));
         match name {
-            "h" | "help" => translation.wants_usage = true,
+            "h" | "help" => translation.usage = Some(USAGE),
             "incluster" => translation.in_cluster = value == "true",
             "autoclean" | "outter" => set(name, &value),
             "kubeconfig" if !value.is_empty() => set(name, &value),
@@ -150,7 +142,7 @@ fn to_run_flags(given: &BTreeMap<&str, &str>, rest: &[String]) -> Result<Transla
 mod tests {
     use super::*;
 
-    fn read(line: &str) -> Option<Result<Translation, String>> {
+    fn read(line: &str) -> Option<Result<OldCommandLine, String>> {
         translate(&line.split(' ').map(Into::into).collect::<Vec<_>>())
     }
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::spec::{Layout, RoleSpec, TrainingJobSpec};
 use crate::{
-    api::{ETCD_PORT, Options},
+    api::{self, ETCD_PORT},
     model::{CPU, TRAINER, parse_quantity},
 };
 
@@ -22,6 +22,20 @@ pub const ROLE_LABELS: [(&str, &str); 3] =
 
 const GPU: &str = "nvidia.com/gpu";
 const OLD_GPU: &str = "alpha.kubernetes.io/nvidia-gpu";
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub etcd_image: String,
+    /// The old operator's mode for public images.
+    pub outter: bool,
+    pub api_server_ip: Option<String>,
+}
+
+impl Options {
+    pub fn new(daemon: &api::Options, outter: bool) -> Self {
+        Self { etcd_image: daemon.etcd_image.clone(), outter, api_server_ip: daemon.api_server_ip.clone() }
+    }
+}
 
 pub struct Pods<'a> {
     pub name: &'a str,

@@ -7,7 +7,15 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{LocalObjectReference, Probe, ResourceRequirements, Toleration, Volume, VolumeMount};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::{
+    api::crd::{OPEN, column, definition, for_each_schema, structural},
+    model::{Kind, Resource},
+};
+
+pub const KIND: Kind =
+    Kind(&Resource { short_name: Some("tj"), ..Resource::new("paddlepaddle.org/v1", "TrainingJob", "trainingjobs") });
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -180,4 +188,32 @@ impl TrainingJobSpec {
             _ => Ok(Layout::ParameterServers),
         }
     }
+}
+
+/// The old CRD had no schema. This one only explains, and refuses nothing that the old one took.
+pub fn crd() -> Value {
+    let mut schema = json!({
+        "type": "object",
+        "description": "A job of the Paddle operator, served by Bellows.",
+        "properties": {
+            "spec": structural::<TrainingJobSpec>(),
+            "status": {"type": "object", "description": "The phase, its reason, scale records and replica statuses; and under bellows, what an ElasticJob's status has."},
+        },
+    });
+    for_each_schema(&mut schema, &|schema| {
+        let is_object = schema.get("type").is_some_and(|kind| kind == "object");
+        schema.retain(|key, _| key == "description" || (is_object && (key == "type" || key == "properties")));
+        schema.insert(OPEN.into(), true.into());
+    });
+    let columns = [
+        column("Phase", "string", ".status.phase", 0),
+        column("Running", "integer", ".status.bellows.trainers.running", 0),
+        column("Desired", "integer", ".status.bellows.trainers.desired", 0),
+        column("Restarts", "integer", ".status.bellows.restarts", 0),
+        column("Reason", "string", ".status.bellows.reason", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Message", "string", ".status.reason", 1),
+    ];
+    // Stored as the old operator stored them, so that it could take over again.
+    definition(&KIND, &["v1alpha1", "v1"], &columns, &schema)
 }

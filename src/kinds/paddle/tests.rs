@@ -3,10 +3,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{
+    job::read,
     pods::{MASTER, PSERVER},
+    status::{read_status, stored_status},
     *,
 };
-use crate::api::{Options, Reading};
 use crate::model::{Coupling, ExitAction, Phase, Reason, Role, Runtime, Spec, TRAINER};
 
 const OUTTER: bool = true;
@@ -14,7 +15,12 @@ const OUTTER: bool = true;
 fn reading(spec: Value, outter: bool) -> Reading {
     let mut job = json!({"spec": {"trainer": {"min-instance": 2}, "pserver": {"min-instance": 3}}});
     merge(&mut job["spec"], spec);
-    read("team", "job", &job, &Options { outter, api_server_ip: Some("10.0.0.1".into()), ..Options::default() })
+    read(
+        "team",
+        "job",
+        &job,
+        &Options { outter, api_server_ip: Some("10.0.0.1".into()), ..Options::new(&api::Options::default(), false) },
+    )
 }
 
 fn merge(base: &mut Value, change: Value) {

@@ -36,7 +36,7 @@ fn with_role(mut spec: Value, mut role: Value) -> Value {
 fn job(spec: &Value) -> Job {
     let (spec, problem) = read_spec("job", spec, &Options::default());
     Job {
-        key: JobKey { namespace: "team".into(), name: "job".into(), uid: "uid".into(), kind: Kind::ElasticJob },
+        key: JobKey { namespace: "team".into(), name: "job".into(), uid: "uid".into(), kind: Kind::ELASTIC_JOB },
         spec: spec.into(),
         problem,
         ..Job::default()
@@ -142,7 +142,7 @@ impl Sim {
             transfers: &transfers,
             pool: &self.pool,
             ops_done: &self.chores.0,
-            has_halt_key: false,
+            is_halt_requested: false,
             lost_nodes: &lost_nodes,
             has_service: self.has_service,
             predecessor: None,
@@ -219,7 +219,7 @@ impl Sim {
                 self.delete(&pod.uid);
                 self.change(&pod.uid, |pod| pod.deletion.iter_mut().for_each(|deletion| deletion.complete = true));
             }
-            Action::Create(new) => self.create(new),
+            Action::CreatePod(new) => self.create(new),
             Action::CreatePlaceholder(_) => panic!("no demand is shown here"),
             Action::CreateTransfer(slot) => self.create(NewPod { slot, node: Some("n1".into()), attempt: 0, size: 0 }),
             Action::GiveTurn(pod, turn) => {
@@ -229,6 +229,7 @@ impl Sim {
                 self.chores.0.insert(chore);
                 self.chores.1.push(chore);
             }
+            Action::CreateNetworkPolicy => {}
             Action::CreateService => self.has_service = true,
             Action::DeleteService => self.has_service = false,
             Action::DeleteJob => self.job.deleting = true,

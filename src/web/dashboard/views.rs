@@ -6,19 +6,22 @@ use serde_json::{Value, json};
 
 use super::redact::{without_variables, without_variables_in};
 use crate::{
-    api,
     autoscaler::{holders, team_uses},
     controller::Overview,
-    edge::rules::{Summary, summary},
-    model::{EdgeObject, Job, JobKey, Kind, Pod, Time, TimeExt, in_whole_units},
+    edge::{
+        EdgeObject,
+        rules::{Summary, summary},
+    },
+    model::{Job, JobKey, Kind, Pod, Time, TimeExt, in_whole_units},
 };
 
 /// A job, or anyone else.
 pub type Holder = Option<JobKey>;
 
-/// "team/name". A TrainingJob may have the same name as an ElasticJob, and no name can have a colon.
+/// "team/name". A job of another kind may have the same name as an ElasticJob, and no name can have a colon.
 pub fn label(job: &JobKey) -> String {
-    format!("{}/{}{}", job.namespace, if job.kind == Kind::TrainingJob { "tj:" } else { "" }, job.name)
+    let kind = job.kind.short_name.filter(|_| job.kind != Kind::ELASTIC_JOB).map(|kind| format!("{kind}:"));
+    format!("{}/{}{}", job.namespace, kind.unwrap_or_default(), job.name)
 }
 
 /// Each pod that holds some of the main resource, with whose it is and how much.
@@ -111,7 +114,7 @@ pub fn job_in_full(job: &Job, now: Time) -> Value {
         .for_each(|text| *text = without_variables(text, job));
     for (key, value) in [
         ("now", json!(now)),
-        ("kind", json!(api::resource(job.key.kind).kind)),
+        ("kind", json!(job.key.kind.kind)),
         ("runtime", json!(job.spec.runtime)),
         ("started", json!(status.admission_time.into_iter().chain(status.first_run_time).min())),
         ("ended", json!(status.completion_time)),

@@ -4,12 +4,13 @@ use std::future::ready;
 
 use super::Choice;
 use crate::{
-    cluster::{Client, Error},
+    cluster::{Error, UserClient},
     edge::{
+        EdgeKind, EdgeObject, WorkerState,
         api::{FederatedStatus, read_status},
         rules::summary,
     },
-    model::{EdgeKind, EdgeObject, Job, Phase, Pod, RunState, TRAINER, WorkerState},
+    model::{Job, Phase, Pod, RunState, TRAINER},
 };
 
 pub trait Logged: Sized + Send + 'static {
@@ -24,19 +25,21 @@ pub trait Logged: Sized + Send + 'static {
     fn lack(&self, choice: &Choice) -> String;
 
     /// The chosen ones that have a log, in order.
-    async fn pods(&self, client: &Client, choice: &Choice) -> Result<Vec<Pod>, Error>;
+    async fn pods(&self, client: &UserClient, choice: &Choice) -> Result<Vec<Pod>, Error>;
 
     /// As it is now, unless it is gone.
-    async fn refresh(&self, client: &Client) -> Result<Option<Self>, Error>;
+    async fn refresh(&self, client: &UserClient) -> Result<Option<Self>, Error>;
 
     /// What it was like when it was deleted, if it can go by itself.
-    fn last_state(&self, client: &Client) -> impl Future<Output = Option<Self>> + Send + 'static;
+    fn last_state(&self, client: &UserClient) -> impl Future<Output = Option<Self>> + Send + 'static;
 }
 
 /// What tells a pod from the others of its job.
 pub fn short_name(pod: &Pod) -> Option<String> {
     let slot = pod.membership.as_ref().map(|member| format!("{}-{}", member.slot.role, member.slot.index));
-    slot.or_else(|| Some(pod.name.strip_prefix(&pod.worker.as_ref()?.job.name)?.trim_start_matches('-').into()))
+    slot.or_else(|| {
+        Some(pod.name.strip_prefix(&pod.details::<crate::edge::Worker>()?.job.name)?.trim_start_matches('-').into())
+    })
 }
 
 fn check_role(role: Option<&str>, roles: &[&str]) -> Result<(), String> {
@@ -62,7 +65,7 @@ impl Logged for Job {
         format!("is {:?}, and has no {}{index}", self.status.phase, role.as_deref().unwrap_or(TRAINER))
     }
 
-    async fn pods(&self, client: &Client, Choice { role, trainer, .. }: &Choice) -> Result<Vec<Pod>, Error> {
+    async fn pods(&self, client: &UserClient, Choice { role, trainer, .. }: &Choice) -> Result<Vec<Pod>, Error> {
         let (mut pods, role) = (client.list_pods(&self.key).await?, role.as_deref().unwrap_or(TRAINER));
         pods.retain(|pod| {
             pod.membership.as_ref().is_some_and(|member| {
@@ -74,11 +77,11 @@ impl Logged for Job {
         Ok(pods)
     }
 
-    async fn refresh(&self, client: &Client) -> Result<Option<Self>, Error> {
+    async fn refresh(&self, client: &UserClient) -> Result<Option<Self>, Error> {
         client.refresh_job(&self.key).await
     }
 
-    fn last_state(&self, client: &Client) -> impl Future<Output = Option<Self>> + Send + 'static {
+    fn last_state(&self, client: &UserClient) -> impl Future<Output = Option<Self>> + Send + 'static {
         client.last_state(&self.key)
     }
 }
@@ -104,10 +107,10 @@ impl Logged for EdgeObject {
         format!("is at {}, and has no {role}pod", summary(self).state)
     }
 
-    async fn pods(&self, client: &Client, choice: &Choice) -> Result<Vec<Pod>, Error> {
+    async fn pods(&self, client: &UserClient, choice: &Choice) -> Result<Vec<Pod>, Error> {
         let mut pods = client.list_workers(self).await?;
         pods.retain(|pod| {
-            pod.worker.as_ref().is_some_and(|worker| {
+            pod.details::<crate::edge::Worker>().is_some_and(|worker| {
                 let is_chosen = choice.role.as_ref().is_none_or(|role| *role == worker.task);
                 is_chosen && !matches!(worker.state, WorkerState::Pending | WorkerState::Rejected)
             })
@@ -116,11 +119,11 @@ impl Logged for EdgeObject {
         Ok(pods)
     }
 
-    async fn refresh(&self, client: &Client) -> Result<Option<Self>, Error> {
+    async fn refresh(&self, client: &UserClient) -> Result<Option<Self>, Error> {
         Ok(client.find_edge(&self.key).await?.filter(|found| found.uid == self.uid))
     }
 
-    fn last_state(&self, _: &Client) -> impl Future<Output = Option<Self>> + Send + 'static {
+    fn last_state(&self, _: &UserClient) -> impl Future<Output = Option<Self>> + Send + 'static {
         ready(None)
     }
 }

@@ -4,7 +4,6 @@ use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
 use crate::{
-    api,
     cli::{
         Error,
         convert::{Conversion, is_job},
@@ -86,7 +85,7 @@ pub fn manifests(source: &str, conversion: &Conversion, flags: &JobFlags) -> Res
         flags.runtime.as_ref().and_then(|given| RUNTIMES.into_iter().find(|known| known.eq_ignore_ascii_case(given)));
     let template = json!({"spec": {"containers": [container], "volumes": volumes}});
     let trainers = json!({"min": min, "max": conversion.bounds()?.1.unwrap_or(min), "template": template});
-    let names = api::resource(Kind::ElasticJob);
+    let names = Kind::ELASTIC_JOB;
     let spec =
         json!({"runtime": runtime.unwrap_or(RUNTIMES[0]), "trainers": trainers, "isolated": conversion.isolated});
     Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec})])
@@ -99,11 +98,9 @@ fn from_file(file: &str, conversion: &Conversion) -> Result<Vec<Value>, Error> {
     let objects = conversion.read(file.as_ref(), crate::kinds::Purpose::Submit)?;
     if objects.iter().any(is_job) {
         Ok(objects)
-    } else if objects.iter().any(|object| object["apiVersion"] == crate::edge::api::API_VERSION) {
+    } else if objects.iter().any(|object| object["apiVersion"] == crate::edge::API_VERSION) {
         Err(Error::Input(format!("{file} is for edge learning, and is applied as it is: kubectl apply -f {file}")))
     } else {
-        Err(Error::Input(format!(
-            "{file} has no ElasticJob, PyTorchJob, TFJob or TrainingJob, and is no FfDL manifest"
-        )))
+        Err(Error::Input(format!("{file} has no {}", crate::kinds::list_names(""))))
     }
 }

@@ -106,7 +106,8 @@ impl Sim {
             };
             let (name, node) =
                 (metadata["name"].as_str().unwrap().into(), manifest["spec"]["nodeName"].as_str().map(Into::into));
-            self.pods.push(Pod { name, node, created: self.now, worker: Some(worker.into()), ..Pod::default() }.into());
+            self.pods
+                .push(Pod { name, node, created: self.now, details: Some(Arc::new(worker)), ..Pod::default() }.into());
             self.made.push(manifest);
         }
         step.outcomes
@@ -128,10 +129,10 @@ impl Sim {
     /// Changes the newest pod of this type.
     fn change(&mut self, task: &str, change: impl FnOnce(&mut Pod, &mut Worker)) {
         let pod = Arc::make_mut(self.pods.iter_mut().rfind(|pod| pod.name.contains(&format!("-{task}-"))).unwrap());
-        let mut worker = pod.worker.take().unwrap();
+        let mut worker = pod.details::<Worker>().unwrap().clone();
         change(pod, &mut worker);
         pod.ended = !matches!(worker.state, WorkerState::Pending | WorkerState::Running);
-        pod.worker = Some(worker);
+        pod.details = Some(Arc::new(worker));
         self.wait(0);
     }
 

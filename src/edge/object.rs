@@ -1,11 +1,13 @@
-//! Sedna's objects as they are stored, and the pods of its jobs. Their fields are read by `api::edge`.
+//! Sedna's objects as they are stored, and the pods of its jobs. Their fields are read by `api`.
 
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Time;
+use crate::model::{PodDetails, Resource, Time};
+
+pub const API_VERSION: &str = "sedna.io/v1alpha1";
 
 /// In the order in which a node is sent them: a job comes after what it refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -52,6 +54,10 @@ impl EdgeKind {
             Self::Lifelong => Some("ll"),
             Self::Federated => Some("fl"),
         }
+    }
+
+    pub fn resource(self) -> Resource {
+        Resource { short_name: self.short_name(), ..Resource::new(API_VERSION, self.name(), self.plural()) }
     }
 
     /// The types of its workers.
@@ -127,6 +133,12 @@ pub struct Worker {
     pub restarts: u32,
     /// How it failed, or what keeps it from starting.
     pub trouble: Option<String>,
+}
+
+impl PodDetails for Worker {
+    fn index_key(&self) -> &str {
+        &self.job.name
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

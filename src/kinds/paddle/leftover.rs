@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Uid;
+use crate::model::{PodDetails, Uid};
 
 /// That operator set no owner references, so its objects know their job only by name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +31,12 @@ pub struct Leftover {
     /// Its controller, if both are as the old operator made them. Without one it may be anybody's pod.
     pub workload: Option<Uid>,
     pub has_succeeded: bool,
+}
+
+impl PodDetails for Leftover {
+    fn index_key(&self) -> &str {
+        self.job.as_str()
+    }
 }
 
 /// The trainers' batch Job, or the ReplicaSet of a master or of parameter servers.

@@ -1,0 +1,42 @@
+//! The ElasticJob's CustomResourceDefinition.
+
+use serde_json::{Value, json};
+
+use super::spec::{ElasticJobSpec, MAX_NAME_LENGTH};
+use crate::{
+    api::crd::{column, definition, for_each_schema, structural},
+    model::{Kind, Status},
+};
+
+pub fn crd() -> Value {
+    let mut status = structural::<Status>();
+    for_each_schema(&mut status, &|schema| {
+        // The API server would fill these in, and a status must hold only what the daemon wrote.
+        schema.remove("default");
+    });
+    let columns = [
+        column("Phase", "string", ".status.phase", 0),
+        column("Running", "integer", ".status.trainers.running", 0),
+        column("Desired", "integer", ".status.trainers.desired", 0),
+        column("Min", "integer", ".spec.trainers.min", 0),
+        column("Max", "integer", ".spec.trainers.max", 0),
+        column("Restarts", "integer", ".status.restarts", 0),
+        column("Percent", "integer", ".status.progress.percent", 0),
+        column("Reason", "string", ".status.reason", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Steps/s", "number", ".status.progress.stepsPerSecond", 1),
+        column("Seconds left", "integer", ".status.progress.secondsLeft", 1),
+        column("Message", "string", ".status.message", 1),
+    ];
+    let schema = json!({
+        "type": "object",
+        "description": "A training job that Bellows grows into idle capacity, and shrinks when others need the room.",
+        "required": ["spec"],
+        "properties": {"spec": structural::<ElasticJobSpec>(), "status": status},
+        "x-kubernetes-validations": [{
+            "rule": format!("self.metadata.name.size() <= {MAX_NAME_LENGTH}"),
+            "message": format!("metadata.name can have at most {MAX_NAME_LENGTH} characters, because it goes into a label"),
+        }],
+    });
+    definition(&Kind::ELASTIC_JOB, &["v1"], &columns, &schema)
+}
