@@ -151,14 +151,13 @@ fn names_stay_text_in_the_timeline() {
     assert!(svg.contains("<title>&lt;script&gt;&amp;</title>") && !svg.contains("NaN"), "{svg}");
 }
 
-/// Checks the model against the authors' figures, where their data is at hand.
+/// Checks the model against the authors' figures.
 #[test]
+#[ignore = "needs BELLOWS_DATA"]
 fn polluxs_jobs_take_as_long_as_in_its_own_simulator() {
-    let data = std::env::var_os("BELLOWS_DATA")
-        .map_or(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared/data"), PathBuf::from);
-    if !data.join("pollux").is_dir() {
-        return eprintln!("SKIPPED: there is no {}", data.join("pollux").display());
-    }
+    let data = std::env::var_os("BELLOWS_DATA").filter(|data| !data.is_empty());
+    let data = PathBuf::from(data.expect("set BELLOWS_DATA to a folder that has Pollux's traces in pollux/"));
+    assert!(data.join("pollux").is_dir(), "there is no {}", data.join("pollux").display());
     for (application, batch, nodes, seconds) in [
         ("cifar10", 2048, &[4, 4][..], 895.0),
         ("cifar10", 2048, &[1], 4723.0),

@@ -1,6 +1,6 @@
 //! FfDL's manifests and coordination keys, on hollow nodes and a real etcd.
 
-use crate::{harness::*, migration::manifests};
+use crate::harness::*;
 
 const EXAMPLE: &str = include_str!("../../examples/ffdl/manifest.yml");
 const IMAGE: &str = "--transfer-image=example.com/bellows";
@@ -12,14 +12,24 @@ fn converted(manifest: &str) -> Value {
 }
 
 #[test]
-fn every_manifest_converts_and_its_learners_start_with_their_names_variables_and_labels() {
+fn the_example_converts_and_its_learners_start_with_their_names_variables_and_labels() {
+    check_learners(&[EXAMPLE.into()]);
+}
+
+#[test]
+#[ignore = "needs BELLOWS_SAMPLES"]
+fn published_samples_convert_and_their_learners_start_with_their_names_variables_and_labels() {
+    check_learners(&published_samples("ffdl"));
+}
+
+fn check_learners(manifests: &[String]) {
     let stage = Stage::new(1, &[IMAGE]);
     stage.patch_node(
         &stage.node(1),
         json!({"metadata": {"labels": {"ibm-cloud.kubernetes.io/gpu-type": "nvidia-TeslaK80"}}}),
     );
-    for manifest in manifests("ffdl", "ffdl/manifest.yml") {
-        let job = converted(&manifest);
+    for manifest in manifests {
+        let job = converted(manifest);
         stage.apply(&job);
         let learners = job["spec"]["trainers"]["min"].as_u64().unwrap() as usize;
         let (pod, prefix) = (stage.runs(name(&job), learners).pop().unwrap(), format!("learner-{}", name(&job)));

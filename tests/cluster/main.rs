@@ -1,7 +1,8 @@
 //! The built daemon against a real API server and scheduler, under the role in `deploy/`.
 //!
 //! Most tests share one control plane with hollow nodes, each in a namespace with nodes and a daemon of its own. Those
-//! in `real_kubelet` and `real_storage` need root, and run only with `--ignored`.
+//! in `real_kubelet` and `real_storage` need root, and run only with `--ignored`, as do those that need
+//! Chromium or the published manifests in `$BELLOWS_SAMPLES`.
 
 // The harness is test code too, though Clippy sees only `#[test]` functions as such.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]

@@ -1,25 +1,26 @@
-//! Converted jobs, and published manifests from the folder that `BELLOWS_SAMPLES` names or `../shared/samples`.
-
-use std::path::PathBuf;
+//! Converted jobs, and manifests that were written for other systems.
 
 use crate::harness::*;
 
-/// The project's own example, and the published ones if they are there.
-pub fn manifests(folder: &str, example: &str) -> Vec<String> {
-    let root = PathBuf::from(env!("CARGO_MANIFEST_DIR"));
-    let samples = std::env::var_os("BELLOWS_SAMPLES").map_or(root.join("../shared/samples"), PathBuf::from);
-    let published = std::fs::read_dir(samples.join(folder)).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let files: Vec<PathBuf> = published.chain([root.join("examples").join(example)]).collect();
-    println!("{files:#?}");
-    files.iter().map(|file| std::fs::read_to_string(file).unwrap()).collect()
-}
+const TRAINING_JOB: &str = include_str!("../../examples/trainingjob.yaml");
+const PYTORCH_JOB: &str = include_str!("../../examples/pytorchjob.yaml");
 
 fn first_object(manifest: &str) -> Value {
     serde_saphyr::from_multiple::<Value>(manifest).unwrap().remove(0)
 }
 
 #[test]
-fn every_training_job_applies_unchanged_gets_its_pods_shares_evenly_and_is_cleaned_up() {
+fn the_example_training_job_applies_unchanged_gets_its_pods_shares_evenly_and_is_cleaned_up() {
+    check_training_jobs(&[TRAINING_JOB.into()]);
+}
+
+#[test]
+#[ignore = "needs BELLOWS_SAMPLES"]
+fn published_samples_of_training_jobs_apply_unchanged_get_their_pods_share_evenly_and_are_cleaned_up() {
+    check_training_jobs(&published_samples("paddle"));
+}
+
+fn check_training_jobs(manifests: &[String]) {
     let stage = Stage::alone(&["--nodes", "0x0", "--no-garbage-collector"], &[]);
     let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     let spec = json!({"group": "scheduling.incubator.k8s.io", "scope": "Namespaced", "names": {"kind": "PodGroup", "plural": "podgroups"}, "versions": [version]});
@@ -30,8 +31,8 @@ fn every_training_job_applies_unchanged_gets_its_pods_shares_evenly_and_is_clean
     eventually("the stub to be served", || stage.cluster.kubectl(&["get", "podgroups"]).ok());
     stage.add_node(1);
 
-    for manifest in manifests("paddle", "trainingjob.yaml") {
-        let written = first_object(&manifest);
+    for manifest in manifests {
+        let written = first_object(manifest);
         let (job_name, spec) = (name(&written), &written["spec"]);
         let [min, max] = ["min-instance", "max-instance"].map(|key| spec["trainer"][key].as_u64().unwrap() as usize);
         // The node's pod slots are the room: the job's maximum, or 8 trainers, beside its 3 other pods.
@@ -40,7 +41,7 @@ fn every_training_job_applies_unchanged_gets_its_pods_shares_evenly_and_is_clean
             &format!("{}/status", stage.node(1)),
             json!({"status": {"allocatable": {"pods": (room + 3).to_string()}}}),
         );
-        stage.apply(&manifest);
+        stage.apply(manifest);
         let pods = eventually("its pods", || Some(stage.pods(job_name)).filter(|pods| pods.len() == room + 3));
         let labelled = |label: &str| pods.iter().filter(|pod| pod["metadata"]["labels"][label] == job_name).count();
         assert_eq!(["paddle-job", "paddle-job-pserver", "paddle-job-master"].map(labelled), [room, 2, 1]);
@@ -67,9 +68,18 @@ fn every_training_job_applies_unchanged_gets_its_pods_shares_evenly_and_is_clean
 }
 
 #[test]
-fn every_manifest_converts_to_a_job_that_the_api_server_takes_and_whose_pods_it_takes() {
+fn the_examples_convert_to_jobs_that_the_api_server_takes_and_whose_pods_it_takes() {
+    check_conversions(&[PYTORCH_JOB.into(), TRAINING_JOB.into()]);
+}
+
+#[test]
+#[ignore = "needs BELLOWS_SAMPLES"]
+fn published_samples_convert_to_jobs_that_the_api_server_takes_and_whose_pods_it_takes() {
+    check_conversions(&["kubeflow", "paddle"].map(published_samples).concat());
+}
+
+fn check_conversions(all: &[String]) {
     let stage = Stage::new(2, &[]);
-    let all = [manifests("kubeflow", "pytorchjob.yaml"), manifests("paddle", "trainingjob.yaml")].concat();
     for (at, manifest) in all.iter().enumerate() {
         let job = first_object(&convert(manifest, &["--max", "4"])).with("metadata/name", format!("job-{at}"));
         stage.apply(job.with("metadata/namespace", Value::Null));

@@ -12,13 +12,20 @@ use site::*;
 use crate::harness::*;
 
 #[test]
-fn every_published_learning_job_is_accepted_as_it_is_and_gets_its_pods() {
+fn the_example_federated_job_is_accepted_as_it_is_and_gets_its_pods() {
+    check_learning_jobs(&[FEDERATED.into()]);
+}
+
+#[test]
+#[ignore = "needs BELLOWS_SAMPLES"]
+fn published_samples_of_learning_jobs_are_accepted_as_they_are_and_get_their_pods() {
+    check_learning_jobs(&published_samples("sedna"));
+}
+
+fn check_learning_jobs(manifests: &[String]) {
     let site = Site::new(1, &["--edge-open"]);
     let (stage, nodes) = (&site.stage, regex::Regex::new("nodeName: +\\S+[^}\n]").unwrap());
-    for manifest in crate::migration::manifests("sedna", "edge/federated.yaml")
-        .iter()
-        .filter(|text| !text.contains("JointInference"))
-    {
+    for manifest in manifests.iter().filter(|text| !text.contains("JointInference")) {
         let manifest =
             nodes.replace_all(manifest, format!("nodeName: {}", stage.node(1))).replace("$IMAGE", "example.com/x");
         stage.apply(&manifest);

@@ -1,5 +1,7 @@
 //! Manifests to start from, and ways to read what comes back.
 
+use std::{fs, path::Path};
+
 use serde_json::{Value, json};
 
 /// A job whose trainers take one GPU each.
@@ -14,6 +16,18 @@ pub fn job(name: &str, runtime: &str, min: u32, max: u32) -> Value {
 
 pub fn pod_spec(gpus: u32) -> Value {
     json!({"containers": [{"name": "main", "image": "example.com/x", "resources": {"limits": {"nvidia.com/gpu": gpus}}}]})
+}
+
+/// The manifests that another project has published, from its folder in `$BELLOWS_SAMPLES`. The name of a test that
+/// reads them begins with `published_samples`, by which `scripts/test` finds it.
+pub fn published_samples(project: &str) -> Vec<String> {
+    let samples = std::env::var_os("BELLOWS_SAMPLES").filter(|samples| !samples.is_empty());
+    let folder = Path::new(&samples.expect("set BELLOWS_SAMPLES to the folder of published manifests")).join(project);
+    let files = fs::read_dir(&folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
+    assert!(!files.is_empty(), "{} has no manifests", folder.display());
+    println!("{files:#?}");
+    files.iter().map(|file| fs::read_to_string(file).unwrap()).collect()
 }
 
 pub trait Manifest: Sized {
