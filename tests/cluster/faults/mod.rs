@@ -45,7 +45,7 @@ fn the_cluster_converges_and_nothing_is_lost_or_done_twice() {
         for seed in std::iter::from_fn(|| queue.lock().next()) {
             let journal = Arc::new(Journal::new());
             if !catch_unwind(AssertUnwindSafe(|| passes(&site, seed, &journal))).unwrap_or(false) {
-                println!("seed {seed} FAILED; replay it with: scripts/faults {seed}");
+                println!("seed {seed} FAILED; replay it with: scripts/faults --stories {seed}");
                 failed.lock().push(seed);
             }
             journal.add_to(&mut tally.lock());
