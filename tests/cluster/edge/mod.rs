@@ -2,8 +2,9 @@
 
 mod faults;
 mod real;
-mod site;
+pub mod site;
 mod stock;
+mod upgrade;
 
 use std::collections::BTreeSet;
 

@@ -69,6 +69,14 @@ impl Site {
         Self::on(stage, flags)
     }
 
+    /// A cluster of its own, which has these objects before its first daemon starts.
+    pub fn restored(objects: &[Value], flags: &[&str]) -> Self {
+        let stage = Stage::without_daemon(&["--no-garbage-collector"]);
+        grant(&stage.cluster);
+        stage.cluster.restore(objects);
+        Self::on(stage, flags)
+    }
+
     fn on(stage: Stage, flags: &[&str]) -> Self {
         let (root, namespace) = (stage.cluster.path(&format!("{}-root", stage.namespace)), &*stage.namespace);
         let kubeconfig = stage.cluster.path("edge.kubeconfig").display().to_string();

@@ -4,6 +4,7 @@ mod browser;
 mod cluster;
 mod daemon;
 mod objects;
+mod recording;
 mod stage;
 mod stores;
 mod user;
@@ -15,6 +16,7 @@ pub use browser::Browser;
 pub use cluster::Cluster;
 pub use daemon::{Daemon, bellows, convert};
 pub use objects::*;
+pub use recording::{Recording, path_of};
 pub use serde_json::{Value, json};
 pub use stage::{Stage, container, node, terminated};
 

@@ -32,6 +32,11 @@ impl Stage {
         Self::open(Cluster::start(options), "default", 0, flags)
     }
 
+    /// Like [`Stage::alone`], for a test that has something to do before the first daemon starts.
+    pub fn without_daemon(options: &[&str]) -> Self {
+        Self { daemon: None, cluster: Cluster::start(options), namespace: "default".into(), flags: Vec::new() }
+    }
+
     fn open(cluster: Arc<Cluster>, namespace: &str, nodes: usize, flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| (*flag).into()).collect();
         let mut stage = Self { daemon: None, cluster, namespace: namespace.into(), flags };

@@ -1,0 +1,1 @@
+"""Holds today's code to what earlier releases stored, accepted and computed."""
