@@ -824,48 +824,6 @@ spec:
                     type: string
                   reason:
                     description: Its reason then.
-                    enum:
-                    - Queued
-                    - NoMatchingNode
-                    - TooLarge
-                    - InsufficientCapacity
-                    - QuotaExceeded
-                    - Reserved
-                    - WaitingForRoom
-                    - Unschedulable
-                    - CreateRefused
-                    - Starting
-                    - ImagePullFailed
-                    - SetupFailed
-                    - Resizing
-                    - Restarting
-                    - Interrupted
-                    - NodeLost
-                    - AtMaximum
-                    - AtCeiling
-                    - FairShare
-                    - Cooldown
-                    - RegrowDelay
-                    - TeamLimit
-                    - TeamShare
-                    - Measuring
-                    - NoGain
-                    - BestUse
-                    - Rewinding
-                    - AwaitingCheckpoint
-                    - Finishing
-                    - Suspended
-                    - Completed
-                    - RestartLimitExceeded
-                    - FatalExit
-                    - DeadlineExceeded
-                    - InvalidSpec
-                    - Handover
-                    - Downloading
-                    - DownloadFailed
-                    - Storing
-                    - StoreFailed
-                    - Halted
                     type: string
                   time:
                     description: When the training ended.
@@ -1011,48 +969,6 @@ spec:
                 type: object
               reason:
                 description: Why, in one word.
-                enum:
-                - Queued
-                - NoMatchingNode
-                - TooLarge
-                - InsufficientCapacity
-                - QuotaExceeded
-                - Reserved
-                - WaitingForRoom
-                - Unschedulable
-                - CreateRefused
-                - Starting
-                - ImagePullFailed
-                - SetupFailed
-                - Resizing
-                - Restarting
-                - Interrupted
-                - NodeLost
-                - AtMaximum
-                - AtCeiling
-                - FairShare
-                - Cooldown
-                - RegrowDelay
-                - TeamLimit
-                - TeamShare
-                - Measuring
-                - NoGain
-                - BestUse
-                - Rewinding
-                - AwaitingCheckpoint
-                - Finishing
-                - Suspended
-                - Completed
-                - RestartLimitExceeded
-                - FatalExit
-                - DeadlineExceeded
-                - InvalidSpec
-                - Handover
-                - Downloading
-                - DownloadFailed
-                - Storing
-                - StoreFailed
-                - Halted
                 type: string
               regrowAfter:
                 description: Room that the job gave up to other pods stays free until then.
@@ -1064,21 +980,6 @@ spec:
                   properties:
                     cause:
                       description: Why, in one word.
-                      enum:
-                      - IdleCapacity
-                      - FairShare
-                      - Priority
-                      - WaitingJob
-                      - OtherPods
-                      - OverCeiling
-                      - SpecChanged
-                      - RoomLost
-                      - Speed
-                      - NoGain
-                      - TeamShare
-                      - Guarantee
-                      - TeamLimit
-                      - Preempted
                       type: string
                     from:
                       description: Trainers before.
@@ -1115,13 +1016,6 @@ spec:
                 properties:
                   cause:
                     description: "Crash: a pod failed, and the rest are being stopped to see whether the cluster was to blame. Failure: it was not, and the restart counted. Interruption, NodeLost, Resize and Edit cost nothing."
-                    enum:
-                    - Crash
-                    - Failure
-                    - Interruption
-                    - NodeLost
-                    - Resize
-                    - Edit
                     type: string
                   failure:
                     description: The failure that is being looked into, while the cause is Crash.
@@ -1206,48 +1100,6 @@ spec:
                     type: string
                   reason:
                     description: What went wrong, in one word.
-                    enum:
-                    - Queued
-                    - NoMatchingNode
-                    - TooLarge
-                    - InsufficientCapacity
-                    - QuotaExceeded
-                    - Reserved
-                    - WaitingForRoom
-                    - Unschedulable
-                    - CreateRefused
-                    - Starting
-                    - ImagePullFailed
-                    - SetupFailed
-                    - Resizing
-                    - Restarting
-                    - Interrupted
-                    - NodeLost
-                    - AtMaximum
-                    - AtCeiling
-                    - FairShare
-                    - Cooldown
-                    - RegrowDelay
-                    - TeamLimit
-                    - TeamShare
-                    - Measuring
-                    - NoGain
-                    - BestUse
-                    - Rewinding
-                    - AwaitingCheckpoint
-                    - Finishing
-                    - Suspended
-                    - Completed
-                    - RestartLimitExceeded
-                    - FatalExit
-                    - DeadlineExceeded
-                    - InvalidSpec
-                    - Handover
-                    - Downloading
-                    - DownloadFailed
-                    - Storing
-                    - StoreFailed
-                    - Halted
                     type: string
                   until:
                     description: When the job tries again without these limits.

@@ -360,6 +360,7 @@ pub fn change(board: &Board, job: JobId, first_loss: Option<Motive>) -> ResizeRe
         ResizeCause::Preempted => {
             format!("it was sent back to wait for {}, which has its team's guarantee or a higher priority", taker())
         }
+        ResizeCause::Unknown(word) => word.into(),
         ResizeCause::SpecChanged => format!("the spec asks for {} trainers", entry.job.sizes),
         ResizeCause::RoomLost => match &entry.job.backoff {
             Some(backoff) => backoff.message.clone(),

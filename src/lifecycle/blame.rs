@@ -27,7 +27,9 @@ impl Reconciler<'_> {
     pub(super) fn error_code(&self) -> Option<ErrorCode> {
         Some(match self.status.reason {
             // A job that runs out of time while it cannot start keeps the code that says why.
-            Reason::DownloadFailed | Reason::StoreFailed | Reason::DeadlineExceeded => return self.status.error_code,
+            Reason::DownloadFailed | Reason::StoreFailed | Reason::DeadlineExceeded | Reason::Unknown(_) => {
+                return self.status.error_code;
+            }
             Reason::Unschedulable | Reason::NoMatchingNode => ErrorCode::S100,
             Reason::CreateRefused | Reason::SetupFailed => ErrorCode::S101,
             Reason::ImagePullFailed => ErrorCode::S103,

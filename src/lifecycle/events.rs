@@ -44,7 +44,7 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
             }
             RestartCause::NodeLost => Some(notice(true, "NodeLost", &restart.message)),
             RestartCause::Interruption | RestartCause::Edit => Some(notice(false, "Interrupted", &restart.message)),
-            RestartCause::Crash | RestartCause::Resize => None,
+            RestartCause::Crash | RestartCause::Resize | RestartCause::Unknown(_) => None,
         });
     }
     let is_obstacle = matches!(

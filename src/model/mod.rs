@@ -13,6 +13,7 @@ mod placement;
 mod pod;
 mod progress;
 mod quota;
+mod reason;
 mod resources;
 mod role;
 mod sizes;
@@ -37,14 +38,14 @@ pub use pod::{
 };
 pub use progress::{Checkpoint, Progress, ProgressSpec, Speed, WorkPerStep};
 pub use quota::{Quota, Scope};
+pub use reason::{Reason, ResizeCause, RestartCause};
 pub use resources::{
     CPU, MEMORY, PODS, ResourceName, Resources, describe_amount, in_whole_units, is_device, parse_quantity,
 };
 pub use role::{Coupling, ETCD, ExitAction, ExitRule, InPlace, PLACEHOLDER, Role, TENSORFLOW_ROLES};
 pub use sizes::{Fulfilment, Sizes};
 pub use status::{
-    Condition, Failure, Phase, Reason, ReplicaState, ReplicaStatuses, Resize, ResizeCause, Restart, RestartCause,
-    SchedulingBackoff, Status, TrainerCounts,
+    Condition, Failure, Phase, ReplicaState, ReplicaStatuses, Resize, Restart, SchedulingBackoff, Status, TrainerCounts,
 };
 pub use storage::{
     AccessMode, DOWNLOAD, FETCH_CONTAINER, Folder, Keep, Origin, PoolClaim, Route, STORE_CONTAINERS, Storage, UPLOAD,

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ErrorCode, Outcome, Placement, Progress, SlotSet, Stage, Time, Volume};
+use super::{ErrorCode, Outcome, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage, Time, Volume};
 
 /// What the job is doing, and why. Written by Bellows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -175,53 +175,6 @@ impl Phase {
     }
 }
 
-// `docs/job.md` explains each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Reason {
-    #[default]
-    Queued,
-    NoMatchingNode,
-    TooLarge,
-    InsufficientCapacity,
-    QuotaExceeded,
-    Reserved,
-    WaitingForRoom,
-    Unschedulable,
-    CreateRefused,
-    Starting,
-    ImagePullFailed,
-    SetupFailed,
-    Resizing,
-    Restarting,
-    Interrupted,
-    NodeLost,
-    AtMaximum,
-    AtCeiling,
-    FairShare,
-    Cooldown,
-    RegrowDelay,
-    TeamLimit,
-    TeamShare,
-    Measuring,
-    NoGain,
-    BestUse,
-    Rewinding,
-    AwaitingCheckpoint,
-    Finishing,
-    Suspended,
-    Completed,
-    RestartLimitExceeded,
-    FatalExit,
-    DeadlineExceeded,
-    InvalidSpec,
-    Handover,
-    Downloading,
-    DownloadFailed,
-    Storing,
-    StoreFailed,
-    Halted,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TrainerCounts {
@@ -265,55 +218,6 @@ pub struct Resize {
     pub lost_steps: Option<u64>,
 }
 
-// `docs/job.md` explains each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum ResizeCause {
-    IdleCapacity,
-    FairShare,
-    Priority,
-    WaitingJob,
-    OtherPods,
-    OverCeiling,
-    SpecChanged,
-    RoomLost,
-    Speed,
-    NoGain,
-    TeamShare,
-    Guarantee,
-    TeamLimit,
-    Preempted,
-}
-
-impl ResizeCause {
-    pub const ALL: [Self; 14] = [
-        Self::IdleCapacity,
-        Self::FairShare,
-        Self::Priority,
-        Self::WaitingJob,
-        Self::OtherPods,
-        Self::OverCeiling,
-        Self::SpecChanged,
-        Self::RoomLost,
-        Self::Speed,
-        Self::NoGain,
-        Self::TeamShare,
-        Self::Guarantee,
-        Self::TeamLimit,
-        Self::Preempted,
-    ];
-    /// Whether nothing is lost if the resize comes later.
-    pub fn is_optional(self) -> bool {
-        matches!(
-            self,
-            Self::IdleCapacity | Self::FairShare | Self::Priority | Self::Speed | Self::NoGain | Self::TeamShare
-        )
-    }
-    /// Whether room given up for this cause is subject to the regrow delay.
-    pub fn lends_capacity(self) -> bool {
-        matches!(self, Self::OtherPods | Self::OverCeiling)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Failure {
@@ -353,21 +257,6 @@ pub struct Restart {
     /// The failure that is being looked into, while the cause is Crash.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum RestartCause {
-    Crash,
-    Failure,
-    Interruption,
-    NodeLost,
-    Resize,
-    Edit,
-}
-
-impl RestartCause {
-    /// A crash turns into one of these, and a resize is counted as such.
-    pub const COUNTED: [Self; 4] = [Self::Failure, Self::Interruption, Self::NodeLost, Self::Edit];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
