@@ -28,6 +28,7 @@ mod migration;
 mod monitoring;
 mod real_kubelet;
 mod real_storage;
+mod rollback;
 mod scaling;
 mod schema;
 mod simulate;

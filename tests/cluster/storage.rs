@@ -8,14 +8,14 @@ use std::{
 
 use crate::harness::*;
 
-const IMAGE: &str = "--transfer-image=example.com/bellows";
+pub const IMAGE: &str = "--transfer-image=example.com/bellows";
 
-fn with_data(job: Value) -> Value {
+pub fn with_data(job: Value) -> Value {
     job.with("spec/inputs", json!([{"url": "s3://data"}])).with("spec/outputs", json!([{"url": "s3://models/a"}]))
 }
 
 /// Plays the provisioner, for a claim that exists.
-fn bind(stage: &Stage, claim: &str) {
+pub fn bind(stage: &Stage, claim: &str) {
     let volume = format!("{}-{claim}", stage.namespace);
     let spec = json!({"capacity": {"storage": "4Ti"}, "accessModes": ["ReadWriteMany"], "nfs": {"server": "example.com", "path": "/"}});
     stage.cluster.post("/api/v1/persistentvolumes", &json!({"metadata": {"name": volume}, "spec": spec}));
@@ -28,7 +28,7 @@ fn made_claim(stage: &Stage, job: &str) -> Value {
     eventually("the claim", || stage.cluster.list(&path).pop())
 }
 
-fn end_transfer(stage: &Stage, job: &str, role: &str, verdict: Value) {
+pub fn end_transfer(stage: &Stage, job: &str, role: &str, verdict: Value) {
     let is_it = |pod: &Value| pod["metadata"]["labels"]["bellows.dev/role"] == role && is_running(pod);
     let pod = eventually(role, || stage.pods(job).into_iter().find(is_it));
     let ended = container("transfer", json!({"terminated": {"exitCode": 0, "message": verdict.to_string()}}));
