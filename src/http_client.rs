@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::{Client, ClientBuilder};
+use reqwest::{Client, ClientBuilder, Url};
 
 use crate::model::printable;
 
@@ -39,4 +39,10 @@ pub fn describe(error: reqwest::Error) -> String {
 /// Only its first line: a parser's message goes on to quote the file, which may hold credentials.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| printable(error.to_string().lines().next().unwrap_or_default()), root_cause)
+}
+
+/// Checked here and not by the flag's parser, which would print a token that is in it.
+pub fn parse_url(flag: &str, text: &str) -> Result<Url, String> {
+    let parsed = text.trim().parse().ok().filter(|url: &Url| ["http", "https"].contains(&url.scheme()));
+    parsed.ok_or_else(|| format!("{flag}: write an address that begins with http:// or https://"))
 }

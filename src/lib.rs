@@ -17,4 +17,10 @@ mod transfer;
 mod web;
 mod workqueue;
 
-pub use cli::main;
+/// The systems that bring jobs of their own.
+const PLUGINS: cli::Plugins = &[&edge::Edge];
+
+/// Runs the command in the process's arguments.
+pub fn main() -> std::process::ExitCode {
+    cli::main(PLUGINS)
+}

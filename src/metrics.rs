@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -15,6 +15,7 @@ use prometheus_client::{
 use crate::model::{ResizeCause, RestartCause, Status, TimeExt};
 
 type Labels<const N: usize> = [(&'static str, String); N];
+type Register = Box<dyn Fn(&mut Registry) + Send>;
 
 pub struct Metrics {
     api_requests: Family<Labels<2>, Counter>,
@@ -22,8 +23,7 @@ pub struct Metrics {
     restarts: Family<Labels<1>, Counter>,
     wait: Histogram,
     planning: Histogram,
-    edge_reports: Family<Labels<1>, Counter>,
-    edge_agents: Gauge,
+    others: Mutex<Vec<Register>>,
 }
 
 fn cause(cause: impl std::fmt::Debug) -> Labels<1> {
@@ -38,8 +38,7 @@ impl Default for Metrics {
             restarts: Family::default(),
             wait: Histogram::new([1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0]),
             planning: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
-            edge_reports: Family::default(),
-            edge_agents: Gauge::default(),
+            others: Mutex::default(),
         };
         // A series that appears with its first event hides that event from `increase`.
         ResizeCause::ALL.into_iter().for_each(|each| drop(metrics.resizes.get_or_create(&cause(each))));
@@ -58,18 +57,14 @@ impl Metrics {
             "Restarts other than resizes. Only Failure counts against a limit",
             self.restarts.clone(),
         );
-        registry.register("wait_seconds", "How long a job waited for room", self.wait.clone());
+        registry.register("wait_seconds", "How long a job was pending", self.wait.clone());
         registry.register("plan_seconds", "How long one plan of the whole cluster took", self.planning.clone());
-        registry.register("edge_reports", "Reports from nodes, by what became of them", self.edge_reports.clone());
-        registry.register("edge_agents", "Nodes that are connected to the hub", self.edge_agents.clone());
+        self.others.lock().iter().for_each(|register| register(registry));
     }
 
-    pub fn note_report(&self, result: &str) {
-        self.edge_reports.get_or_create(&[("result", result.into())]).inc();
-    }
-
-    pub fn note_agents(&self, change: i64) {
-        self.edge_agents.inc_by(change);
+    /// Has `register` add further metrics whenever these are read.
+    pub fn add(&self, register: impl Fn(&mut Registry) + Send + 'static) {
+        self.others.lock().push(Box::new(register));
     }
 
     /// `code` is absent if no answer came.

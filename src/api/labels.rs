@@ -19,10 +19,6 @@ pub const TURN: &str = "bellows.dev/store-turn";
 pub const ISOLATED: &str = "bellows.dev/isolated";
 /// On a Secret or ConfigMap that was made for the job of this name alone, and is to go with it.
 pub const COMPANION: &str = "bellows.dev/companion-of";
-/// On an edge job's pod.
-pub const ROUND: &str = "bellows.dev/round";
-/// On a lifelong job that has a knowledge base of its own.
-pub const KNOWLEDGE_BASE: &str = "bellows.dev/knowledge-base-url";
 
 /// Keeps a pod's object until its job's status has recorded how it ended.
 pub const FINALIZER: &str = "bellows.dev/result";

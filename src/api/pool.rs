@@ -22,7 +22,8 @@ struct Entry {
 
 /// The entries whose status is active, or not given.
 pub fn read_pool(file: &[u8]) -> Result<Vec<PoolClaim>, String> {
-    let text = decode_text(file).map_err(|_| "it is neither UTF-8 nor UTF-16")?;
+    let text = decode_text(file)
+        .map_err(|_| "it is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8")?;
     let files: Vec<File> =
         serde_saphyr::from_multiple_with_options(&text, serde_saphyr::options! {with_snippet: false})
             .map_err(|error| error.to_string())?;

@@ -6,11 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use clap::{Args, value_parser};
+use clap::{ArgMatches, Args, value_parser};
 
 use serde_json::Value;
 
-use super::{Error, kind_flags::ConvertFlagsOfKinds, print};
+use super::{Error, print};
 use crate::{
     api,
     kinds::{self, Purpose, Remark, read_within_limit},
@@ -43,12 +43,10 @@ pub struct Conversion {
     /// The model's code, for a manifest that takes it: as a folder or a zip file
     #[arg(value_name = "MODEL")]
     pub model: Option<PathBuf>,
-    #[command(flatten)]
-    kinds: ConvertFlagsOfKinds,
 }
 
-pub fn convert(ConvertFlags { file, conversion }: &ConvertFlags) -> Result<(), Error> {
-    print(&api::yaml_stream(&conversion.read(file, Purpose::Convert)?)?)
+pub fn convert(ConvertFlags { file, conversion }: &ConvertFlags, matches: &ArgMatches) -> Result<(), Error> {
+    print(&api::yaml_stream(&conversion.read(file, Purpose::Convert, matches)?)?)
 }
 
 impl Conversion {
@@ -59,8 +57,8 @@ impl Conversion {
         }
     }
 
-    /// The file's objects, with its jobs as ElasticJobs. Warnings go to standard error.
-    pub fn read(&self, file: &Path, purpose: Purpose) -> Result<Vec<Value>, Error> {
+    /// The file's objects, with its jobs as ElasticJobs. Warnings go to standard error. `matches` has the kinds' flags.
+    pub fn read(&self, file: &Path, purpose: Purpose, matches: &ArgMatches) -> Result<Vec<Value>, Error> {
         let ((min, max), is_piped) = (self.bounds()?, file.as_os_str() == "-");
         let source = if is_piped { "standard input".into() } else { file.display().to_string() };
         let place = |Remark { line, message }| match line {
@@ -77,7 +75,7 @@ impl Conversion {
         let bytes = bytes.map_err(|error| Error::Input(format!("cannot read {source}: {error}")))?;
         let options = api::Options { etcd_image: self.etcd_image.clone(), api_server_ip: None };
         let settings = kinds::Settings { min, max, options, purpose, file: file.into(), model: self.model.clone() };
-        let converters = kinds::converters(&self.kinds.0, &settings).map_err(Error::Input)?;
+        let converters = kinds::converters(matches, &settings)?;
         let converted = kinds::convert(&bytes, &settings, &converters).map_err(|error| Error::Input(place(error)))?;
         for warning in converted.warnings {
             // Nobody may be listening, and that must not cost the output.

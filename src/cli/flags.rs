@@ -11,18 +11,12 @@ use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, value_parser
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use super::{
-    data_flags::{AudienceFlags, StorageFlags},
-    kind_flags::RunFlagsOfKinds,
-    selector::label_selector,
-};
+use super::{selector::label_selector, storage_flags::StorageFlags};
 use crate::{
     api,
     autoscaler::{self, MaxLoad},
     cluster::{self, Login},
-    controller,
-    edge::commands::EdgeFlags,
-    lifecycle,
+    controller, lifecycle,
     model::Term,
     web::Address,
 };
@@ -33,20 +27,20 @@ pub struct RunFlags {
     /// Share of allocatable capacity to fill, overall and per resource: 0.8,nvidia.com/gpu=1
     #[arg(long, env = "BELLOWS_MAX_LOAD", value_name = "SHARES", default_value = "0.97", help_heading = "Scaling")]
     max_load: MaxLoad,
-    /// How spare room is shared out
+    /// How spare capacity is shared out
     #[arg(long, env = "BELLOWS_POLICY", default_value = "fair", help_heading = "Scaling")]
     policy: Policy,
-    /// Least time from one resize of a job to its next optional one. Making room does not wait for it
+    /// Least time from one resize of a job to its next optional one. Shrinking for other pods does not wait for it
     #[arg(long, env = "BELLOWS_SCALE_COOLDOWN", value_name = "TIME", default_value = "60s", value_parser = duration, help_heading = "Scaling")]
     scale_cooldown: Duration,
-    /// How long room given up to someone else's pods stays free after they leave
+    /// How long capacity given up to someone else's pods stays free after they leave
     #[arg(long, env = "BELLOWS_REGROW_DELAY", value_name = "TIME", default_value = "5m", value_parser = duration, help_heading = "Scaling")]
     regrow_delay: Duration,
-    /// How long the oldest waiting job lets others pass before room is reserved for it
+    /// How long the oldest pending job lets others pass before capacity is reserved for it
     #[arg(long, env = "BELLOWS_RESERVE_AFTER", value_name = "TIME", default_value = "5m", value_parser = duration, help_heading = "Scaling")]
     reserve_after: Duration,
 
-    /// How long after its start a job is safe from being sent back to wait for a team's sake
+    /// How long after its start a job is safe from being preempted for a team's sake
     #[arg(long, env = "BELLOWS_MIN_RUNTIME", value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "Scaling")]
     min_runtime: Duration,
     /// Time between reads of one job's log for its progress. 0s reads none
@@ -56,7 +50,7 @@ pub struct RunFlags {
     /// Put trainers above a job's minimum only on these nodes, as in pool=reserved,!temporary [default: all]
     #[arg(long, env = "BELLOWS_GROW_NODE_SELECTOR", value_name = "LABELS", value_parser = label_selector, help_heading = "Cloud nodes")]
     grow_node_selector: Option<Term>,
-    /// Show a node autoscaler what waiting jobs need, with placeholder pods of this low PriorityClass [default: off]
+    /// Show a node autoscaler what pending jobs need, with placeholder pods of this low PriorityClass [default: off]
     #[arg(long, env = "BELLOWS_DEMAND_PRIORITY_CLASS", value_name = "NAME", help_heading = "Cloud nodes")]
     demand_priority_class: Option<String>,
     /// The image of those pods, which should do nothing
@@ -86,11 +80,9 @@ pub struct RunFlags {
     #[arg(long, env = "BELLOWS_GC_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = interval, help_heading = "Jobs")]
     gc_interval: Duration,
 
-    /// The image of the etcd that Paddle jobs and fault-tolerant TrainingJobs get
-    #[arg(long, env = "BELLOWS_ETCD_IMAGE", value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE, help_heading = "Paddle")]
+    /// The image of the etcd that jobs get if their pods meet in one
+    #[arg(long, env = "BELLOWS_ETCD_IMAGE", value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE, help_heading = "Jobs")]
     etcd_image: String,
-    #[command(flatten)]
-    pub kinds: RunFlagsOfKinds,
 
     /// Kubeconfig file [default: as kubectl, then the pod's service account]
     #[arg(long, env = "BELLOWS_KUBECONFIG", value_name = "FILE", help_heading = "Cluster")]
@@ -134,15 +126,14 @@ pub struct RunFlags {
         help_heading = "Monitoring"
     )]
     pub dashboard_hosts: Vec<String>,
+    /// Post every change of a job's phase, stage, size or error code there, as JSON
+    #[arg(long, env = "BELLOWS_NOTIFY_URL", value_name = "URL", hide_env_values = true, help_heading = "Monitoring")]
+    pub notify_url: Option<String>,
     #[command(flatten)]
     pub log: LogFlags,
 
     #[command(flatten)]
-    pub edge: EdgeFlags,
-    #[command(flatten)]
     storage: StorageFlags,
-    #[command(flatten)]
-    pub audience: AudienceFlags,
 
     /// Only the old command line can set these.
     #[arg(skip)]
@@ -208,6 +199,7 @@ impl RunFlags {
 
     pub fn config(
         &self,
+        matches: &clap::ArgMatches,
         api_server_ip: Option<String>,
         server: crate::model::ServerVersion,
         home: &str,
@@ -237,7 +229,7 @@ impl RunFlags {
         };
         controller::Config {
             scaling,
-            policy: lifecycle::JobSettings {
+            jobs: lifecycle::JobSettings {
                 restart_limit,
                 restart_backoff,
                 autoclean,
@@ -246,20 +238,20 @@ impl RunFlags {
                 storage: self.storage.policy(),
                 server,
             },
-            edge: self.edge.config(restart_limit, home, self.namespace.as_deref()),
+            home: home.into(),
             volume_pool: self.storage.volume_pool.clone(),
-            jobs: cluster::Context {
+            context: cluster::Context {
                 scope: self.namespace.clone(),
                 apis: crate::kinds::apis(
-                    Some(&self.kinds.0),
+                    Some(matches),
                     &api::Options { etcd_image: self.etcd_image.clone(), api_server_ip },
                 ),
-                edge: self.edge.edge,
+                pod_readers: Vec::new(),
             },
             workers: self.workers.into(),
             gc_interval: self.gc_interval,
             progress_interval: self.progress_interval,
-            demand: demand.map(|priority_class| lifecycle::PlaceholderSettings {
+            placeholders: demand.map(|priority_class| lifecycle::PlaceholderSettings {
                 priority_class,
                 image: self.demand_image.clone(),
             }),
@@ -284,12 +276,12 @@ pub fn namespace(text: &str) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
 
     #[test]
     fn every_flag_has_its_variable_and_is_in_the_manual() {
         let manual = include_str!("../../docs/flags.md");
-        for flag in RunFlags::augment_args(clap::Command::new("run")).get_arguments() {
+        let command = crate::cli::command(crate::PLUGINS);
+        for flag in command.find_subcommand("run").unwrap().get_arguments() {
             let name = flag.get_long().unwrap();
             assert_eq!(flag.get_env().unwrap(), &*format!("BELLOWS_{}", name.to_uppercase().replace('-', "_")));
             let row = manual

@@ -1,13 +1,13 @@
 //! The command line.
 
 mod convert;
-mod data_flags;
 pub mod flags;
 pub mod jobs;
-mod kind_flags;
+mod plugin;
 mod run;
 mod selector;
 mod simulate;
+mod storage_flags;
 mod transfer;
 
 use std::{
@@ -16,9 +16,10 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
+pub use plugin::{Plugin, Plugins};
 
-use crate::{api, cluster, controller, edge::commands as edge, kinds, model::printable};
+use crate::{api, cluster, controller, kinds, model::printable};
 
 /// Elastic training on Kubernetes.
 #[derive(Parser)]
@@ -41,11 +42,6 @@ enum Command {
     Simulate(simulate::SimulateFlags),
     /// Copy between a folder and S3 or HTTP, as a job's inputs and outputs are. Needs no cluster
     Transfer(transfer::TransferFlags),
-    /// Run a node's side of edge learning: watch its datasets, fire triggers, promote models and relay its workers' reports
-    Agent(edge::AgentFlags),
-    /// Let a node's agent connect to the hub, and print its ticket
-    #[command(alias = "enroll")]
-    Enrol(edge::EnrolFlags),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
     /// Print the script that completes commands in a shell
@@ -78,9 +74,18 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+impl From<kinds::FlagError> for Error {
+    fn from(error: kinds::FlagError) -> Self {
+        match error {
+            kinds::FlagError::Value(why) => Self::Misuse(why),
+            kinds::FlagError::Unusable(why) => Self::Input(why),
+        }
+    }
+}
+
 /// Runs the command in the process's arguments. A misuse exits with 2 and any other failure with 1, each with one line.
-pub fn main() -> ExitCode {
-    match dispatch() {
+pub fn main(plugins: Plugins) -> ExitCode {
+    match dispatch(plugins) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
         Err(Error::Misuse(message)) => fail(&message, 2),
@@ -89,50 +94,69 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn dispatch() -> Result<(), Error> {
-    let arguments = with_command_first(std::env::args_os().collect());
+/// The whole command line, with what the kinds of job and the plug-ins add to it.
+fn command(plugins: Plugins) -> clap::Command {
+    let with_kinds = kinds::ALL.iter().fold(Cli::command(), |bellows, kind| {
+        (bellows.mut_subcommand("run", |run| kind.add_run_flags(run)))
+            .mut_subcommand("convert", |convert| kind.add_convert_flags(convert))
+            .mut_subcommand("submit", |submit| kind.add_convert_flags(submit))
+    });
+    plugins.iter().fold(with_kinds, |bellows, plugin| plugin.add_commands(bellows))
+}
+
+fn dispatch(plugins: Plugins) -> Result<(), Error> {
+    let mut bellows = command(plugins);
+    let arguments = with_command_first(std::env::args_os().collect(), &bellows);
     let words: Vec<String> = arguments.iter().skip(1).map(|word| word.to_string_lossy().into()).collect();
     let old = kinds::ALL.iter().find_map(|kind| kind.old_command_line(&words)).transpose().map_err(Error::Misuse)?;
     let parsed = match &old {
         Some(kinds::OldCommandLine { usage: Some(usage), .. }) => return print(usage),
-        Some(old) => Cli::try_parse_from(["bellows", "run"].into_iter().chain(old.flags.iter().map(String::as_str))),
-        None => Cli::try_parse_from(arguments),
+        Some(old) => {
+            bellows.try_get_matches_from_mut(["bellows", "run"].into_iter().chain(old.flags.iter().map(String::as_str)))
+        }
+        None => bellows.try_get_matches_from_mut(arguments),
     };
-    let command = match parsed {
-        Ok(cli) => cli.command,
+    let whole = match parsed {
+        Ok(matches) => matches,
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             help.exit()
         }
         Err(error) => return Err(Error::Misuse(misuse(&error))),
     };
-    match command {
+    if let Some(result) = plugins.iter().find_map(|plugin| plugin.run_command(&whole)) {
+        return result;
+    }
+    let matches = whole.subcommand().map_or(&whole, |(_, matches)| matches);
+    match Cli::from_arg_matches(&whole).map_err(|error| Error::Misuse(misuse(&error)))?.command {
         Command::Run(mut flags) => {
             let old = old.unwrap_or_default();
             (flags.server, flags.in_cluster) = (old.server, old.in_cluster);
-            run::run(*flags, &old.warnings)
+            run::run(*flags, matches, plugins, &old.warnings)
         }
-        Command::Job(command) => jobs::run(command),
+        Command::Job(command) => jobs::run(command, matches, plugins),
         Command::Completion { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "bellows", &mut script);
+            clap_complete::generate(shell, &mut command(plugins), "bellows", &mut script);
             print(&String::from_utf8_lossy(&script))
         }
-        Command::Convert(flags) => convert::convert(&flags),
+        Command::Convert(flags) => convert::convert(&flags, matches),
         Command::Simulate(flags) => simulate::simulate(&flags),
         Command::Transfer(flags) => transfer::transfer(&flags),
-        Command::Agent(flags) => edge::agent(flags),
-        Command::Enrol(flags) => edge::enrol(&flags),
-        Command::Crds => print(&api::yaml_stream(&all_crds())?),
+        Command::Crds => print(&api::yaml_stream(&all_crds(plugins))?),
     }
 }
 
-fn all_crds() -> Vec<serde_json::Value> {
+fn all_crds(plugins: Plugins) -> Vec<serde_json::Value> {
     let jobs = kinds::apis(None, &api::Options::default());
-    jobs.iter().map(|api| api.crd()).chain(api::crd::supporting()).chain(crate::edge::api::crds()).collect()
+    jobs.iter()
+        .map(|api| api.crd())
+        .chain(api::crd::supporting())
+        .chain(plugins.iter().flat_map(|plugin| plugin.crds()))
+        .collect()
 }
 
 /// As with kubectl, the flags that choose the cluster may come before the command.
-fn with_command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
+fn with_command_first(mut arguments: Vec<OsString>, bellows: &clap::Command) -> Vec<OsString> {
     const FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
     let mut at = 1;
     while let Some(word) = arguments.get(at).and_then(|word| word.to_str()) {
@@ -140,7 +164,8 @@ fn with_command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
             Some((flag, _)) if FLAGS.contains(&flag) => at += 1,
             None if FLAGS.contains(&word) => at += 2,
             _ => {
-                let end = if jobs::JobCommand::has_subcommand(word) || word.starts_with("enrol") { at } else { 1 };
+                let mut flags = bellows.find_subcommand(word).into_iter().flat_map(|command| command.get_arguments());
+                let end = if flags.any(|flag| flag.get_short() == Some('n')) { at } else { 1 };
                 arguments[1..=end].rotate_right(1);
                 break;
             }
@@ -190,12 +215,12 @@ mod tests {
             include_str!("../../crds/lifelonglearningjobs.yaml"),
             include_str!("../../crds/federatedlearningjobs.yaml"),
         ];
-        assert!(api::yaml_stream(&all_crds()).unwrap() == checked_in.join("---\n"), "run scripts/crds");
+        assert!(api::yaml_stream(&all_crds(crate::PLUGINS)).unwrap() == checked_in.join("---\n"), "run scripts/crds");
     }
 
     #[test]
     fn every_field_is_explained() {
-        for mut crd in all_crds() {
+        for mut crd in all_crds(crate::PLUGINS) {
             for_each_schema(&mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], &|schema| {
                 for (name, field) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
                     assert!(field["description"].is_string(), "{name} has no description");

@@ -6,13 +6,16 @@ use std::{
     time::Duration,
 };
 
+use clap::ArgMatches;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Error, flags::RunFlags};
+use super::{Error, flags::RunFlags, plugin::Plugins};
 use crate::{
     api,
     cluster::{Client, Lease, install_crds},
-    controller,
+    controller::{self, Attached},
+    http_client::parse_url,
+    kinds,
     web::{self, Address, Dashboard, Monitor},
 };
 
@@ -20,18 +23,18 @@ const METRICS_PORT: u16 = 9810;
 const DASHBOARD_PORT: u16 = 9811;
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn run(flags: RunFlags, warnings: &[String]) -> Result<(), Error> {
+pub fn run(flags: RunFlags, matches: &ArgMatches, plugins: Plugins, warnings: &[String]) -> Result<(), Error> {
     flags.log.start();
     warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     // Handing requests between threads costs more than a second one gains. Plans run beside this one.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let result = runtime.block_on(serve(flags));
+    let result = runtime.block_on(serve(flags, matches, plugins));
     // A name lookup or a plan may still be running, and nothing depends on either.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(flags: RunFlags) -> Result<(), Error> {
+async fn serve(flags: RunFlags, matches: &ArgMatches, plugins: Plugins) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop = pin!(async {
         tokio::select! {
@@ -41,14 +44,14 @@ async fn serve(flags: RunFlags) -> Result<(), Error> {
         tracing::info!("stopping");
     });
     let (login, monitor) = (flags.login(), Arc::new(Monitor::default()));
-    let audience = flags.audience.open(flags.namespace.clone())?;
+    let attached = attach(&flags, matches, plugins, &monitor)?;
     let announce = open_ports(&flags, &monitor).await?;
     let client = tokio::select! {
         client = Client::connect(&login, flags.api_qps, monitor.metrics.clone()) => client?,
         () = &mut stop => return Ok(()),
     };
     if !flags.leader_elect {
-        return lead(client, &flags, audience, &monitor, announce, stop).await;
+        return lead(client, (&flags, matches), attached, &monitor, announce, stop).await;
     }
 
     let name = flags.namespace.as_ref().map_or("bellows".into(), |namespace| format!("bellows-{namespace}"));
@@ -64,7 +67,7 @@ async fn serve(flags: RunFlags) -> Result<(), Error> {
     };
     let result = match result {
         Some(()) => tokio::select! {
-            result = lead(client, &flags, audience, &monitor, announce, stop) => result,
+            result = lead(client, (&flags, matches), attached, &monitor, announce, stop) => result,
             successor = lease.keep() => return Err(Error::LeaseLost(successor)),
         },
         None => Ok(()),
@@ -73,6 +76,20 @@ async fn serve(flags: RunFlags) -> Result<(), Error> {
         tracing::warn!("could not release the lease; it will expire instead");
     }
     result
+}
+
+/// Starts the task that posts notifications.
+fn attach(flags: &RunFlags, matches: &ArgMatches, plugins: Plugins, monitor: &Monitor) -> Result<Attached, Error> {
+    let url = flags.notify_url.as_ref().filter(|text| !text.is_empty()).map(|text| parse_url("--notify-url", text));
+    let notifier =
+        url.transpose().map_err(Error::Misuse)?.map(controller::notifier).transpose().map_err(Error::Input)?;
+    let notifier = notifier.map(|(notifier, poster)| (tokio::spawn(poster), notifier).1);
+    let mut extensions: Vec<_> =
+        plugins.iter().filter_map(|plugin| plugin.extension(matches, &monitor.metrics)).collect();
+    for kind in kinds::ALL {
+        extensions.extend(kind.extension(matches)?);
+    }
+    Ok(Attached { notifier, state_reader: monitor.state.clone(), extensions })
 }
 
 /// Returns what logs their addresses, once. That waits for a good start, so that a bad one is a single line.
@@ -97,19 +114,19 @@ async fn open_ports(flags: &RunFlags, monitor: &Arc<Monitor>) -> Result<impl Fn(
 
 async fn lead(
     client: Client,
-    flags: &RunFlags,
-    audience: controller::Audience,
+    (flags, matches): (&RunFlags, &ArgMatches),
+    attached: Attached,
     monitor: &Monitor,
-    announce: impl FnOnce() + Send + 'static,
+    announce: impl FnOnce(),
     mut stop: impl Future<Output = ()> + Unpin,
 ) -> Result<(), Error> {
     monitor.set_standing_by(false);
     let prepare = async {
         let home = flags.lease_namespace.as_deref().unwrap_or(client.default_namespace());
-        let config = flags.config(client.api_server_ip().await, (*client.server).clone(), home);
+        let config = flags.config(matches, client.api_server_ip().await, (*client.server).clone(), home);
         if flags.install_crds {
-            let edge = if flags.edge.edge { crate::edge::api::crds() } else { Vec::new() };
-            let crds = config.jobs.served().map(|api| api.crd()).chain(api::crd::supporting()).chain(edge);
+            let others = attached.extensions.iter().flat_map(|extension| extension.crds());
+            let crds = config.context.served().map(|api| api.crd()).chain(api::crd::supporting()).chain(others);
             install_crds(&client, crds.collect()).await.map_err(Error::Install)?;
         }
         Ok::<_, Error>(config)
@@ -118,10 +135,5 @@ async fn lead(
         config = prepare => config?,
         () = &mut stop => return Ok(()),
     };
-    let state = monitor.state.clone();
-    let on_ready = move |controller| {
-        state.open_on(controller);
-        announce();
-    };
-    Ok(controller::run(client, config, audience, on_ready, stop).await?)
+    Ok(controller::run(client, config, attached, announce, stop).await?)
 }

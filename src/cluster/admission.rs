@@ -7,10 +7,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::{
-    Client, Error,
+    Client, Error, Transient,
     client::Request,
     decode::{NodeSelector, PodSpec, Wire, capped_resource},
-    writes::core_path,
+    paths::{self, CLAIMS},
 };
 use crate::{
     api::without_nulls,
@@ -30,99 +30,90 @@ pub enum DryRun {
     MissingClaim(String, PodRequirements),
 }
 
-impl Client {
-    pub async fn dry_run(&self, namespace: &str, pod: &Value) -> Result<DryRun, Error> {
-        let refusal = match self.try_pod(namespace, pod).await {
-            Ok(admitted) => {
-                let requirements = self.requirements(namespace, &admitted).await;
-                return Ok(match self.missing_claim(namespace, &admitted).await {
-                    Some(claim) => DryRun::MissingClaim(claim, requirements),
-                    None => DryRun::Admitted(requirements),
-                });
-            }
-            Err(Error::Refused { code: 400 | 413 | 422, message })
-                if !message.contains("admission webhook") && !message.contains("AdmissionPolicy") =>
-            {
-                return Ok(DryRun::Invalid(message));
-            }
-            Err(Error::Refused { code, message }) if ![401, 409, 429].contains(&code) => message,
-            Err(error) => return Err(error),
-        };
-        let written: PodSpec = serde_json::from_value(without_nulls(pod["spec"].clone())).unwrap_or_default();
-        let Some(requested) = requested_of_quota(&refusal) else {
-            return Ok(DryRun::Refused(refusal, self.unadmitted_requirements(namespace, &written).await));
-        };
-        // Quota is checked last. The same pod asking for nothing gets past it, and shows what else admission does.
-        let mut requirements = match self.try_pod(namespace, &asking_for_nothing(pod, &requested)).await {
-            Ok(admitted) => self.requirements(namespace, &admitted).await,
-            Err(_) => self.unadmitted_requirements(namespace, &written).await,
-        };
-        requirements.requests.raise_to(&written.footprint().requests);
-        requirements.limits.raise_to(&written.footprint().limits);
-        for (side, resource, amount) in requested {
-            if side == "limits" { &mut requirements.limits } else { &mut requirements.requests }.set(resource, amount);
+pub async fn dry_run(client: &Client, namespace: &str, pod: &Value) -> Result<DryRun, Error> {
+    let refusal = match try_pod(client, namespace, pod).await {
+        Ok(admitted) => {
+            let requirements = requirements(client, namespace, &admitted).await;
+            return Ok(match missing_claim(client, namespace, &admitted).await {
+                Some(claim) => DryRun::MissingClaim(claim, requirements),
+                None => DryRun::Admitted(requirements),
+            });
         }
-        Ok(DryRun::OverQuota(requirements))
+        Err(Error::Invalid(message)) => return Ok(DryRun::Invalid(message)),
+        Err(error @ Error::Retry(Transient::ServerError, _)) => error.to_string(),
+        Err(error) if error.is_rejection() => error.to_string(),
+        Err(error) => return Err(error),
+    };
+    let written: PodSpec = serde_json::from_value(without_nulls(pod["spec"].clone())).unwrap_or_default();
+    let Some(requested) = requested_of_quota(&refusal) else {
+        return Ok(DryRun::Refused(refusal, unadmitted_requirements(client, namespace, &written).await));
+    };
+    // Quota is checked last. The same pod asking for nothing gets past it, and shows what else admission does.
+    let mut requirements = match try_pod(client, namespace, &asking_for_nothing(pod, &requested)).await {
+        Ok(admitted) => requirements(client, namespace, &admitted).await,
+        Err(_) => unadmitted_requirements(client, namespace, &written).await,
+    };
+    requirements.requests.raise_to(&written.footprint().requests);
+    requirements.limits.raise_to(&written.footprint().limits);
+    for (side, resource, amount) in requested {
+        if side == "limits" { &mut requirements.limits } else { &mut requirements.requests }.set(resource, amount);
     }
-
-    async fn try_pod(&self, namespace: &str, pod: &Value) -> Result<PodSpec, Error> {
-        // Strict, so that a misspelt key is refused by name and not dropped.
-        let path = format!("{}?dryRun=All&fieldValidation=Strict", core_path(namespace, "pods"));
-        Ok(self.send::<Wire<Pod>>(Request::new(Method::POST, &path, pod)).await?.spec)
-    }
-
-    async fn requirements(&self, namespace: &str, spec: &PodSpec) -> PodRequirements {
-        let mut constraints = spec.constraints();
-        for claim in spec.claims() {
-            match self.volume_affinity(namespace, claim).await {
-                Some(terms) => constraints.affinities.extend(terms),
-                None => constraints.unmodelled = true,
-            }
-        }
-        if let Some(node) = &spec.node_name {
-            let rule = Requirement { key: "metadata.name".into(), operator: "In".into(), values: vec![node.clone()] };
-            constraints.affinities.push(vec![Term { match_fields: vec![rule], ..Term::default() }]);
-        }
-        PodRequirements { constraints, ..spec.footprint() }
-    }
-
-    /// Assumes the one thing that nearly every cluster with devices does: tolerate the taint named after the device.
-    async fn unadmitted_requirements(&self, namespace: &str, spec: &PodSpec) -> PodRequirements {
-        let mut requirements = self.requirements(namespace, spec).await;
-        let PodRequirements { requests, constraints: Constraints { tolerations, .. }, .. } = &mut requirements;
-        let devices = requests.iter().filter(|(name, _)| is_device(name));
-        tolerations.extend(devices.map(|(name, _)| Toleration {
-            key: name.to_string(),
-            operator: "Exists".into(),
-            ..Toleration::default()
-        }));
-        requirements
-    }
-
-    async fn missing_claim(&self, namespace: &str, spec: &PodSpec) -> Option<String> {
-        for claim in spec.claims().filter(|name| is_name(name)) {
-            if let Ok(None) = self.find::<Value>(&claim_path(namespace, claim)).await {
-                return Some(claim.into());
-            }
-        }
-        None
-    }
-
-    /// Where a claim's volume can be mounted, if it is limited at all. `None` while the claim has no volume.
-    async fn volume_affinity(&self, namespace: &str, claim: &str) -> Option<Option<Vec<Term>>> {
-        let path = claim_path(namespace, Some(claim).filter(|name| is_name(name))?);
-        let claim: Value = self.find(&path).await.ok()??;
-        let path =
-            format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].as_str().filter(|name| is_name(name))?);
-        let volume: Value = self.find(&path).await.ok()??;
-        let required: Option<NodeSelector> =
-            serde_json::from_value(volume["spec"]["nodeAffinity"]["required"].clone()).ok()?;
-        Some(required.map(|required| required.node_selector_terms))
-    }
+    Ok(DryRun::OverQuota(requirements))
 }
 
-pub(super) fn claim_path(namespace: &str, claim: &str) -> String {
-    format!("{}/{claim}", core_path(namespace, "persistentvolumeclaims"))
+async fn try_pod(client: &Client, namespace: &str, pod: &Value) -> Result<PodSpec, Error> {
+    // Strict, so that a misspelt key is refused by name and not dropped.
+    let path = format!("{}?dryRun=All&fieldValidation=Strict", paths::collection(&paths::PODS, namespace));
+    Ok(client.send::<Wire<Pod>>(Request::new(Method::POST, &path, pod)).await?.spec)
+}
+
+async fn requirements(client: &Client, namespace: &str, spec: &PodSpec) -> PodRequirements {
+    let mut constraints = spec.constraints();
+    for claim in spec.claims() {
+        match volume_affinity(client, namespace, claim).await {
+            Some(terms) => constraints.affinities.extend(terms),
+            None => constraints.unmodelled = true,
+        }
+    }
+    if let Some(node) = &spec.node_name {
+        let rule = Requirement { key: "metadata.name".into(), operator: "In".into(), values: vec![node.clone()] };
+        constraints.affinities.push(vec![Term { match_fields: vec![rule], ..Term::default() }]);
+    }
+    PodRequirements { constraints, ..spec.footprint() }
+}
+
+/// Assumes the one thing that nearly every cluster with devices does: tolerate the taint named after the device.
+async fn unadmitted_requirements(client: &Client, namespace: &str, spec: &PodSpec) -> PodRequirements {
+    let mut requirements = requirements(client, namespace, spec).await;
+    let PodRequirements { requests, constraints: Constraints { tolerations, .. }, .. } = &mut requirements;
+    let devices = requests.iter().filter(|(name, _)| is_device(name));
+    tolerations.extend(devices.map(|(name, _)| Toleration {
+        key: name.to_string(),
+        operator: "Exists".into(),
+        ..Toleration::default()
+    }));
+    requirements
+}
+
+async fn missing_claim(client: &Client, namespace: &str, spec: &PodSpec) -> Option<String> {
+    for claim in spec.claims().filter(|name| is_name(name)) {
+        if let Ok(None) = client.find::<Value>(&paths::object(&CLAIMS, namespace, claim)).await {
+            return Some(claim.into());
+        }
+    }
+    None
+}
+
+/// Where a claim's volume can be mounted, if it is limited at all. `None` while the claim has no volume.
+async fn volume_affinity(client: &Client, namespace: &str, claim: &str) -> Option<Option<Vec<Term>>> {
+    let path = paths::object(&CLAIMS, namespace, Some(claim).filter(|name| is_name(name))?);
+    let claim: Value = client.find(&path).await.ok()??;
+    let path =
+        format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].as_str().filter(|name| is_name(name))?);
+    let volume: Value = client.find(&path).await.ok()??;
+    let required: Option<NodeSelector> =
+        serde_json::from_value(volume["spec"]["nodeAffinity"]["required"].clone()).ok()?;
+    Some(required.map(|required| required.node_selector_terms))
 }
 
 /// From "exceeded quota: q, requested: limits.cpu=1,pods=1, used: ...", each side, resource and amount.

@@ -2,10 +2,12 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::{FutureExt, StreamExt, future::select_all};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, select_all},
+};
 use kube::{
-    Api, Resource,
-    core::{ApiResource, GroupVersionKind},
+    Resource as _,
     runtime::watcher::{self, Event, watcher},
 };
 use tokio::sync::watch;
@@ -13,15 +15,17 @@ use tokio::sync::watch;
 use super::{
     Client, Context, Error,
     decode::{Decode, Service, Wire, absorb, version},
-    store::{Listener, Source, Store},
+    paths,
+    store::{Source, Store},
 };
 use crate::{
-    api::{self, labels},
-    edge::{EdgeKey, EdgeKind, EdgeObject},
+    api::{INQUIRY, TEAM, labels},
     http_client::root_cause,
-    kinds::paddle::{JobName, OldWorkload, ROLE_LABELS},
-    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, Quota, Team, backoff},
+    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, Team, backoff},
 };
+
+const NODES: Resource = Resource::new("v1", "Node", "nodes");
+const QUOTAS: Resource = Resource::new("v1", "ResourceQuota", "resourcequotas");
 
 /// What a change to the caches bears on.
 pub enum CacheEvent<'a> {
@@ -30,13 +34,11 @@ pub enum CacheEvent<'a> {
     Foreseen(&'a JobKey),
     /// A pod has our finalizer, but no job that would remove it.
     DisownedPod,
-    /// Something that the Paddle operator made, for whichever TrainingJob has this name.
-    Leftover(&'a JobName),
     /// Nodes, quotas, teams or other people's pods.
     Capacity,
     Inquiry,
-    /// One of Sedna's objects, or a pod of one.
-    Edge(&'a EdgeKey),
+    /// A pod that an extension has recognised.
+    Details(&'a dyn PodDetails),
 }
 
 pub struct Caches {
@@ -47,21 +49,13 @@ pub struct Caches {
     quotas: Store<Quota>,
     teams: Store<Team>,
     pub(super) inquiries: Store<Inquiry>,
-    old_trainers: Store<OldWorkload>,
-    /// In the order of [`EdgeKind::ALL`].
-    pub(super) edge: [Store<EdgeObject>; 5],
-    pub(super) context: Context,
+    pub context: Context,
     /// How many watches have yet to list, once they have begun.
     unsynced: watch::Sender<Option<usize>>,
 }
 
-/// What to watch: the API version with its group, the kind and its plural.
-pub(super) type Watched<'a> = (&'a str, &'a str, &'a str);
-
-pub(super) fn api_resource((api_version, kind, plural): Watched) -> ApiResource {
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
-}
+/// Keeps one store current. It ends only if its first list is refused for good.
+pub type Watch<'a> = BoxFuture<'a, Error>;
 
 /// A first status only records the plan.
 fn is_foreseen(old: &Job, new: &Job) -> bool {
@@ -71,26 +65,22 @@ fn is_foreseen(old: &Job, new: &Job) -> bool {
 }
 
 fn bearing_of_pod(pod: &Pod) -> CacheEvent<'_> {
-    match (pod.owner(), &pod.membership, pod.details::<crate::kinds::paddle::Leftover>()) {
-        (Some(job), ..) => CacheEvent::Job(job),
-        (None, Some(_), _) => CacheEvent::DisownedPod,
-        (None, None, Some(old)) => CacheEvent::Leftover(&old.job),
-        (None, None, None) => CacheEvent::Capacity,
+    match (pod.owner(), &pod.membership) {
+        (Some(job), _) => CacheEvent::Job(job),
+        (None, Some(_)) => CacheEvent::DisownedPod,
+        (None, None) => CacheEvent::Capacity,
     }
 }
 
 impl Caches {
     pub fn new(context: Context, on_change: impl Fn(CacheEvent) + Clone + Send + Sync + 'static) -> Self {
-        fn listener<T>(
-            on_change: impl Fn(CacheEvent) + Send + Sync + 'static,
+        fn store<T: Decode>(
+            on_change: &(impl Fn(CacheEvent) + Clone + Send + Sync + 'static),
             bearing: fn(&T) -> CacheEvent,
-        ) -> Listener<T>
-        where
-            T: 'static,
-        {
-            Box::new(move |old, new| old.into_iter().chain(new).map(bearing).for_each(&on_change))
+        ) -> Store<T> {
+            let on_change = on_change.clone();
+            Store::on_change(move |object| on_change(bearing(object)))
         }
-        let on_pod_change = on_change.clone();
         let jobs = || {
             let on_change = on_change.clone();
             Store::new(Box::new(move |old: Option<&Job>, new: Option<&Job>| match old.zip(new) {
@@ -100,22 +90,19 @@ impl Caches {
         };
         Self {
             jobs: context.kinds().map(|kind| (kind, jobs())).collect(),
+            services: store(&on_change, |service: &Service| CacheEvent::Foreseen(&service.owner)),
+            nodes: store(&on_change, |_| CacheEvent::Capacity),
+            quotas: store(&on_change, |_| CacheEvent::Capacity),
+            teams: store(&on_change, |_| CacheEvent::Capacity),
+            inquiries: store(&on_change, |_| CacheEvent::Inquiry),
             pods: Store::new(Box::new(move |old: Option<&Pod>, new| {
-                let workers = old.into_iter().chain(new).filter_map(|pod| pod.details::<crate::edge::Worker>());
-                workers.for_each(|worker| on_pod_change(CacheEvent::Edge(&worker.job)));
+                let details = old.into_iter().chain(new).filter_map(|pod| pod.details.as_deref());
+                details.map(CacheEvent::Details).for_each(&on_change);
                 match new.filter(|pod| old.is_none() && pod.node.is_none()).and_then(Pod::owner) {
-                    Some(job) => on_pod_change(CacheEvent::Foreseen(job)),
-                    None => old.into_iter().chain(new).map(bearing_of_pod).for_each(&on_pod_change),
+                    Some(job) => on_change(CacheEvent::Foreseen(job)),
+                    None => old.into_iter().chain(new).map(bearing_of_pod).for_each(&on_change),
                 }
             })),
-            services: Store::new(listener(on_change.clone(), |service: &Service| CacheEvent::Foreseen(&service.owner))),
-            nodes: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
-            quotas: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
-            teams: Store::new(listener(on_change.clone(), |_| CacheEvent::Capacity)),
-            inquiries: Store::new(listener(on_change.clone(), |_| CacheEvent::Inquiry)),
-            edge: EdgeKind::ALL
-                .map(|_| Store::new(listener(on_change.clone(), |object: &EdgeObject| CacheEvent::Edge(&object.key)))),
-            old_trainers: Store::new(listener(on_change, |old: &OldWorkload| CacheEvent::Leftover(&old.job))),
             context,
             unsynced: watch::Sender::new(None),
         }
@@ -125,63 +112,44 @@ impl Caches {
         self.jobs.iter().find(|(served, _)| *served == kind).map(|(_, store)| store)
     }
 
-    /// Keeps the caches current. Returns only if the first list of some kind is refused for good.
-    pub async fn watch(&self, client: &Client) -> Error {
-        let (scope, all) = (self.context.scope.as_deref(), watcher::Config::default);
-        let mut watches = Vec::new();
-        for (names, store) in &self.jobs {
-            watches
-                .push(self.follow(client, store, (names.api_version, names.kind, names.plural), scope, all()).boxed());
-        }
+    /// Keeps the caches current, beside the extensions' own `watches`. Returns only if one of them ends.
+    pub async fn watch<'a>(&'a self, client: &'a Client, mut watches: Vec<Watch<'a>>) -> Error {
+        watches.extend(self.jobs.iter().map(|(kind, store)| self.follow(client, store, kind, None)));
         watches.extend([
-            self.follow(client, &self.pods, ("v1", "Pod", "pods"), None, all()).boxed(),
-            self.follow(client, &self.services, ("v1", "Service", "services"), scope, all().labels(labels::JOB))
-                .boxed(),
-            self.follow(client, &self.teams, (api::TEAM.api_version, api::TEAM.kind, api::TEAM.plural), None, all())
-                .boxed(),
-            self.follow(
-                client,
-                &self.inquiries,
-                (api::INQUIRY.api_version, api::INQUIRY.kind, api::INQUIRY.plural),
-                scope,
-                all(),
-            )
-            .boxed(),
-            self.follow(client, &self.nodes, ("v1", "Node", "nodes"), None, all()).boxed(),
-            self.follow(client, &self.quotas, ("v1", "ResourceQuota", "resourcequotas"), scope, all()).boxed(),
+            self.follow(client, &self.services, &paths::SERVICES, Some(labels::JOB)),
+            self.follow(client, &self.inquiries, &INQUIRY, None),
+            self.follow(client, &self.quotas, &QUOTAS, None),
+            // Pods count as load wherever they are.
+            self.follow_within(client, &self.pods, &paths::PODS, None, None).boxed(),
+            self.follow_within(client, &self.teams, &TEAM, None, None).boxed(),
+            self.follow_within(client, &self.nodes, &NODES, None, None).boxed(),
         ]);
-        if self.serves(crate::kinds::paddle::KIND) {
-            let [(_, label), ..] = ROLE_LABELS;
-            watches.push(
-                self.follow(client, &self.old_trainers, ("batch/v1", "Job", "jobs"), scope, all().labels(label))
-                    .boxed(),
-            );
-        }
-        for (kind, store) in EdgeKind::ALL.into_iter().zip(&self.edge).filter(|_| self.context.edge) {
-            watches.push(
-                self.follow(client, store, (crate::edge::API_VERSION, kind.name(), kind.plural()), scope, all())
-                    .boxed(),
-            );
-        }
         self.unsynced.send_replace(Some(watches.len()));
         select_all(watches).await.0
     }
 
-    async fn follow<T: Decode>(
+    /// Watches the objects in the daemon's scope, or only those with this label.
+    pub fn follow<'a, T: Decode>(
+        &'a self,
+        client: &'a Client,
+        store: &'a Store<T>,
+        resource: &'a Resource,
+        label: Option<&'a str>,
+    ) -> Watch<'a> {
+        self.follow_within(client, store, resource, self.context.scope.as_deref(), label).boxed()
+    }
+
+    async fn follow_within<T: Decode>(
         &self,
         client: &Client,
         store: &Store<T>,
-        watched: Watched<'_>,
-        within: Option<&str>,
-        config: watcher::Config,
+        resource: &Resource,
+        namespace: Option<&str>,
+        label: Option<&str>,
     ) -> Error {
-        let resource = api_resource(watched);
-        let (kube, context) = (client.kube.clone(), &self.context);
-        let api: Api<Wire<T>> = match within {
-            Some(namespace) => Api::namespaced_with(kube, namespace, &resource),
-            None => Api::all_with(kube, &resource),
-        };
-        let mut events = pin!(watcher(api, config));
+        let config = watcher::Config { label_selector: label.map(Into::into), ..watcher::Config::default() };
+        let mut events = pin!(watcher(paths::api::<Wire<T>>(client.kube.clone(), resource, namespace), config));
+        let context = &self.context;
         let (mut is_synced, mut failures) = (false, 0);
         while let Some(event) = events.next().await {
             match event {
@@ -207,10 +175,7 @@ impl Caches {
                     } else {
                         &status.message
                     };
-                    return Error::Refused {
-                        code: status.code,
-                        message: format!("cannot list {}: {why}", resource.plural),
-                    };
+                    return Error::from_answer(status.code, format!("cannot list {}: {why}", resource.plural));
                 }
                 Err(error) => {
                     failures += 1;
@@ -219,17 +184,13 @@ impl Caches {
                 }
             }
         }
-        Error::Transport(format!("the watch of {} ended", resource.plural))
+        Error::no_answer(format!("the watch of {} ended", resource.plural))
     }
 
     /// Waits until every kind has been listed once.
     pub async fn synced(&self) {
         // The sender is ours, so waiting cannot fail.
         let _ = self.unsynced.subscribe().wait_for(|left| *left == Some(0)).await;
-    }
-
-    pub fn serves(&self, kind: Kind) -> bool {
-        self.jobs_of(kind).is_some()
     }
 
     /// The job with its resource version.
@@ -241,16 +202,16 @@ impl Caches {
         self.jobs.iter().flat_map(|(_, store)| store.all()).collect()
     }
 
-    pub fn training_job(&self, name: &JobName) -> Option<Arc<Job>> {
-        self.jobs_of(crate::kinds::paddle::KIND)?
-            .all()
-            .into_iter()
-            .find(|job| (&*job.key.namespace, &*job.key.name) == name.parts())
+    /// The job of this kind that has the name now.
+    pub fn job_named(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Job>> {
+        self.jobs_of(kind)?.all().into_iter().find(|job| (&*job.key.namespace, &*job.key.name) == (namespace, name))
     }
 
-    /// The pods and the trainers' batch Job that the Paddle operator left under this name.
-    pub fn leftovers(&self, name: &JobName) -> (Vec<Arc<Pod>>, Option<Arc<OldWorkload>>) {
-        (self.pods.in_group(name.as_str()), self.old_trainers.in_group(name.as_str()).pop())
+    /// The pods that have details of this type, with this index key.
+    pub fn pods_with<T: PodDetails>(&self, index_key: &str) -> Vec<Arc<Pod>> {
+        let mut pods = self.pods.in_group(index_key);
+        pods.retain(|pod| pod.details::<T>().is_some());
+        pods
     }
 
     pub fn pods(&self) -> Vec<Arc<Pod>> {

@@ -6,10 +6,11 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, header::CONTENT_TYPE};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
+use super::{Error, Refusal, Transient};
 use crate::{
     http_client::root_cause,
     metrics::Metrics,
@@ -40,27 +41,6 @@ pub enum ConnectError {
     Unreachable { server: String, cause: String },
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    /// The API server answered, and said no.
-    #[error("{message}")]
-    Refused { code: u16, message: String },
-    /// Nothing is known of whether the request took effect.
-    #[error("{0}")]
-    Transport(String),
-    #[error("not writing, because the lease could not be renewed")]
-    Fenced,
-}
-
-impl Error {
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            Self::Refused { code, .. } => Some(*code),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Clone)]
 pub struct Client {
     pub(super) kube: kube::Client,
@@ -71,7 +51,7 @@ pub struct Client {
     pub(super) may_write_until: Arc<Mutex<Option<Instant>>>,
 }
 
-pub(super) struct Request<'a> {
+pub struct Request<'a> {
     pub method: Method,
     pub path: &'a str,
     pub content_type: &'static str,
@@ -117,22 +97,47 @@ impl Client {
         self.kube.default_namespace()
     }
 
-    pub(super) async fn send<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T, Error> {
+    pub async fn send<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T, Error> {
         decode(&self.send_for_bytes(request).await?)
     }
 
     /// `None` if there is no such object.
-    pub(super) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
         match self.send(Request::get(path)).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) if error.is(Refusal::NotFound) => Ok(None),
             found => found.map(Some),
         }
+    }
+
+    /// For a write whose answer is of no interest.
+    pub async fn write(&self, request: Request<'_>) -> Result<(), Error> {
+        self.send_for_bytes(request).await.map(drop)
+    }
+
+    /// `None` if the object that the preconditions describe is not there.
+    pub async fn delete<T: DeserializeOwned>(&self, path: &str, options: Value) -> Result<Option<T>, Error> {
+        match self.send(Request::new(Method::DELETE, path, &options)).await {
+            Err(error) if error.is_gone() => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    /// Deletes the object with this UID if it is there, and leaves what it owns to the garbage collector.
+    pub async fn delete_uid(&self, path: &str, uid: &str) -> Result<(), Error> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        self.delete::<IgnoredAny>(path, options).await.map(drop)
+    }
+
+    /// The cluster IP of the API server's Service.
+    pub async fn api_server_ip(&self) -> Option<String> {
+        let service: Value = self.find("/api/v1/namespaces/default/services/kubernetes").await.ok()??;
+        service["spec"]["clusterIP"].as_str().map(Into::into)
     }
 
     pub(super) async fn send_for_bytes(&self, request: Request<'_>) -> Result<Vec<u8>, Error> {
         self.limit.until_ready().await;
         if request.method != Method::GET && self.may_write_until.lock().is_some_and(|until| Instant::now() >= until) {
-            return Err(Error::Fenced);
+            return Err(Error::Retry(Transient::Fenced, "not writing, because the lease could not be renewed".into()));
         }
         self.exchange(request).await
     }
@@ -146,7 +151,7 @@ impl Client {
         &self,
         Request { method, path, content_type, body, deadline }: Request<'_>,
     ) -> Result<Vec<u8>, Error> {
-        let broken = |error: &dyn std::error::Error| Error::Transport(root_cause(error));
+        let broken = |error: &dyn std::error::Error| Error::no_answer(root_cause(error));
         let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let request = http::Request::builder().method(&method).uri(path).header(CONTENT_TYPE, content_type);
         let request = request.body(body.into()).map_err(|error| broken(&error))?;
@@ -156,7 +161,7 @@ impl Client {
         };
         let answer = match timeout(deadline, exchange).await {
             Ok(answer) => answer.map_err(|error| broken(&error)),
-            Err(_) => Err(Error::Transport(format!("no answer in {deadline:?}"))),
+            Err(_) => Err(Error::no_answer(format!("no answer in {deadline:?}"))),
         };
         self.metrics.note_request(method.as_str(), answer.as_ref().ok().map(|(status, _)| status.as_u16()));
         let (status, bytes) = answer?;
@@ -167,12 +172,12 @@ impl Client {
             .ok()
             .and_then(|answer| Some(answer["message"].as_str()?.to_owned()));
         let message = said.map_or_else(|| status.to_string(), |said| printable(keep_start(&said, 800)));
-        Err(Error::Refused { code: status.as_u16(), message })
+        Err(Error::from_answer(status.as_u16(), message))
     }
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(bytes).map_err(|error| Error::Transport(format!("unreadable answer: {error}")))
+    serde_json::from_slice(bytes).map_err(|error| Error::no_answer(format!("unreadable answer: {error}")))
 }
 
 async fn configuration(login: &Login) -> Result<kube::Config, ConnectError> {

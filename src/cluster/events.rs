@@ -4,9 +4,8 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Client, client::Request, writes::core_path};
+use super::{Client, client::Request, paths};
 use crate::{
-    edge::EdgeObject,
     lifecycle::Event,
     model::{JobKey, Time, TimeExt, keep_start},
 };
@@ -18,19 +17,10 @@ const MESSAGE_BYTES: usize = 1024;
 pub struct EventSender(mpsc::Sender<(Value, Event, Time)>);
 
 impl EventSender {
-    pub fn send(&self, job: &JobKey, notice: Event, now: Time) {
-        let names = job.kind;
-        self.send_about([names.api_version, names.kind, &job.namespace, &job.name, job.uid.as_str()], notice, now);
-    }
-
-    pub fn send_for_edge(&self, EdgeObject { key, uid, .. }: &EdgeObject, notice: Event, now: Time) {
-        self.send_about([crate::edge::API_VERSION, key.kind.name(), &key.namespace, &key.name, uid], notice, now);
-    }
-
-    fn send_about(&self, [version, kind, namespace, name, uid]: [&str; 5], notice: Event, now: Time) {
-        let subject = json!({"apiVersion": version, "kind": kind, "namespace": namespace, "name": name, "uid": uid});
-        if self.0.try_send((subject, notice, now)).is_err() {
-            tracing::debug!(namespace, job = name, "event dropped");
+    pub fn send(&self, JobKey { namespace, name, uid, kind }: &JobKey, event: Event, now: Time) {
+        let subject = json!({"apiVersion": kind.api_version, "kind": kind.kind, "namespace": namespace, "name": name, "uid": uid.as_str()});
+        if self.0.try_send((subject, event, now)).is_err() {
+            tracing::debug!(%namespace, job = %name, "event dropped");
         }
     }
 }
@@ -39,10 +29,10 @@ impl EventSender {
 pub fn event_channel(client: Client) -> (EventSender, impl Future<Output = ()>) {
     let (sender, mut receiver) = mpsc::channel::<(Value, Event, Time)>(BACKLOG);
     let writer = async move {
-        while let Some((subject, notice, time)) = receiver.recv().await {
-            let event = event(&subject, &notice, time);
-            let path = core_path(subject["namespace"].as_str().unwrap_or_default(), "events");
-            if let Err(error) = client.send_for_bytes(Request::new(Method::POST, &path, &event)).await {
+        while let Some((subject, event, time)) = receiver.recv().await {
+            let manifest = manifest(&subject, &event, time);
+            let path = paths::collection(&paths::EVENTS, subject["namespace"].as_str());
+            if let Err(error) = client.write(Request::new(Method::POST, &path, &manifest)).await {
                 tracing::debug!(%subject, %error, "event not written");
             }
         }
@@ -50,13 +40,13 @@ pub fn event_channel(client: Client) -> (EventSender, impl Future<Output = ()>) 
     (EventSender(sender), writer)
 }
 
-fn event(subject: &Value, notice: &Event, time: Time) -> Value {
+fn manifest(subject: &Value, event: &Event, time: Time) -> Value {
     json!({
         "metadata": {"generateName": format!("{}-", subject["name"].as_str().unwrap_or_default())},
         "involvedObject": subject,
-        "type": if notice.is_warning { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "message": keep_start(&notice.message, MESSAGE_BYTES),
+        "type": if event.is_warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": keep_start(&event.message, MESSAGE_BYTES),
         "source": {"component": "bellows"},
         "firstTimestamp": time.stamp(),
         "lastTimestamp": time.stamp(),

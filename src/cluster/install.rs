@@ -22,7 +22,7 @@ pub async fn install_crds(client: &Client, crds: Vec<Value>) -> Result<(), Error
         while !is_established(&stored) {
             polls
                 .next()
-                .ok_or_else(|| Error::Transport(format!("{name} was not established in {:?}", POLL * POLLS)))?;
+                .ok_or_else(|| Error::no_answer(format!("{name} was not established in {:?}", POLL * POLLS)))?;
             tokio::time::sleep(POLL).await;
             stored = client.send(Request::get(&path)).await?;
         }

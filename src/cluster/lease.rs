@@ -10,7 +10,7 @@ use http::Method;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Client, Error, client::Request};
+use super::{Client, Error, Refusal, client::Request};
 
 const DURATION: Duration = Duration::from_secs(15);
 /// How long after a renewal was sent writes may still begin.
@@ -62,11 +62,11 @@ impl Lease {
             };
             match attempt.await {
                 Ok(true) => return Ok(()),
-                Err(error) if unchanged.is_none() && matches!(error.code(), Some(400..=404 | 422)) => {
+                Err(error) if unchanged.is_none() && error.is_permanent() => {
                     return Err(error);
                 }
-                Err(error) if error.code() != Some(409) => tracing::warn!(%error, "cannot take the lease"),
-                _ => {}
+                Ok(false) | Err(Error::Conflict(..)) => {}
+                Err(error) => tracing::warn!(%error, "cannot take the lease"),
             }
             sleep(CHECK_EVERY).await;
         }
@@ -119,7 +119,7 @@ impl Lease {
 
     async fn read(&self) -> Result<Option<Value>, Error> {
         match self.send(Request::get(&self.path())).await {
-            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) if error.is(Refusal::NotFound) => Ok(None),
             lease => lease.map(Some),
         }
     }

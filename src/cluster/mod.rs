@@ -1,28 +1,28 @@
-//! The only code that talks to the API server: slim caches, writes, dry runs, events and the lease.
+//! The API server: slim caches, writes, dry runs, events and the lease.
 
 mod admission;
 mod caches;
-mod chores;
 mod client;
-mod decode;
-mod edge;
+pub mod decode;
+mod error;
 mod events;
-mod inquiries;
+pub mod inquiries;
 mod install;
 mod lease;
-mod leftovers;
-mod store;
+pub mod logs;
+pub mod paths;
+pub mod store;
+pub mod unwatched;
 mod user;
-mod user_edge;
 mod writes;
 
-pub use admission::DryRun;
-pub use caches::{CacheEvent, Caches};
-pub use client::{Client, ConnectError, Error, Login};
+pub use admission::{DryRun, dry_run};
+pub use caches::{CacheEvent, Caches, Watch};
+pub use client::{Client, ConnectError, Login, Request};
 pub use decode::Context;
+pub use error::{Conflict, Error, Refusal, Transient};
 pub use events::{EventSender, event_channel};
 pub use install::install_crds;
 pub use lease::Lease;
-pub use user::{JobEvent, Listed, LogPart, UserClient};
-pub use user_edge::{EdgeEvent, ListedEdge};
+pub use user::{JobEvent, Listed, UserClient};
 pub use writes::{Cluster, Creation};

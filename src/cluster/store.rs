@@ -71,6 +71,11 @@ impl<T: Cached> Store<T> {
         Self { inner: Mutex::new(inner), listener }
     }
 
+    /// Tells `listener` of the old and of the new value alike.
+    pub fn on_change(listener: impl Fn(&T) + Send + Sync + 'static) -> Self {
+        Self::new(Box::new(move |old, new| old.into_iter().chain(new).for_each(&listener)))
+    }
+
     /// The object with its resource version.
     pub fn get(&self, key: &str) -> Option<(Arc<T>, u64)> {
         self.inner.lock().entries.get(key).map(|entry| (entry.value.clone(), entry.version))

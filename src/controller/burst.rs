@@ -3,12 +3,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 
-use super::updater::Updater;
 use crate::{
     lifecycle::{self, Reconciliation},
-    model::{Job, Pod, Time, TimeExt},
+    model::{Job, JobKey, Pod, Status, Time, TimeExt},
 };
 
 /// A burst ends when no job has arrived or started for this long.
@@ -19,7 +19,11 @@ const LONGEST_DELAY: Duration = Duration::from_secs(120);
 const FEW: u32 = 8;
 
 #[derive(Default)]
-pub(super) struct Burst(Mutex<Starts>);
+pub struct Burst {
+    starts: Mutex<Starts>,
+    /// The status of each job's first start, until the cache has one.
+    unstored: DashMap<JobKey, Status>,
+}
 
 #[derive(Default)]
 struct Starts {
@@ -29,35 +33,38 @@ struct Starts {
 
 impl Burst {
     /// Whether the status of this step may stay unstored for now. `stored` is the job as the API server has it.
-    pub fn defers(&self, stored: &Job, step: &Reconciliation, updater: &Updater, now: Time) -> bool {
+    pub fn defers(&self, stored: &Job, step: &Reconciliation, now: Time) -> bool {
         if !lifecycle::is_unrecorded(stored) || !step.is_recoverable() {
             return false;
         }
-        let (mut starts, mut notes) = (self.0.lock(), updater.notes.lock());
-        if notes.unstored.is_none() {
+        let mut starts = self.starts.lock();
+        if self.unstored.insert(stored.key.clone(), step.status.clone()).is_none() {
             let count = if now < starts.until { starts.count.saturating_add(1) } else { 1 };
             *starts = Starts { count, until: now.plus(LULL) };
         }
-        notes.unstored = Some(Arc::new(step.status.clone()));
         let is_overdue = step.status.admission_time.is_none_or(|admitted| now.since(admitted) > LONGEST_DELAY);
         starts.count > FEW && now < starts.until && !is_overdue
     }
 
     /// A job that has just arrived keeps a burst going while it waits for its plan.
     pub fn note_arrival(&self, now: Time) {
-        let mut starts = self.0.lock();
+        let mut starts = self.starts.lock();
         if now < starts.until {
             starts.until = now.plus(LULL);
         }
     }
-}
 
-/// The job with the status that it has in effect.
-pub(super) fn with_unstored_status(stored: &Arc<Job>, updater: &Updater, pods: &[Arc<Pod>]) -> Arc<Job> {
-    if !lifecycle::is_unrecorded(stored) {
-        return stored.clone();
+    /// The job with the status that it has in effect.
+    pub fn with_unstored_status(&self, stored: &Arc<Job>, pods: &[Arc<Pod>]) -> Arc<Job> {
+        if !lifecycle::is_unrecorded(stored) {
+            return stored.clone();
+        }
+        let status =
+            self.unstored.get(&stored.key).map(|known| known.clone()).or_else(|| lifecycle::recover(stored, pods));
+        status.map_or(stored.clone(), |status| Arc::new(Job { status, ..Job::clone(stored) }))
     }
-    let known = updater.notes.lock().unstored.as_deref().cloned();
-    let status = known.or_else(|| lifecycle::recover(stored, pods));
-    status.map_or(stored.clone(), |status| Arc::new(Job { status, ..Job::clone(stored) }))
+
+    pub fn forget(&self, job: &JobKey) {
+        self.unstored.remove(job);
+    }
 }

@@ -1,14 +1,22 @@
-//! Carries a step's actions out.
+//! Carries a list of actions out, in its order.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    collections::BTreeSet,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Controller, now, updater::Updater};
+use super::{handles::Handles, loops::now};
 use crate::{
-    cluster::{Creation, Error},
-    lifecycle::{self, Action, CreateError, NewPod},
+    cluster::{
+        Cluster, Creation, Error, Refusal,
+        paths::{CLAIMS, NETWORK_POLICIES},
+        unwatched,
+    },
+    lifecycle::{self, Action, ActionStage, CreateError, NewPod, ResourceOp, RoleRequirements},
     model::{Job, Pod, Slot, Uid},
 };
 
@@ -16,174 +24,212 @@ use crate::{
 const PODS_PER_PASS: usize = 128;
 const CONCURRENT_REQUESTS: usize = 16;
 
-impl Controller {
-    pub(super) async fn execute(
-        &self,
-        job: &Job,
-        version: u64,
-        actions: &[Action],
-        updater: &Updater,
-    ) -> Result<(), Error> {
-        self.remove_pods(actions).await?;
-        if actions.contains(&Action::DeleteService) {
-            self.cluster.delete_services(&job.key).await?;
-        }
-        if actions.contains(&Action::DeleteJob) {
-            self.cluster.delete_job(&job.key, version).await?;
-        }
-        self.show_demand(job, actions, updater).await?;
-        let refusal = match self.create(job, actions, updater).await {
-            // Anything else is the API server's own trouble, and says nothing about this job.
-            Err(Error::Refused { code, message })
-                if matches!(code, 400 | 403 | 404 | 413 | 422) || message.contains("webhook") =>
-            {
-                message
+type Write<'a> = BoxFuture<'a, Result<(), Error>>;
+
+/// What became of a job's earlier actions, where no cache shows it.
+#[derive(Default)]
+pub struct WriteResults {
+    pub refusal: Option<CreateError>,
+    /// A creation failed in a way that leaves open whether it took effect.
+    pub may_have_unseen_pods: bool,
+    pub ops_done: BTreeSet<ResourceOp>,
+}
+
+pub struct Executor<'a> {
+    pub handles: &'a Handles,
+    /// With the status that was stored before this pass. An action that needs the new one waits for the next.
+    pub job: &'a Job,
+    pub version: u64,
+    pub requirements: Option<&'a RoleRequirements>,
+}
+
+impl Executor<'_> {
+    pub async fn execute(&self, actions: &[Action], results: &mut WriteResults) -> Result<(), Error> {
+        let (removals, creations) =
+            actions.split_at(actions.partition_point(|action| action.stage() < ActionStage::Prepare));
+        let ops_done = Mutex::new(&mut results.ops_done);
+        self.in_order(removals, &ops_done).await?;
+        match self.in_order(creations, &ops_done).await {
+            Ok(()) => results.refusal = None,
+            Err(error) if error.is_rejection() => {
+                if results.refusal.is_none() {
+                    self.handles.signals.queue.add(&self.job.key);
+                }
+                // Which pod was refused differs from try to try.
+                let message = error.to_string();
+                let why = message.split_once(" is forbidden: ").map_or(&*message, |(_, why)| why);
+                results.refusal = Some(CreateError {
+                    since: results.refusal.as_ref().map_or_else(now, |earlier| earlier.since),
+                    by_quota: error.is(Refusal::Quota),
+                    message: format!("the API server refuses what it needs: {why}"),
+                });
             }
             Err(error) => {
-                updater.notes.lock().may_have_unseen_pods = true;
+                results.may_have_unseen_pods = true;
                 return Err(error);
             }
-            Ok(()) => {
-                updater.notes.lock().refusal = None;
-                return Ok(());
-            }
-        };
-        let mut notes = updater.notes.lock();
-        if notes.refusal.is_none() {
-            self.signals.queue.add(&job.key);
-        }
-        // Which pod was refused differs from try to try.
-        let why = refusal.split_once(" is forbidden: ").map_or(&*refusal, |(_, why)| why);
-        notes.refusal = Some(CreateError {
-            since: notes.refusal.as_ref().map_or_else(now, |earlier| earlier.since),
-            by_quota: why.contains("exceeded quota"),
-            message: format!("the API server refuses what it needs: {why}"),
-        });
-        Ok(())
-    }
-
-    /// Each write changes the cache, which queues the job again for whatever is left.
-    pub(super) async fn remove_pods(&self, actions: &[Action]) -> Result<(), Error> {
-        fn subject(action: &Action) -> Option<&Uid> {
-            match action {
-                Action::AddFinalizer(pod)
-                | Action::RemoveFinalizer(pod)
-                | Action::Delete(pod)
-                | Action::ForceDelete(pod)
-                | Action::GiveTurn(pod, _) => Some(&pod.uid),
-                _ => None,
-            }
-        }
-        let per_pod =
-            actions.chunk_by(|a, b| subject(a) == subject(b)).filter(|chunk| chunk.first().and_then(subject).is_some());
-        let removals: Vec<_> = per_pod.take(PODS_PER_PASS).map(|actions| self.remove_pod(actions).boxed()).collect();
-        // One pod that cannot be removed must not spare the others.
-        let results: Vec<_> = stream::iter(removals).buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        results.into_iter().collect()
-    }
-
-    /// For a sweep, which no change queues again. Each pod must have one action.
-    pub(super) async fn remove_all_pods(&self, actions: &[Action]) -> Result<(), Error> {
-        for actions in actions.chunks(PODS_PER_PASS) {
-            self.remove_pods(actions).await?;
         }
         Ok(())
     }
 
-    async fn remove_pod(&self, actions: &[Action]) -> Result<(), Error> {
-        for action in actions {
-            match action {
-                Action::AddFinalizer(pod) => self.cluster.add_finalizer(pod).await?,
-                Action::RemoveFinalizer(pod) => self.cluster.remove_finalizer(pod).await?,
-                Action::Delete(pod) => self.cluster.delete_pod(pod, None).await?,
-                Action::ForceDelete(pod) => self.cluster.delete_pod(pod, Some(0)).await?,
-                Action::GiveTurn(pod, turn) => self.cluster.give_turn(pod, *turn).await?,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    async fn show_demand(&self, job: &Job, actions: &[Action], updater: &Updater) -> Result<(), Error> {
-        let review = updater.notes.lock().review.clone();
-        let Some((demand, shapes)) =
-            self.config.demand.as_ref().zip(review.as_ref().and_then(|review| review.shapes.as_ref()))
-        else {
-            return Ok(());
-        };
-        let indexes = actions
-            .iter()
-            .filter_map(|action| if let Action::CreatePlaceholder(index) = action { Some(*index) } else { None });
-        let manifests: Vec<_> = indexes
-            .take(PODS_PER_PASS)
-            .filter_map(|index| lifecycle::placeholder_manifest(job, index, shapes, demand))
-            .collect();
-        for manifest in manifests {
-            self.cluster.create_pod(&job.key.namespace, &manifest).await?;
-        }
-        Ok(())
-    }
-
-    async fn create(&self, job: &Job, actions: &[Action], updater: &Updater) -> Result<(), Error> {
-        for action in actions {
-            match action {
-                Action::Do(chore) => self.do_chore(job, *chore, updater).await?,
-                Action::CreateTransfer(slot) => {
-                    let manifest =
-                        |name: &str| lifecycle::transfer_manifest(job, slot, name, &self.config.policy.storage);
-                    self.create_under_free_name(job, slot, manifest).await?;
+    async fn in_order(&self, actions: &[Action], ops_done: &Mutex<&mut BTreeSet<ResourceOp>>) -> Result<(), Error> {
+        for stage in actions.chunk_by(|a, b| a.stage() == b.stage()) {
+            let some = stage.iter().take(PODS_PER_PASS);
+            match stage[0].stage() {
+                ActionStage::WritePods => write_pods(&self.handles.cluster, stage).await?,
+                ActionStage::CreatePods => {
+                    // After a failure no more are begun. Those under way are awaited, or they could land after the next status.
+                    let has_failed = AtomicBool::new(false);
+                    let create = async |action: &Action| match has_failed.load(Ordering::Relaxed) {
+                        true => Ok(()),
+                        false => self
+                            .perform(action, ops_done)
+                            .await
+                            .inspect_err(|_| has_failed.store(true, Ordering::Relaxed)),
+                    };
+                    concurrently(some.map(|action| create(action).boxed()).collect()).await?;
                 }
-                _ => {}
+                ActionStage::Delete
+                | ActionStage::CreatePlaceholders
+                | ActionStage::Prepare
+                | ActionStage::CreateNetwork => {
+                    for action in some {
+                        self.perform(action, ops_done).await?;
+                    }
+                }
             }
         }
-        // Before its pods, so that none of them is ever without.
-        if job.spec.isolated && actions.iter().any(|action| matches!(action, Action::CreatePod(_))) {
-            self.cluster.isolate(&job.key, &lifecycle::isolation_manifest(job)).await?;
-        }
-        if actions.contains(&Action::CreateService) {
-            self.cluster.create_service(&job.key.namespace, &lifecycle::service_manifest(job)).await?;
-        }
-        let pods =
-            actions.iter().filter_map(|action| if let Action::CreatePod(pod) = action { Some(pod) } else { None });
-        // After a failure no more are begun. Those under way are awaited, or they could land after the next status.
-        let has_failed = AtomicBool::new(false);
-        let create = async |pod: &NewPod| {
-            if has_failed.load(Ordering::Relaxed) {
-                return Ok(());
+        Ok(())
+    }
+
+    async fn perform(&self, action: &Action, ops_done: &Mutex<&mut BTreeSet<ResourceOp>>) -> Result<(), Error> {
+        let (Handles { cluster, config, signals, .. }, job, key) = (self.handles, self.job, &self.job.key);
+        match action {
+            Action::AddFinalizer(_)
+            | Action::RemoveFinalizer(_)
+            | Action::Delete(_)
+            | Action::ForceDelete(_)
+            | Action::GiveTurn(..) => write_pods(cluster, std::slice::from_ref(action)).await,
+            Action::DeleteService => cluster.delete_services(key).await,
+            Action::DeleteJob => cluster.delete_job(key, self.version).await,
+            Action::CreatePlaceholder(index) => {
+                let manifest =
+                    config.placeholders.as_ref().zip(self.requirements).and_then(|(settings, requirements)| {
+                        lifecycle::placeholder_manifest(job, *index, requirements, settings)
+                    });
+                let Some(manifest) = manifest else { return Ok(()) };
+                cluster.create_pod(&key.namespace, &manifest).await.map(drop)
             }
-            self.create_pod(job, pod).await.inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
-        };
-        let creations: Vec<_> = pods.take(PODS_PER_PASS).map(|pod| create(pod).boxed()).collect();
-        let results: Vec<_> = stream::iter(creations).buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        results.into_iter().collect()
+            Action::CreateTransfer(slot) => {
+                self.create_under_free_name(slot, |name| {
+                    lifecycle::transfer_manifest(job, slot, name, &config.jobs.storage)
+                })
+                .await
+            }
+            Action::Do(op) => {
+                if self.perform_op(*op).await? {
+                    ops_done.lock().insert(*op);
+                    signals.queue.add(key);
+                }
+                Ok(())
+            }
+            Action::CreateNetworkPolicy => {
+                unwatched::create(&cluster.client, &NETWORK_POLICIES, key, &lifecycle::isolation_manifest(job)).await
+            }
+            Action::CreateService => cluster.create_service(&key.namespace, &lifecycle::service_manifest(job)).await,
+            Action::CreatePod(pod) => {
+                let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
+                let can_pin = requirements.is_some_and(|requirements| !requirements.constraints.unmodelled);
+                let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
+                self.create_under_free_name(&pod.slot, |name| lifecycle::pod_manifest(job, &pod, name, &config.jobs))
+                    .await
+            }
+        }
     }
 
-    async fn create_pod(&self, job: &Job, pod: &NewPod) -> Result<(), Error> {
-        let review = self.updater(&job.key).notes.lock().review.clone();
-        let requirements = review.as_ref().and_then(|review| review.shapes.as_ref()?.by_role.get(&pod.slot.role));
-        let can_pin = requirements.is_some_and(|requirements| !requirements.constraints.unmodelled);
-        let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
-        self.create_under_free_name(job, &pod.slot, |name| {
-            lifecycle::pod_manifest(job, &pod, name, &self.config.policy)
-        })
-        .await
+    /// Returns false if it must wait for a stored status that names the claim.
+    async fn perform_op(&self, op: ResourceOp) -> Result<bool, Error> {
+        let (client, job, key) = (&self.handles.cluster.client, self.job, &self.job.key);
+        match (op, job.status.volume.as_deref().filter(|volume| !volume.claim_name.is_empty())) {
+            (ResourceOp::DeleteIsolation, _) => {
+                unwatched::delete(client, &NETWORK_POLICIES, key, &lifecycle::own_name(key)).await?
+            }
+            (ResourceOp::CreateClaim | ResourceOp::AdoptClaim | ResourceOp::DeleteClaim, None) => return Ok(false),
+            (ResourceOp::CreateClaim, Some(volume)) => {
+                let manifest = lifecycle::claim_manifest(job, volume, &self.handles.config.jobs.storage);
+                unwatched::create(client, &CLAIMS, key, &manifest).await?
+            }
+            (ResourceOp::AdoptClaim, Some(volume)) => {
+                unwatched::patch(client, &CLAIMS, key, &volume.claim_name, lifecycle::adoption(job)).await?
+            }
+            (ResourceOp::DeleteClaim, Some(volume)) => {
+                unwatched::delete(client, &CLAIMS, key, &volume.claim_name).await?
+            }
+        }
+        Ok(true)
     }
 
-    async fn create_under_free_name(
-        &self,
-        job: &Job,
-        slot: &Slot,
-        manifest: impl Fn(&str) -> Value + Sync,
-    ) -> Result<(), Error> {
-        let create = async |name: String| self.cluster.create_pod(&job.key.namespace, &manifest(&name)).await;
+    async fn create_under_free_name(&self, slot: &Slot, manifest: impl Fn(&str) -> Value + Sync) -> Result<(), Error> {
+        let (cluster, job) = (&self.handles.cluster, self.job);
+        let create = async |name: String| cluster.create_pod(&job.key.namespace, &manifest(&name)).await;
         let Creation::NameTaken(holder) = create(lifecycle::pod_name(job, slot)).await? else {
             return Ok(());
         };
         // A pod of this job that the cache had missed is for the next pass to judge.
         let is_own = |other: &Pod| other.uid == holder && !other.is_overdue(now());
-        if !self.cluster.caches.pods_of(&job.key).iter().any(|other| is_own(other)) {
+        if !cluster.caches.pods_of(&job.key).iter().any(|other| is_own(other)) {
             create(lifecycle::spare_pod_name(job, slot, holder.as_str())).await?;
         }
         Ok(())
     }
+}
+
+/// Carries out the writes to existing pods, each pod's in order. Each changes the cache, which queues the job again for whatever is left.
+pub async fn write_pods(cluster: &Cluster, actions: &[Action]) -> Result<(), Error> {
+    let mut per_pod: Vec<(&Uid, Vec<Write>)> = Vec::new();
+    for (pod, write) in actions.iter().filter_map(|action| pod_write(cluster, action)) {
+        match per_pod.last_mut().filter(|(last, _)| **last == pod.uid) {
+            Some((_, writes)) => writes.push(write),
+            None => per_pod.push((&pod.uid, vec![write])),
+        }
+    }
+    let in_order = async |writes: Vec<Write<'_>>| {
+        for write in writes {
+            write.await?;
+        }
+        Ok(())
+    };
+    concurrently(per_pod.into_iter().take(PODS_PER_PASS).map(|(_, writes)| in_order(writes).boxed()).collect()).await
+}
+
+/// For a sweep, which no change queues again. Each pod must have one action.
+pub async fn write_all_pods(cluster: &Cluster, actions: &[Action]) -> Result<(), Error> {
+    for actions in actions.chunks(PODS_PER_PASS) {
+        write_pods(cluster, actions).await?;
+    }
+    Ok(())
+}
+
+fn pod_write<'a>(cluster: &'a Cluster, action: &'a Action) -> Option<(&'a Pod, Write<'a>)> {
+    Some(match action {
+        Action::AddFinalizer(pod) => (pod, cluster.add_finalizer(pod).boxed()),
+        Action::RemoveFinalizer(pod) => (pod, cluster.remove_finalizer(pod).boxed()),
+        Action::Delete(pod) => (pod, cluster.delete_pod(pod, None).boxed()),
+        Action::ForceDelete(pod) => (pod, cluster.delete_pod(pod, Some(0)).boxed()),
+        Action::GiveTurn(pod, turn) => (pod, cluster.give_turn(pod, *turn).boxed()),
+        Action::DeleteService
+        | Action::DeleteJob
+        | Action::CreatePlaceholder(_)
+        | Action::CreateTransfer(_)
+        | Action::Do(_)
+        | Action::CreateNetworkPolicy
+        | Action::CreateService
+        | Action::CreatePod(_) => return None,
+    })
+}
+
+/// One write that fails does not spare the others.
+async fn concurrently(writes: Vec<Write<'_>>) -> Result<(), Error> {
+    let results: Vec<_> = stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+    results.into_iter().collect()
 }

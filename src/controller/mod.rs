@@ -1,248 +1,166 @@
-//! The daemon's moving parts.
+//! The daemon's loops. Each owns its state, and [`run`] hands it what it needs of the others'.
 //!
 //! Watches fill the caches. The planner turns them into a target per job. Workers take jobs from the queue and have
-//! each job's updater turn its target into a status and pod writes. The collector removes what has lost its job.
+//! the updater turn each job's target into a status and pod writes. The collector removes what has lost its job.
 
+mod admission;
 mod burst;
 mod collector;
-mod coordination;
-mod edge;
 mod execute;
-mod hub;
+mod handles;
 mod inquiries;
-mod leftovers;
 mod logs;
+mod loops;
 mod notifier;
+mod observe;
 mod planner;
-mod review;
+mod state_reader;
+mod status;
+mod targets;
 mod updater;
-mod volumes;
-mod window;
 
-use std::{collections::BTreeSet, fmt::Display, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use chrono::{SubsecRound, Utc};
-use dashmap::DashMap;
-pub use edge::EdgeConfig;
-use futures::{FutureExt, future::OptionFuture};
-pub use hub::HubConfig;
+use admission::AdmissionChecks;
+use collector::Collector;
+pub use execute::write_all_pods;
+use futures::FutureExt;
+pub use handles::{Config, Extension, Handles, PASSES_PER_SECOND, Signals};
+use logs::LogReader;
+pub use loops::{REQUEUE, now, sweep_for_ever, work};
 pub use notifier::{Notifier, notifier};
-use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, mpsc},
-    task::JoinSet,
-    time::{Instant, timeout},
-};
+use planner::Planner;
+pub use state_reader::{Overview, StateReader};
+use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use updater::Updater;
-pub use window::{Handle, Overview, StateReader};
 
 use crate::{
-    autoscaler,
-    cluster::{self, CacheEvent, Caches, Client, Cluster, EventSender, event_channel},
-    edge::{EdgeKey, hub::Hub},
-    kinds::{ffdl::Keys, paddle::JobName},
-    lifecycle,
-    model::{JobKey, Time},
+    cluster::{self, CacheEvent, Caches, Client, Cluster, event_channel},
+    model::JobKey,
     workqueue::{Outcome, WorkQueue},
 };
 
 /// How long passes that are under way get to finish. Cutting one off is safe; it only leaves work for the next daemon.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
-/// Most passes cost no request, so this only has to keep a runaway key from taking a whole core.
-const PASSES_PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
-
-pub struct Config {
-    pub scaling: autoscaler::Settings,
-    pub policy: lifecycle::JobSettings,
-    pub jobs: cluster::Context,
-    pub workers: usize,
-    pub gc_interval: Duration,
-    /// Zero if logs are not read for progress.
-    pub progress_interval: Duration,
-    pub demand: Option<lifecycle::PlaceholderSettings>,
-    pub volume_pool: Option<PathBuf>,
-    pub edge: Option<EdgeConfig>,
-}
-
-/// Whom the daemon tells about jobs, besides the cluster.
-pub struct Audience {
-    pub notifier: Option<Notifier>,
-    pub keys: Option<Keys>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Watch(cluster::Error),
-    #[error("cannot open the hub: {0}")]
-    Hub(String),
+    #[error("{0}")]
+    Extension(String),
     #[error("an internal task stopped: {0}")]
     Task(String),
 }
 
-struct Controller {
-    config: Config,
-    cluster: Cluster,
-    events: EventSender,
-    notifier: Option<Notifier>,
-    log_requests: mpsc::Sender<logs::Request>,
-    signals: Arc<Signals>,
-    /// A cache: whatever a restart needs is in the jobs' statuses.
-    updaters: DashMap<JobKey, Arc<Updater>>,
-    last_plan: Mutex<Option<Instant>>,
-    /// From the latest plan.
-    memory: Mutex<autoscaler::Memory>,
-    burst: burst::Burst,
-    admitted: review::Admitted,
-    edge: Option<edge::Edge>,
-}
-
-/// How the parts wake each other.
-struct Signals {
-    queue: WorkQueue<JobKey>,
-    edge_queue: WorkQueue<EdgeKey>,
-    replan: Notify,
-    sweep: Notify,
-    inquired: Notify,
-    /// Until the first plan, a snapshot would lack jobs.
-    planned: Notify,
-    /// Names whose leftovers have changed, and whose jobs the planner is yet to queue.
-    leftovers: Mutex<BTreeSet<JobName>>,
+/// What the daemon tells about its jobs, and what else runs in it.
+pub struct Attached {
+    pub notifier: Option<Notifier>,
+    pub state_reader: StateReader,
+    pub extensions: Vec<Arc<dyn Extension>>,
 }
 
 /// Runs until `stop` completes, or until something fails that retrying cannot mend.
 pub async fn run(
     client: Client,
     config: Config,
-    Audience { notifier, keys }: Audience,
-    on_ready: impl FnOnce(Handle) + Send + 'static,
+    Attached { notifier, state_reader, extensions }: Attached,
+    on_ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let queue = WorkQueue::new(PASSES_PER_SECOND);
-    let signals = Arc::new(Signals {
-        queue,
-        edge_queue: WorkQueue::new(PASSES_PER_SECOND),
-        replan: Notify::new(),
-        sweep: Notify::new(),
-        inquired: Notify::new(),
-        planned: Notify::new(),
-        leftovers: Mutex::default(),
-    });
-    let listener = signals.clone();
-    let caches = Caches::new(config.jobs.clone(), move |change| listener.hear(change));
+    let (mut tasks, mut stop) = (JoinSet::new(), std::pin::pin!(stop));
+    let returned = |()| Error::Task("it returned".into());
+    let failure =
+        |ended: Result<Error, tokio::task::JoinError>| ended.unwrap_or_else(|error| Error::Task(error.to_string()));
+
+    // 1. Fill the caches. Nothing acts before they are whole.
     let (events, event_writer) = event_channel(client.clone());
-    let listener = signals.clone();
-    let hub = Hub::new(client.metrics.clone(), move |key| listener.edge_queue.add(key));
-    let edge = config.edge.clone().map(|config| edge::Edge::new(config, hub));
-    let cluster = Cluster { client, caches };
-    let (log_requests, logs_to_read) = mpsc::channel(logs::BACKLOG);
-    let controller = Arc::new(Controller {
-        config,
-        cluster,
-        events,
-        notifier,
-        log_requests,
-        signals,
-        updaters: DashMap::new(),
-        last_plan: Mutex::default(),
-        memory: Mutex::default(),
-        burst: burst::Burst::default(),
-        admitted: review::Admitted::default(),
-        edge,
-    });
+    tasks.spawn(event_writer.map(returned));
+    let (cluster, signals) = connect(client, &config, &extensions);
+    let handles = Arc::new(Handles { config, cluster, events, signals, extensions });
+    tasks.spawn(watch(handles.clone()));
+    let caches = &handles.cluster.caches;
+    tokio::select! {
+        () = caches.synced() => {}
+        () = &mut stop => return Ok(()),
+        Some(ended) = tasks.join_next() => return Err(failure(ended)),
+    }
 
-    let mut tasks: JoinSet<Option<cluster::Error>> = JoinSet::new();
-    let this = controller.clone();
-    tasks.spawn(async move { Some(this.cluster.caches.watch(&this.cluster.client).await) });
-    tasks.spawn(event_writer.map(|()| None));
-    let this = controller.clone();
-    tasks.spawn(async move {
-        this.read_logs_for_ever(logs_to_read).await;
-        None
-    });
-    let this = controller.clone();
-    tasks.spawn(async move {
-        this.cluster.caches.synced().await;
-        on_ready(Handle(Arc::downgrade(&this)));
-        tracing::info!(jobs = this.cluster.caches.jobs().len(), nodes = this.cluster.caches.nodes().len(), "ready");
-        let coordination = OptionFuture::from(keys.map(|keys| this.coordinate_for_ever(keys)));
-        tokio::join!(this.plan_for_ever(), this.sweep_for_ever(), coordination);
-        None
-    });
-    let this = controller.clone();
-    tasks.spawn(async move {
-        this.signals.planned.notified().await;
-        this.answer_for_ever().await;
-        None
-    });
-    let mut workers: JoinSet<()> = (0..controller.config.workers).map(|_| controller.clone().work()).collect();
-    let edge_workers = if controller.edge.is_some() { controller.config.workers } else { 0 };
-    workers.extend((0..edge_workers).map(|_| controller.clone().work_on_edge()));
-    let hub = OptionFuture::from(controller.edge.as_ref().map(|edge| controller.serve_hub(edge)));
-
-    let stopped = |error: Option<tokio::task::JoinError>| {
-        Error::Task(error.map_or("it returned".into(), |error| error.to_string()))
+    // 2. Start the loops.
+    let (targets, burst) = (Arc::<targets::Targets>::default(), Arc::<burst::Burst>::default());
+    let checks = Arc::new(AdmissionChecks::new(handles.clone(), targets.clone()));
+    let collector = Arc::new(Collector::new(handles.clone()));
+    let (logs, log_loop) = LogReader::new(handles.clone());
+    let planner =
+        Arc::new(Planner::new(handles.clone(), targets.clone(), checks.clone(), burst.clone(), collector.clone()));
+    let updater = Arc::new(Updater::new(handles.clone(), targets, checks.clone(), burst.clone(), logs, notifier));
+    state_reader.open(&handles, &planner, &burst);
+    on_ready();
+    tracing::info!(jobs = caches.jobs().len(), nodes = caches.nodes().len(), "ready");
+    tasks.spawn(log_loop.map(returned));
+    tasks.spawn(planner.clone().plan_for_ever().map(returned));
+    tasks.spawn(collector.clone().sweep_for_ever().map(Error::Task));
+    tasks.spawn(inquiries::answer_for_ever(handles.clone(), planner, checks).map(returned));
+    for extension in handles.extensions.clone() {
+        let handles = handles.clone();
+        tasks.spawn(async move { Error::Extension(extension.run(&handles).await) });
+    }
+    let worker = |_| {
+        let (handles, updater, collector) = (handles.clone(), updater.clone(), collector.clone());
+        async move { returned(work(&handles.signals.queue, |job| pass(&handles, &updater, &collector, job)).await) }
     };
+    let mut workers: JoinSet<Error> = (0..handles.config.workers).map(worker).collect();
+
+    // 3. Stop.
     let result = tokio::select! {
         () = stop => Ok(()),
-        Some(result) = hub => result.map_err(Error::Hub),
-        Some(ended) = tasks.join_next() => Err(match ended {
-            Ok(Some(error)) => Error::Watch(error),
-            ended => stopped(ended.err()),
-        }),
-        Some(ended) = workers.join_next() => Err(stopped(ended.err())),
+        Some(ended) = tasks.join_next() => Err(failure(ended)),
+        Some(ended) = workers.join_next() => Err(failure(ended)),
     };
-    controller.signals.queue.close();
-    controller.signals.edge_queue.close();
-    if controller.updaters.is_empty()
-        || timeout(STOP_PATIENCE, async { while workers.join_next().await.is_some() {} }).await.is_err()
-    {
-        workers.shutdown().await;
-    }
+    handles.signals.queue.close();
+    let _ = timeout(STOP_PATIENCE, async { while workers.join_next().await.is_some() {} }).await;
+    workers.shutdown().await;
     result
 }
 
-impl Signals {
-    fn hear(&self, change: CacheEvent) {
-        match change {
-            CacheEvent::Job(job) => self.queue.add(job),
-            CacheEvent::Foreseen(job) => return self.queue.add(job),
-            CacheEvent::DisownedPod => self.sweep.notify_one(),
-            CacheEvent::Leftover(name) => drop(self.leftovers.lock().insert(name.clone())),
+/// Makes the caches, and has each change to them wake the loops that it bears on.
+fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -> (Cluster, Arc<Signals>) {
+    let queue = WorkQueue::new(PASSES_PER_SECOND);
+    let signals = Arc::new(Signals { queue, replan: Notify::new(), sweep: Notify::new(), inquired: Notify::new() });
+    let pod_readers = extensions.iter().filter_map(|extension| extension.pod_reader()).collect();
+    let (woken, extensions) = (signals.clone(), extensions.to_vec());
+    let caches = Caches::new(cluster::Context { pod_readers, ..config.context.clone() }, move |event| {
+        match event {
+            CacheEvent::Job(job) => woken.queue.add(job),
+            CacheEvent::DisownedPod => woken.sweep.notify_one(),
             CacheEvent::Capacity => {}
-            CacheEvent::Edge(key) => return self.edge_queue.add(key),
-            CacheEvent::Inquiry => return self.inquired.notify_one(),
+            CacheEvent::Foreseen(job) => return woken.queue.add(job),
+            CacheEvent::Inquiry => return woken.inquired.notify_one(),
+            CacheEvent::Details(details) => return extensions.iter().for_each(|each| each.on_pod_change(details)),
         }
-        self.replan.notify_one();
-    }
+        woken.replan.notify_one();
+    });
+    (Cluster { client, caches }, signals)
 }
 
-impl Controller {
-    async fn work(self: Arc<Self>) {
-        self.cluster.caches.synced().await;
-        while let Some(key) = self.signals.queue.next().await {
-            let result = match self.cluster.caches.job(&key) {
-                Some((job, version)) => self.update(&job, version).await,
-                None => self.collect(&key).await,
-            };
-            let outcome = result.unwrap_or_else(|error| retry(&key, &error));
-            self.signals.queue.finish(key, outcome);
-        }
-    }
-
-    fn updater(&self, job: &JobKey) -> Arc<Updater> {
-        self.updaters.entry(job.clone()).or_default().clone()
-    }
+async fn watch(handles: Arc<Handles>) -> Error {
+    let cluster = &handles.cluster;
+    let watches = handles.extensions.iter().flat_map(|extension| extension.watches(cluster)).collect();
+    Error::Watch(cluster.caches.watch(&cluster.client, watches).await)
 }
 
-fn retry(job: &impl Display, error: &cluster::Error) -> Outcome {
-    // A conflict means that the cache is about to catch up, which is no news.
-    if error.code() != Some(409) {
-        tracing::warn!(%job, %error, "will retry");
+async fn pass(
+    handles: &Handles,
+    updater: &Updater,
+    collector: &Collector,
+    key: JobKey,
+) -> Result<Outcome, cluster::Error> {
+    if let Some((job, version)) = handles.cluster.caches.job(&key) {
+        return updater.update(&job, version).await;
     }
-    Outcome::Failed
-}
-
-fn now() -> Time {
-    Utc::now().trunc_subsecs(3)
+    let outcome = collector.collect(&key).await?;
+    if !collector.is_unreadable(&key) && updater.forget(&key) {
+        handles.extensions.iter().for_each(|extension| extension.on_job_end(&handles.cluster, &key));
+    }
+    Ok(outcome)
 }

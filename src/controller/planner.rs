@@ -2,11 +2,18 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use tokio::time::{Instant, sleep, timeout};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
-use super::{Controller, burst::with_unstored_status, now};
+use super::{
+    admission::AdmissionChecks, burst::Burst, collector::Collector, handles::Handles, loops::now, observe::Observation,
+    targets::Targets,
+};
 use crate::{
-    autoscaler::{self, Snapshot},
+    autoscaler::{self, Memory, Snapshot},
     lifecycle::{self, Standing},
     model::{JobKey, Pod},
 };
@@ -20,59 +27,78 @@ const LONGEST_REST: Duration = Duration::from_millis(400);
 /// How long the first plan waits for jobs' dry runs while none is coming in.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 
-impl Controller {
-    pub(super) async fn plan_for_ever(&self) {
-        // Otherwise the first job to be reviewed could take room that the others hold or have waited for.
-        while self.awaits_reviews() && timeout(START_PATIENCE, self.review_count_changes()).await.is_ok() {}
-        self.signals.planned.notify_one();
+pub struct Planner {
+    handles: Arc<Handles>,
+    targets: Arc<Targets>,
+    checks: Arc<AdmissionChecks>,
+    burst: Arc<Burst>,
+    collector: Arc<Collector>,
+    /// What the latest plan left for the next, and when it was made.
+    latest: Mutex<(Memory, Option<Instant>)>,
+    started: Notify,
+}
+
+impl Planner {
+    pub fn new(
+        handles: Arc<Handles>,
+        targets: Arc<Targets>,
+        checks: Arc<AdmissionChecks>,
+        burst: Arc<Burst>,
+        collector: Arc<Collector>,
+    ) -> Self {
+        Self { handles, targets, checks, burst, collector, latest: Mutex::default(), started: Notify::new() }
+    }
+
+    pub async fn plan_for_ever(self: Arc<Self>) {
+        self.await_admission_checks().await;
+        self.started.notify_one();
         loop {
             let started = Instant::now();
-            self.queue_successors();
             tokio::task::block_in_place(|| self.plan());
             let took = started.elapsed();
-            self.cluster.client.metrics.note_plan(took);
-            *self.last_plan.lock() = Some(Instant::now());
+            self.handles.cluster.client.metrics.note_plan(took);
             sleep(rest_after(took)).await;
-            let _ = timeout((took * 100).clamp(TICK.0, TICK.1), self.signals.replan.notified()).await;
+            let _ = timeout((took * 100).clamp(TICK.0, TICK.1), self.handles.signals.replan.notified()).await;
         }
     }
 
-    fn awaits_reviews(&self) -> bool {
-        self.cluster.caches.jobs().iter().any(|job| {
-            let is_reviewed = self.updaters.get(&job.key).is_some_and(|updater| updater.notes.lock().review.is_some());
-            super::review::is_needed(job, &job.status) && !is_reviewed
-        })
+    /// Until then, a snapshot would lack jobs.
+    pub async fn started(&self) {
+        self.started.notified().await;
     }
 
-    async fn review_count_changes(&self) {
-        let count = || self.updaters.iter().filter(|updater| updater.notes.lock().review.is_some()).count();
-        let before = count();
-        while count() == before && self.awaits_reviews() {
+    pub fn memory(&self) -> Memory {
+        self.latest.lock().0.clone()
+    }
+
+    pub fn last_plan(&self) -> Option<Instant> {
+        self.latest.lock().1
+    }
+
+    /// Otherwise the first job to be checked could take capacity that the others hold or have waited for.
+    async fn await_admission_checks(&self) {
+        let (mut outstanding, mut last_change) = (usize::MAX, Instant::now());
+        while outstanding > 0 && last_change.elapsed() < START_PATIENCE {
             sleep(PAUSE).await;
+            let before = std::mem::replace(&mut outstanding, self.checks.outstanding());
+            last_change = if outstanding < before { Instant::now() } else { last_change };
         }
     }
 
     fn plan(&self) {
-        let (snapshot, memory) = (self.snapshot(), self.memory.lock().clone());
-        let mut plan = autoscaler::plan(&snapshot, &self.config.scaling, &memory);
-        for job in &snapshot.jobs {
-            let Some((updater, target)) = self.updaters.get(&job.key).zip(plan.targets.remove(&job.key.uid)) else {
-                continue;
-            };
-            let mut notes = updater.notes.lock();
-            if notes.target.as_ref().is_none_or(|issued| issued.placement != target.placement) {
-                notes.target_since = snapshot.now;
-            }
-            if notes.target.as_deref() != Some(&target) {
-                notes.target = Some(Arc::new(target));
-                self.signals.queue.add(&job.key);
+        let (Handles { config, cluster, signals, .. }, snapshot) = (&*self.handles, self.snapshot());
+        let mut plan = autoscaler::plan(&snapshot, &config.scaling, &self.memory());
+        for job in snapshot.jobs.iter().map(|job| &job.key) {
+            let Some(target) = plan.targets.remove(&job.uid) else { continue };
+            if self.targets.issue(job, target, snapshot.now, || cluster.caches.job(job).is_some()) {
+                signals.queue.add(job);
             }
         }
-        *self.memory.lock() = plan.memory;
+        *self.latest.lock() = (plan.memory, Some(Instant::now()));
     }
 
-    pub(super) fn snapshot(&self) -> Snapshot {
-        let caches = &self.cluster.caches;
+    pub fn snapshot(&self) -> Snapshot {
+        let caches = &self.handles.cluster.caches;
         // Pods before jobs: a status is written before its pods, so no pod is newer than the status that explains it.
         let (now, pods) = (now(), caches.pods());
         let mut owned: HashMap<&JobKey, Vec<Arc<Pod>>> = HashMap::new();
@@ -87,26 +113,23 @@ impl Controller {
             ..Snapshot::default()
         };
         for job in caches.jobs() {
-            let Some(updater) = self.updaters.get(&job.key).map(|updater| updater.clone()) else {
-                snapshot.untouchable.insert(job.key.uid.clone());
-                continue;
-            };
             let pods = owned.remove(&job.key).unwrap_or_default();
-            let job = with_unstored_status(&job, &updater, &pods);
-            let view = self.view(&job, &updater, pods, now);
-            let shapes = view.notes.review.as_ref().and_then(|review| review.shapes.as_ref());
-            match lifecycle::standing(self.observe(&job, &view), shapes) {
-                Standing::Contending(contender) => snapshot.jobs.push(*contender),
-                Standing::Out => updater.notes.lock().target = None,
+            let (job, check) = (self.burst.with_unstored_status(&job, &pods), self.checks.get(&job));
+            let observation = Observation::new(&self.handles, &job, pods, self.targets.get(&job.key), now);
+            match lifecycle::standing(
+                observation.observed(),
+                check.as_ref().and_then(|check| check.requirements.as_ref()),
+            ) {
+                Standing::Contending(workload) => snapshot.jobs.push(*workload),
+                Standing::Out => self.targets.remove(&job.key),
                 Standing::Untouchable => {
-                    updater.notes.lock().withhold_clearance();
+                    self.targets.withhold_clearance(&job.key);
                     snapshot.untouchable.insert(job.key.uid.clone());
                 }
             }
         }
-        let is_unreadable =
-            |job: &&JobKey| self.updaters.get(*job).is_some_and(|updater| updater.notes.lock().is_unreadable);
-        snapshot.untouchable.extend(owned.into_keys().filter(is_unreadable).map(|job| job.uid.clone()));
+        let unreadable = owned.into_keys().filter(|job| self.collector.is_unreadable(job));
+        snapshot.untouchable.extend(unreadable.map(|job| job.uid.clone()));
         Snapshot { pods, ..snapshot }
     }
 }

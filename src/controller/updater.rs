@@ -1,281 +1,248 @@
 //! One pass over one job: observe, decide, store the status, act.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use dashmap::DashMap;
 use futures::future::join_all;
-use parking_lot::Mutex;
 
-use super::{Controller, burst::with_unstored_status, logs::Bookmark, now, review::AdmissionCheck};
+use super::{
+    admission::AdmissionChecks,
+    burst::Burst,
+    execute::{Executor, WriteResults},
+    handles::Handles,
+    logs::LogReader,
+    loops::{REQUEUE, now},
+    notifier::Notifier,
+    observe::Observation,
+    status::{self, REWORD_EVERY},
+    targets::Targets,
+};
 use crate::{
-    cluster::Error,
-    lifecycle::{self, Action, Admission, CreateError, Observed, Predecessor, Reconciliation, Report, ResourceOp},
-    model::{Exit, Job, NodeName, Phase, Pod, PoolClaim, Reason, RunState, Status, Target, Time, TimeExt, Uid},
+    api,
+    cluster::{Client, Error, logs, unwatched},
+    lifecycle::{self, Action, ActionStage, Admission, Event, Observed, Reconciliation},
+    model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Status, Time, TimeExt, Uid},
     workqueue::Outcome,
 };
 
-/// Creating, running and scaling jobs get a pass this often. It costs no request unless there is something to do.
-pub(super) const REQUEUE: Duration = Duration::from_secs(3);
-/// A message whose numbers follow a busy cluster is rewritten no more often than this.
-const REWORD_EVERY: Duration = Duration::from_secs(2);
 const ASK_EVENTS_EVERY: Duration = Duration::from_secs(15);
 
-/// What the daemon keeps about one job between passes.
-#[derive(Default)]
-pub(super) struct Updater {
-    pub notes: Mutex<JobCache>,
-    pub bookmark: Mutex<Bookmark>,
+pub struct Updater {
+    handles: Arc<Handles>,
+    targets: Arc<Targets>,
+    checks: Arc<AdmissionChecks>,
+    burst: Arc<Burst>,
+    logs: LogReader,
+    notifier: Option<Notifier>,
+    jobs: DashMap<JobKey, JobCache>,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct JobCache {
-    pub target: Option<Arc<Target>>,
-    pub target_since: Time,
-    pub review: Option<Arc<AdmissionCheck>>,
-    pub refusal: Option<CreateError>,
-    pub report: Option<Arc<Report>>,
-    /// The status of its first start, until the cache has one.
-    pub unstored: Option<Arc<Status>>,
-    /// The job exists, but is not in the cache because it cannot be read.
-    pub is_unreadable: bool,
-    /// A creation failed in a way that leaves open whether it took effect.
-    pub may_have_unseen_pods: bool,
-    pub ops_done: BTreeSet<ResourceOp>,
-    pub is_halt_requested: bool,
-    warning: Option<Warning>,
+/// What one pass leaves for the job's next. Whatever a restart needs is in the job's status.
+#[derive(Default)]
+struct JobCache {
+    writes: WriteResults,
+    /// The pod that was slow to start, when its events were read, and the kubelet's warning.
+    warning: Option<(Uid, Time, Option<String>)>,
     last_write: Time,
     first_pass: Option<Time>,
 }
 
-#[derive(Clone)]
-struct Warning {
-    pod: Uid,
-    asked: Time,
-    text: Option<String>,
-}
-
-/// The owned parts of an [`Observed`].
-pub(super) struct View {
-    pub now: Time,
-    pub notes: JobCache,
-    pods: Vec<Arc<Pod>>,
-    placeholders: Vec<Arc<Pod>>,
-    transfers: Vec<Arc<Pod>>,
-    pool: Vec<PoolClaim>,
-    lost_nodes: BTreeSet<NodeName>,
-    logs: BTreeMap<Uid, Option<String>>,
-    predecessor: Option<Predecessor>,
-}
-
-impl Controller {
-    pub(super) fn view(&self, job: &Job, updater: &Updater, mut pods: Vec<Arc<Pod>>, now: Time) -> View {
-        let lost_nodes = self.lost_nodes(&pods, now);
-        let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
-        let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
-        View {
-            now,
-            notes: updater.notes.lock().clone(),
-            pods,
-            placeholders,
-            transfers,
-            pool: Vec::new(),
-            lost_nodes,
-            logs: BTreeMap::new(),
-            predecessor: self.predecessor(&job.key, now),
-        }
+impl Updater {
+    pub fn new(
+        handles: Arc<Handles>,
+        targets: Arc<Targets>,
+        checks: Arc<AdmissionChecks>,
+        burst: Arc<Burst>,
+        logs: LogReader,
+        notifier: Option<Notifier>,
+    ) -> Self {
+        Self { handles, targets, checks, burst, logs, notifier, jobs: DashMap::new() }
     }
 
-    pub(super) fn lost_nodes(&self, pods: &[Arc<Pod>], now: Time) -> BTreeSet<NodeName> {
-        lifecycle::lost_nodes(pods, |name| self.cluster.caches.node(name), self.config.policy.lost_node_timeout, now)
+    /// The queue hands a job to one worker at a time, so the pass has the job's cache to itself.
+    pub async fn update(&self, stored: &Arc<Job>, version: u64) -> Result<Outcome, Error> {
+        let mut cache = self.jobs.remove(&stored.key).map(|(_, cache)| cache).unwrap_or_default();
+        let outcome = self.pass(stored, version, &mut cache).await;
+        self.jobs.insert(stored.key.clone(), cache);
+        outcome
     }
 
-    pub(super) fn observe<'a>(&'a self, job: &'a Job, view: &'a View) -> Observed<'a> {
-        let notes = &view.notes;
-        let review = notes.review.as_ref().filter(|review| review.revision == job.spec.revision);
-        Observed {
-            now: view.now,
-            policy: &self.config.policy,
-            job,
-            pods: &view.pods,
-            placeholders: &view.placeholders,
-            transfers: &view.transfers,
-            pool: &view.pool,
-            ops_done: &notes.ops_done,
-            is_halt_requested: notes.is_halt_requested,
-            report: notes.report.as_deref(),
-            lost_nodes: &view.lost_nodes,
-            has_service: self.cluster.caches.has_service(&job.key),
-            predecessor: view.predecessor.as_ref(),
-            target: notes.target.as_deref(),
-            target_since: notes.target_since,
-            admission: review.map_or(&Admission::Unknown, |review| &review.admission),
-            refusal: notes.refusal.as_ref(),
-            warning: notes.warning.as_ref().and_then(|warning| Some((&warning.pod, warning.text.as_deref()?))),
-            logs: &view.logs,
-        }
+    /// Returns whether the job was known.
+    pub fn forget(&self, job: &JobKey) -> bool {
+        self.targets.remove(job);
+        self.checks.forget(job);
+        self.burst.forget(job);
+        self.logs.forget(job);
+        self.jobs.remove(job).is_some()
     }
 
-    pub(super) async fn update(&self, stored: &Arc<Job>, version: u64) -> Result<Outcome, Error> {
-        let updater = self.updater(&stored.key);
-        if !lifecycle::is_unrecorded(stored) {
-            updater.notes.lock().unstored = None;
-        }
-        if !lifecycle::is_provided(stored, &stored.status) {
-            // Its pods may get another volume than they were tried with.
-            updater.notes.lock().review = None;
-        }
-        let pool = self.pool_for(stored).await?;
-        if AdmissionCheck::next_due(stored, &stored.status, &updater).is_some_and(|due| due <= now()) {
-            self.review(stored, &updater).await?;
-        }
-        // A second try is not always refused: the first may have had to use a spare name.
-        if updater.notes.lock().may_have_unseen_pods {
-            self.cluster.reread_owned(&stored.key).await?;
-            updater.notes.lock().may_have_unseen_pods = false;
-        }
-        let pods = self.cluster.caches.pods_of(&stored.key);
-        let job = &*with_unstored_status(stored, &updater, &pods);
-        let mut view = View { pool, ..self.view(job, &updater, pods, now()) };
-        let mut step = lifecycle::step(self.observe(job, &view));
-        if !step.logs_wanted.is_empty() {
-            view.logs = join_all(step.logs_wanted.iter().map(|pod| self.log_of(pod))).await.into_iter().collect();
-            step = lifecycle::step(self.observe(job, &view));
-        }
+    async fn pass(&self, stored: &Arc<Job>, version: u64, cache: &mut JobCache) -> Result<Outcome, Error> {
+        let (handles, key) = (&*self.handles, &stored.key);
+
+        // 1. Observe.
+        let pool = volume_pool(handles, stored).await?;
+        self.catch_up(stored, cache).await?;
+        let pods = handles.cluster.caches.pods_of(key);
+        let job = &*self.burst.with_unstored_status(stored, &pods);
+        let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
+        let observed = Observed { pool: &pool, ..observation.observed() };
+
+        // 2. Decide.
+        let mut decided = self.decide(observed, cache).await;
         // The planner answers a new job in a moment, and a status before that would say nothing.
-        let is_unplanned =
-            step.status.reason == Reason::Queued && job.status == Status::default() && step.status.volume.is_none();
-        let first_pass = *updater.notes.lock().first_pass.get_or_insert(view.now);
-        if is_unplanned && view.notes.target.is_none() && view.now.since(first_pass) < REQUEUE {
-            self.burst.note_arrival(view.now);
+        let is_unplanned = observed.target.is_none() && is_unplanned(&job.status, &decided.status);
+        let first_pass = *cache.first_pass.get_or_insert(observed.now);
+        if is_unplanned && observed.now.since(first_pass) < REQUEUE {
+            self.burst.note_arrival(observed.now);
             return Ok(Outcome::Again(REQUEUE));
         }
 
+        // 3. Store the status, unless a burst or a mere rewording lets that wait.
         let mut reword_at = None;
-        if !self.burst.defers(stored, &step, &updater, view.now) {
-            reword_at = self.store_status(stored, version, &step.status, &updater, view.now).await?;
-        } else if view.pods.iter().all(|pod| pod.node.is_none()) {
-            step.actions.retain(|action| *action != Action::CreateService);
+        if self.burst.defers(stored, &decided, observed.now) {
+            let is_unbound = observed.pods.iter().all(|pod| pod.node.is_none());
+            decided.actions.retain(|action| !(is_unbound && *action == Action::CreateService));
+        } else if decided.status != stored.status {
+            let due = cache.last_write.plus(REWORD_EVERY);
+            reword_at =
+                Some(due).filter(|due| observed.now < *due && status::is_rewording(&stored.status, &decided.status));
+            if reword_at.is_none() {
+                status::store(handles, self.notifier.as_ref(), stored, version, &decided.status, observed.now).await?;
+                cache.last_write = observed.now;
+            }
         }
-        let read_in = step.watch.as_ref().and_then(|watch| self.ask_for_log(job, watch, &updater));
-        let creates = step.actions.iter().any(|action| matches!(action, Action::CreatePod(_) | Action::CreateService));
-        let prepares = step.actions.iter().any(|action| matches!(action, Action::CreateTransfer(_) | Action::Do(_)));
-        if !creates && !prepares && updater.notes.lock().refusal.take().is_some() {
-            self.signals.queue.add(&job.key);
-        }
-        if creates && self.review_before_creating(job, &updater).await? {
-            return Ok(Outcome::Again(REQUEUE));
-        }
-        // A new plan may have given the room away while the status was being written. It has queued the job again.
-        if creates && !updater.notes.lock().still_clears(view.notes.target.as_deref()) {
-            return Ok(Outcome::Again(REQUEUE));
-        }
-        self.execute(job, version, &step.actions, &updater).await?;
-        self.ask_why_slow(job, &step, &updater, view.now).await;
 
-        let is_busy = step.status.phase.is_active()
-            || step.status.stage.is_some()
-            || prepares
-            || view.pods.iter().any(|pod| !pod.ended)
-            || view.pods.iter().chain(&view.transfers).chain(&view.placeholders).any(|pod| pod.awaits_removal());
+        // 4. Act.
+        let read_in = decided.watch.as_ref().and_then(|watch| self.logs.ask(job, watch));
+        if !self.act(observed, version, &decided.actions, &mut cache.writes).await? {
+            return Ok(Outcome::Again(REQUEUE));
+        }
+        if let Some(pod) = &decided.slow_pod
+            && cache.warning.as_ref().is_none_or(|(_, asked, _)| observed.now.since(*asked) >= ASK_EVENTS_EVERY)
+        {
+            cache.warning =
+                Some((pod.uid.clone(), observed.now, logs::latest_warning(&handles.cluster.client, pod).await));
+            handles.signals.queue.add(key);
+        }
+
+        // 5. Say when the job is next due.
         let timers = [
-            is_busy.then(|| view.now.plus(REQUEUE)),
-            step.wake_at,
-            read_in.map(|wait| view.now.plus(wait)),
+            is_busy(observed, &decided).then(|| observed.now.plus(REQUEUE)),
+            decided.wake_at,
+            read_in.map(|wait| observed.now.plus(wait)),
             reword_at,
-            AdmissionCheck::next_due(job, &step.status, &updater),
+            self.checks.next_due(job, &decided.status),
         ];
         Ok(timers.into_iter().flatten().min().map_or(Outcome::Done, |due| Outcome::Again(due.since(now()))))
     }
 
-    /// Writes the status if it changed. Returns when to come back for a mere rewording that was put off.
-    async fn store_status(
-        &self,
-        job: &Job,
-        version: u64,
-        status: &Status,
-        updater: &Updater,
-        now: Time,
-    ) -> Result<Option<Time>, Error> {
-        if *status == job.status {
-            return Ok(None);
+    /// Renews whatever is known of the job that may have gone stale.
+    async fn catch_up(&self, stored: &Job, cache: &mut JobCache) -> Result<(), Error> {
+        if !lifecycle::is_unrecorded(stored) {
+            self.burst.forget(&stored.key);
         }
-        let Status { message, conditions, regrow_after, .. } = job.status.clone();
-        // Trainers start within moments of each other, and the last of them changes the phase.
-        let trainers = if status.phase == Phase::Creating { job.status.trainers } else { status.trainers };
-        let due = updater.notes.lock().last_write.plus(REWORD_EVERY);
-        if now < due && (Status { message, conditions, regrow_after, trainers, ..status.clone() }) == job.status {
-            return Ok(Some(due));
+        if !lifecycle::is_provided(stored, &stored.status) {
+            // Its pods may get another volume than they were tried with.
+            self.checks.forget(&stored.key);
         }
-        self.cluster.write_status(&job.key, version, status).await?;
-        updater.notes.lock().last_write = now;
-        self.cluster.client.metrics.note_status(&job.status, status);
-        if status.inherited && status.completion_time.is_some() {
-            self.hasten_sweep(&job.key);
+        if self.checks.next_due(stored, &stored.status).is_some_and(|due| due <= now()) {
+            self.checks.refresh(stored).await?;
         }
-        tracing::debug!(job = %job.key, phase = ?status.phase, reason = ?status.reason, "{}", status.message);
-        if let Some(notifier) = &self.notifier {
-            lifecycle::news(job, status, now).inspect(|news| notifier.send(&job.key.uid, news));
+        // A second try is not always refused: the first may have had to use a spare name.
+        if cache.writes.may_have_unseen_pods {
+            self.handles.cluster.reread_owned(&stored.key).await?;
+            cache.writes.may_have_unseen_pods = false;
         }
-        for notice in lifecycle::events(job, status) {
-            tracing::info!(job = %job.key, "{}: {}", notice.reason, crate::model::printable(&notice.message));
-            self.events.send(&job.key, notice, now);
-        }
-        Ok(None)
+        Ok(())
     }
 
-    async fn log_of(&self, pod: &Pod) -> (Uid, Option<String>) {
-        let log = match pod.membership.as_ref().map(|member| (&member.state, &member.container)) {
-            Some((RunState::Exited(Exit { container, .. }), _) | (_, container)) => {
-                self.cluster.read_log(pod, container).await
-            }
-            None => None,
+    /// Decides a second time if the logs of failed pods would improve the decision.
+    async fn decide(&self, observed: Observed<'_>, cache: &JobCache) -> Reconciliation {
+        let (Handles { cluster, extensions, .. }, key) = (&*self.handles, &observed.job.key);
+        let (check, report) = (self.checks.get(observed.job), self.logs.report(key));
+        let observed = Observed {
+            has_service: cluster.caches.has_service(key),
+            is_halt_requested: extensions.iter().any(|extension| extension.requests_halt(key)),
+            ops_done: &cache.writes.ops_done,
+            admission: check.as_ref().map_or(&Admission::Unknown, |check| &check.admission),
+            refusal: cache.writes.refusal.as_ref(),
+            warning: cache.warning.as_ref().and_then(|(pod, _, text)| Some((pod, text.as_deref()?))),
+            report: report.as_deref(),
+            ..observed
         };
-        (pod.uid.clone(), log)
+        let decided = lifecycle::step(observed);
+        if decided.logs_wanted.is_empty() {
+            return decided;
+        }
+        let logs = join_all(decided.logs_wanted.iter().map(|pod| log_of(&cluster.client, pod))).await;
+        lifecycle::step(Observed { logs: &BTreeMap::from_iter(logs), ..observed })
     }
 
-    async fn ask_why_slow(&self, job: &Job, step: &Reconciliation, updater: &Updater, now: Time) {
-        let Some(pod) = &step.slow_pod else { return };
-        let is_due = updater.notes.lock().warning.as_ref().is_none_or(|last| now.since(last.asked) >= ASK_EVENTS_EVERY);
-        if is_due {
-            let text = self.cluster.latest_warning(pod).await;
-            updater.notes.lock().warning = Some(Warning { pod: pod.uid.clone(), asked: now, text });
-            self.signals.queue.add(&job.key);
+    /// Returns false if the actions must wait for a new plan.
+    async fn act(
+        &self,
+        Observed { job, target, .. }: Observed<'_>,
+        version: u64,
+        actions: &[Action],
+        results: &mut WriteResults,
+    ) -> Result<bool, Error> {
+        let reaches = |stage| actions.last().is_some_and(|last| last.stage() >= stage);
+        if !reaches(ActionStage::Prepare) && results.refusal.take().is_some() {
+            self.handles.signals.queue.add(&job.key);
         }
+        // A new plan may have given the capacity away while the status was being written. It has queued the job again.
+        if reaches(ActionStage::CreateNetwork)
+            && (self.checks.refresh_before_creating(job).await?
+                || target.is_some_and(|target| !self.targets.still_clears(&job.key, target)))
+        {
+            return Ok(false);
+        }
+        let check = self.checks.get(job);
+        let requirements = check.as_ref().and_then(|check| check.requirements.as_ref());
+        Executor { handles: &self.handles, job, version, requirements }.execute(actions, results).await.map(|()| true)
     }
 }
 
-impl JobCache {
-    /// Whether pods may still be made as they could under an earlier target.
-    fn still_clears(&self, earlier: Option<&Target>) -> bool {
-        earlier.is_none_or(|earlier| {
-            self.target.as_ref().is_some_and(|now| now.placement == earlier.placement && now.clear == earlier.clear)
-        })
-    }
-
-    /// Keeps the job's room, but lets no pod be made until a new plan says so.
-    pub fn withhold_clearance(&mut self) {
-        if let Some(target) = self.target.as_mut().filter(|target| target.clear) {
-            Arc::make_mut(target).clear = false;
-        }
-    }
+/// Whether a job's first status would only say that it has been seen.
+fn is_unplanned(before: &Status, after: &Status) -> bool {
+    after.reason == crate::model::Reason::Queued && *before == Status::default() && after.volume.is_none()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::Slot;
+fn is_busy(Observed { pods, transfers, placeholders, .. }: Observed, decided: &Reconciliation) -> bool {
+    decided.status.phase.is_active()
+        || decided.status.stage.is_some()
+        || decided.actions.iter().any(|action| action.stage() == ActionStage::Prepare)
+        || pods.iter().any(|pod| !pod.ended)
+        || pods.iter().chain(transfers).chain(placeholders).any(|pod| pod.awaits_removal())
+}
 
-    #[test]
-    fn a_new_plan_stops_the_pods_of_the_old_one_unless_only_its_words_differ() {
-        let mut earlier = Target { clear: true, ..Target::default() };
-        earlier.placement.insert(Slot::trainer(0), "n1".into());
-        let clears =
-            |now: Target| JobCache { target: Some(Arc::new(now)), ..JobCache::default() }.still_clears(Some(&earlier));
-        assert!(clears(Target { message: "other words".into(), ..earlier.clone() }));
-        assert!(!clears(Target { clear: false, ..earlier.clone() }));
-        assert!(!clears(Target { clear: true, ..Target::default() }));
+async fn log_of(client: &Client, pod: &Pod) -> (Uid, Option<String>) {
+    let log = match pod.membership.as_ref().map(|member| (&member.state, &member.container)) {
+        Some((RunState::Exited(Exit { container, .. }), _) | (_, container)) => {
+            logs::read_log(client, pod, container).await
+        }
+        None => None,
+    };
+    (pod.uid.clone(), log)
+}
+
+/// The pool's claims that the job's namespace has, if it needs a volume. The file is read each time, so it may be edited.
+async fn volume_pool(handles: &Handles, job: &Job) -> Result<Vec<PoolClaim>, Error> {
+    let Some(file) = handles.config.volume_pool.as_ref().filter(|_| lifecycle::lacks_volume(job)) else {
+        return Ok(Vec::new());
+    };
+    let listed = std::fs::read(file).map_err(|error| error.to_string()).and_then(|bytes| api::read_pool(&bytes));
+    let listed = listed.unwrap_or_else(|why| {
+        tracing::warn!(file = %file.display(), why, "the volume pool cannot be read");
+        let message = "the daemon's volume pool cannot be read, so the job does without; its log says why".into();
+        handles.events.send(&job.key, Event { is_warning: true, reason: "PoolUnreadable".into(), message }, now());
+        Vec::new()
+    });
+    let mut present = Vec::new();
+    for claim in listed {
+        if unwatched::has_claim(&handles.cluster.client, &job.key.namespace, &claim.name).await? {
+            present.push(claim);
+        }
     }
+    Ok(present)
 }

@@ -1,87 +1,42 @@
-//! `bellows agent`, `bellows enrol`, and the daemon's flags for edge jobs.
+//! `bellows agent` and `bellows enrol`.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Args, builder::BoolishValueParser};
+use clap::{ArgAction, Args, Subcommand, builder::BoolishValueParser};
+use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::{
-    Error,
-    flags::{LogFlags, duration, interval, namespace},
-    jobs::{ClusterFlags, Session, advise, remark},
-    print,
+use super::{
+    agent::{self, Roots},
+    requests,
+    trust::{self, Ticket},
 };
 use crate::{
-    controller::{EdgeConfig, HubConfig},
-    edge::{
-        agent::{self, Roots},
-        rules,
-        trust::{self, Ticket},
+    cli::{
+        Error,
+        flags::{LogFlags, interval, namespace},
+        jobs::{ClusterFlags, advise, remark},
+        print,
     },
     model::is_name,
 };
 
-#[derive(Args)]
-#[command(next_help_heading = "Edge learning")]
-pub struct EdgeFlags {
-    /// Serve Sedna's jobs, and open the hub that nodes' agents connect to
-    #[arg(long, env = "BELLOWS_EDGE", default_value_t = false)]
-    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
-    pub edge: bool,
-    /// Where the hub listens
-    #[arg(
-        long,
-        env = "BELLOWS_EDGE_ADDRESS",
-        value_name = "IP:PORT",
-        default_value = "0.0.0.0:9000",
-        requires = "edge"
-    )]
-    edge_address: SocketAddr,
-    /// Use no TLS, and let anyone connect as any node, as Sedna's local controller needs
-    #[arg(long, env = "BELLOWS_EDGE_OPEN", default_value_t = false, requires = "edge")]
-    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
-    edge_open: bool,
-    /// Where workers find their node's agent: their LC_SERVER
-    #[arg(long, env = "BELLOWS_EDGE_AGENT_URL", value_name = "URL", default_value = "http://localhost:9100")]
-    edge_agent_url: String,
-    /// Lifelong workers' KB_SERVER
-    #[arg(long, env = "BELLOWS_EDGE_KNOWLEDGE_BASE_URL", value_name = "URL", default_value = "http://localhost:9020")]
-    edge_knowledge_base_url: String,
-    /// The image that downloads workers' inputs from S3 and HTTP
-    #[arg(long, env = "BELLOWS_EDGE_INITIALIZER_IMAGE", value_name = "IMAGE")]
-    #[arg(default_value = "kubeedge/sedna-storage-initializer:v0.3.0")]
-    edge_initializer_image: String,
-    /// Write keys into workers' pods, for runtimes that cannot read Secrets
-    #[arg(long, env = "BELLOWS_EDGE_LITERAL_CREDENTIALS", default_value_t = false)]
-    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
-    edge_literal_credentials: bool,
-    /// How long a connected node has to report after its worker has succeeded, and an aggregator to end after its trainers
-    #[arg(long, env = "BELLOWS_EDGE_REPORT_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]
-    edge_report_timeout: Duration,
+#[derive(Subcommand)]
+pub enum EdgeCommand {
+    /// Run a node's side of edge learning: watch its datasets, fire triggers, promote models and relay its workers' reports
+    Agent(AgentFlags),
+    /// Let a node's agent connect to the hub, and print its ticket
+    #[command(alias = "enroll")]
+    Enrol(EnrolFlags),
 }
 
-impl EdgeFlags {
-    /// `home` is the daemon's namespace, and `scope` the one that it is confined to.
-    pub fn config(&self, restart_limit: u32, home: &str, scope: Option<&str>) -> Option<EdgeConfig> {
-        self.edge.then(|| EdgeConfig {
-            rules: rules::Settings {
-                agent_url: self.edge_agent_url.clone(),
-                knowledge_base_url: self.edge_knowledge_base_url.clone(),
-                initializer_image: self.edge_initializer_image.clone(),
-                literal_credentials: self.edge_literal_credentials,
-                report_timeout: self.edge_report_timeout,
-                restart_limit,
-            },
-            hub: HubConfig {
-                address: self.edge_address,
-                secret: (!self.edge_open).then(|| (home.into(), trust::secret_name(scope))),
-            },
-        })
+pub fn run(command: EdgeCommand) -> Result<(), Error> {
+    match command {
+        EdgeCommand::Agent(flags) => agent(flags),
+        EdgeCommand::Enrol(flags) => {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(enrol(&flags))
+        }
     }
 }
 
@@ -137,7 +92,7 @@ fn node_name(text: &str) -> Result<String, &'static str> {
     is_name(text).then(|| text.into()).ok_or("a node's name has lower-case letters, digits, hyphens and dots")
 }
 
-pub fn agent(flags: AgentFlags) -> Result<(), Error> {
+fn agent(flags: AgentFlags) -> Result<(), Error> {
     if flags.open && flags.ticket.is_some() {
         return Err(Error::Misuse("--open uses no ticket; leave out one of the two".into()));
     }
@@ -191,26 +146,24 @@ pub struct EnrolFlags {
     cluster: ClusterFlags,
 }
 
-pub fn enrol(flags: &EnrolFlags) -> Result<(), Error> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(change_enrolment(flags))
-}
-
-async fn change_enrolment(EnrolFlags { node, revoke, watch_namespace, cluster }: &EnrolFlags) -> Result<(), Error> {
-    let Session { client, namespace, .. } = Session::open(cluster).await?;
+async fn enrol(EnrolFlags { node, revoke, watch_namespace, cluster }: &EnrolFlags) -> Result<(), Error> {
+    let (client, namespace) = cluster.connect().await?;
     let (name, entry) = (trust::secret_name(watch_namespace.as_deref()), trust::entry(node));
-    let secret = client.secret(&namespace, &name).await.map_err(advise)?.ok_or(Error::Input(format!(
+    let secret = requests::secret(&client, &namespace, &name).await.map_err(advise)?.ok_or(Error::Input(format!(
         "no Secret {name} in namespace {namespace}; the daemon makes it in its own (-n) when it first runs with --edge"
     )))?;
     if *revoke && !secret.data.contains_key(&entry) {
         return Err(Error::Input(format!("{node} is not enrolled, so nothing was revoked")));
     } else if *revoke {
-        client.set_in_secret(&namespace, &name, &entry, None).await.map_err(advise)?;
+        requests::set_in_secret(&client, &namespace, &name, &entry, None).await.map_err(advise)?;
         remark(format!("{node} is no longer enrolled"));
         return Ok(());
-    } else if client.lacks_node(node).await {
+    } else if matches!(client.find::<IgnoredAny>(&format!("/api/v1/nodes/{node}")).await, Ok(None)) {
         remark(format!("warning: the cluster has no node {node} yet"));
     }
     let ticket = Ticket::new(node, &secret.data).map_err(|why| Error::Input(why.into()))?;
-    client.set_in_secret(&namespace, &name, &entry, Some(&trust::digest(&ticket.token))).await.map_err(advise)?;
+    requests::set_in_secret(&client, &namespace, &name, &entry, Some(&trust::digest(&ticket.token)))
+        .await
+        .map_err(advise)?;
     print(&format!("{}\n", json!(ticket)))
 }

@@ -5,9 +5,14 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{PodDetails, Resource, Time};
+use crate::model::{JobKey, Kind, PodDetails, Resource, Time};
 
 pub const API_VERSION: &str = "sedna.io/v1alpha1";
+
+/// On an edge job's pod.
+pub const ROUND_LABEL: &str = "bellows.dev/round";
+/// On a lifelong job that has a knowledge base of its own.
+pub const KNOWLEDGE_BASE_ANNOTATION: &str = "bellows.dev/knowledge-base-url";
 
 /// In the order in which a node is sent them: a job comes after what it refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -23,41 +28,25 @@ impl EdgeKind {
     pub const ALL: [Self; 5] = [Self::Dataset, Self::Model, Self::Incremental, Self::Lifelong, Self::Federated];
     pub const JOBS: [Self; 3] = [Self::Incremental, Self::Lifelong, Self::Federated];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Dataset => "Dataset",
-            Self::Model => "Model",
-            Self::Incremental => "IncrementalLearningJob",
-            Self::Lifelong => "LifelongLearningJob",
-            Self::Federated => "FederatedLearningJob",
+    pub fn kind(self) -> Kind {
+        const fn job(kind: &'static str, plural: &'static str, short_name: &'static str) -> Resource {
+            Resource { short_name: Some(short_name), ..Resource::new(API_VERSION, kind, plural) }
         }
+        Kind(match self {
+            Self::Dataset => const { &Resource::new(API_VERSION, "Dataset", "datasets") },
+            Self::Model => const { &Resource::new(API_VERSION, "Model", "models") },
+            Self::Incremental => const { &job("IncrementalLearningJob", "incrementallearningjobs", "il") },
+            Self::Lifelong => const { &job("LifelongLearningJob", "lifelonglearningjobs", "ll") },
+            Self::Federated => const { &job("FederatedLearningJob", "federatedlearningjobs", "fl") },
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        self.kind().kind
     }
 
     pub fn singular(self) -> String {
         self.name().to_lowercase()
-    }
-
-    pub fn plural(self) -> &'static str {
-        match self {
-            Self::Dataset => "datasets",
-            Self::Model => "models",
-            Self::Incremental => "incrementallearningjobs",
-            Self::Lifelong => "lifelonglearningjobs",
-            Self::Federated => "federatedlearningjobs",
-        }
-    }
-
-    pub fn short_name(self) -> Option<&'static str> {
-        match self {
-            Self::Dataset | Self::Model => None,
-            Self::Incremental => Some("il"),
-            Self::Lifelong => Some("ll"),
-            Self::Federated => Some("fl"),
-        }
-    }
-
-    pub fn resource(self) -> Resource {
-        Resource { short_name: self.short_name(), ..Resource::new(API_VERSION, self.name(), self.plural()) }
     }
 
     /// The types of its workers.
@@ -90,7 +79,16 @@ pub struct EdgeKey {
 impl EdgeKey {
     /// Such as `il/helmets`.
     pub fn short(&self) -> String {
-        format!("{}/{}", self.kind.short_name().map_or_else(|| self.kind.singular(), Into::into), self.name)
+        format!("{}/{}", self.kind.kind().short_name.map_or_else(|| self.kind.singular(), Into::into), self.name)
+    }
+
+    pub fn with_uid(&self, uid: &str) -> JobKey {
+        JobKey {
+            namespace: self.namespace.as_str().into(),
+            name: self.name.as_str().into(),
+            uid: uid.into(),
+            kind: self.kind.kind(),
+        }
     }
 
     /// Another object in its namespace.

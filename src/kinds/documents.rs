@@ -55,8 +55,10 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Document>, Vec<Remark>), Remark> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err("the file is above the limit of 16 MiB".to_owned().into());
     }
-    let text = decode_text(bytes)
-        .map_err(|line| Remark { line, message: "this is neither UTF-8 nor UTF-16; save the file as UTF-8".into() })?;
+    let text = decode_text(bytes).map_err(|line| Remark {
+        line,
+        message: "this is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8".into(),
+    })?;
     // Files that were joined keep their marks.
     let roots = parse(&text.replace("\n\u{feff}", "\n"))?;
     let (mut documents, mut warnings) = (Vec::new(), Vec::new());

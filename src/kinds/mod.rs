@@ -3,9 +3,9 @@
 mod convert;
 mod documents;
 pub mod elastic;
-pub mod ffdl;
+mod ffdl;
 mod kubeflow;
-pub mod paddle;
+mod paddle;
 
 #[cfg(test)]
 mod tests;
@@ -20,6 +20,7 @@ use serde_json::Value;
 
 use crate::{
     api::{JobApi, Options},
+    controller::Extension,
     model::PodConvention,
 };
 
@@ -37,7 +38,7 @@ pub trait JobKind: Sync {
     }
 
     /// What turns its manifests into ElasticJobs.
-    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, String>;
+    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, FlagError>;
 
     /// Adds its flags to `run`.
     fn add_run_flags(&self, command: Command) -> Command {
@@ -47,6 +48,11 @@ pub trait JobKind: Sync {
     /// How its objects are read and written, if they are served in place. Only the daemon has `flags`.
     fn api(&self, _flags: Option<&ArgMatches>, _options: &Options) -> Option<Arc<dyn JobApi>> {
         None
+    }
+
+    /// What it adds to the daemon's loops.
+    fn extension(&self, _flags: &ArgMatches) -> Result<Option<Arc<dyn Extension>>, FlagError> {
+        Ok(None)
     }
 
     /// What the pods of an ElasticJob with this spec keep of its old controller's conventions.
@@ -65,6 +71,14 @@ pub trait JobKind: Sync {
     }
 }
 
+#[derive(Debug)]
+pub enum FlagError {
+    /// The flag's value is wrong.
+    Value(String),
+    /// What it names cannot be used.
+    Unusable(String),
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct OldCommandLine {
     /// The flags of `bellows run`.
@@ -76,11 +90,11 @@ pub struct OldCommandLine {
     pub warnings: Vec<String>,
 }
 
-fn read_flags<Flags: FromArgMatches>(given: &ArgMatches) -> Result<Flags, String> {
-    Flags::from_arg_matches(given).map_err(|error| error.to_string())
+fn read_flags<Flags: FromArgMatches>(given: &ArgMatches) -> Result<Flags, FlagError> {
+    Flags::from_arg_matches(given).map_err(|error| FlagError::Value(error.to_string()))
 }
 
-pub fn converters(flags: &ArgMatches, settings: &Settings) -> Result<Vec<Converter>, String> {
+pub fn converters(flags: &ArgMatches, settings: &Settings) -> Result<Vec<Converter>, FlagError> {
     ALL.iter().map(|kind| kind.converter(flags, settings)).collect()
 }
 

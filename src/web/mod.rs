@@ -1,6 +1,6 @@
 //! What the daemon serves over HTTP.
 
-mod dashboard;
+pub mod dashboard;
 mod monitoring;
 
 use std::{

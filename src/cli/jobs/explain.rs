@@ -5,8 +5,9 @@ use std::time::Duration;
 use chrono::Utc;
 
 use super::{
-    screen::{Line, Tone, headings, plain, show, span, table},
-    session::{AnyJob, JobName, Session, is_neglected},
+    any_job::AnyJob,
+    screen::{Line, Tone, headings, plain, section, show, span, table},
+    session::{JobName, Session, is_neglected},
     words::{self, time_span},
 };
 use crate::{
@@ -15,9 +16,9 @@ use crate::{
 };
 
 pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
-    let job = match session.find(name).await? {
+    let job = match session.find(name).await?.job {
         AnyJob::Elastic(job) => job,
-        AnyJob::Edge(job) => return Ok(show(&super::edge::describe(&job))?),
+        AnyJob::Other(job) => return Ok(show(&job.explain())?),
     };
     let is_contending = job.status.training_end().is_none() && !job.spec.suspend;
     let question = Question { job: Some(job.key.uid.as_str().into()), ..Question::default() };
@@ -29,13 +30,6 @@ pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
     let mut lines = describe(&job, &answer.clone().unwrap_or_default().unwrap_or_default(), Utc::now());
     section(&mut lines, "Not known", answer.err().map(|why| vec![plain(why)]).into_iter().collect());
     Ok(show(&lines)?)
-}
-
-pub fn section(lines: &mut Vec<Line>, title: &str, body: Vec<Line>) {
-    if !body.is_empty() {
-        lines.extend([Line::new(), vec![span(title, Tone::Strong)]]);
-        lines.extend(body.into_iter().map(|line| [vec![plain("  ")], line].concat()));
-    }
 }
 
 fn describe(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {

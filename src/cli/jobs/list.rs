@@ -4,24 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 
 use chrono::Utc;
 use clap::{Args, ValueEnum};
-use futures::{
-    StreamExt,
-    future::Either::{Left, Right},
-    stream,
-};
+use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::{
-    edge,
+    any_job::{AnyJob, Found},
     screen::{Columns, Line, Tone, headings, plain, remark, show, span},
-    session::{AnyJob, Session, advise, is_neglected},
+    session::{Session, advise, is_neglected},
     words,
 };
 use crate::{
     api,
     cli::{Error, print},
-    cluster::{EdgeEvent, JobEvent, Listed, ListedEdge},
-    model::{Job, Time, TimeExt},
+    cluster::JobEvent,
+    model::{Job, Time, TimeExt, Uid},
 };
 
 #[derive(Args)]
@@ -95,19 +91,19 @@ impl Layout {
 
 pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let namespace = (!flags.all_namespaces).then_some(&*session.namespace);
-    let (kinds, jobs) = session.jobs(namespace).await.map_err(advise)?;
-    let (edge_kinds, edge_jobs) = session.edge_jobs(namespace).await.map_err(advise)?;
-    let neglected = jobs.iter().find(|each| is_neglected(&each.job)).map(|each| each.job.key.name.clone());
+    let (kinds, jobs) = session.jobs(&session.kinds(), namespace).await.map_err(advise)?;
+    let neglected =
+        jobs.iter().flat_map(|each| &each.job).find(|job| is_neglected(job)).map(|job| job.key.name.clone());
     let is_wide = flags.output == Some(Format::Wide);
     let layout = Layout { namespace: flags.all_namespaces, details: is_wide, message: is_wide };
     let mut printer = Printer { format: flags.output.filter(|_| !is_wide), layout, ..Printer::default() };
-    let entries: Vec<Entry> = jobs.into_iter().map(elastic).chain(edge_jobs.into_iter().map(at_edge)).collect();
+    let entries: Vec<Found> = jobs.into_iter().filter_map(|job| session.read(job)).collect();
     match printer.format {
         Some(format) if !flags.watch => {
-            let items: Vec<_> = entries.iter().map(|(_, object)| object).collect();
+            let items: Vec<_> = entries.iter().map(|found| &found.object).collect();
             print_object(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
         }
-        None if entries.is_empty() && flags.watch => printer.show(Table::Elastic, Vec::new())?,
+        None if entries.is_empty() && flags.watch => printer.show(layout.headings(), Vec::new())?,
         None if entries.is_empty() => {
             remark(namespace.map_or("No jobs.".into(), |name| format!("No jobs in namespace {name}.")));
         }
@@ -119,40 +115,18 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     if !flags.watch {
         return Ok(());
     }
-    let mut events = stream::select(
-        session.client.watch_jobs(&kinds, namespace).map(Left),
-        session.client.watch_edge(&edge_kinds, namespace).map(Right),
-    );
+    let mut events = session.client.watch_jobs(&kinds, namespace);
     while let Some(event) = events.next().await {
         match event {
-            Left(JobEvent::Changed(job)) => printer.print(vec![elastic(*job)])?,
-            Right(EdgeEvent::Changed(job)) => printer.print(vec![at_edge(*job)])?,
-            Left(JobEvent::Deleted(uid)) => printer.print_deletion(uid.as_str())?,
-            Right(EdgeEvent::Deleted(uid)) => printer.print_deletion(&uid)?,
-            Left(JobEvent::Interrupted(why)) | Right(EdgeEvent::Interrupted(why)) => {
+            JobEvent::Changed(job) => printer.print(session.read(*job).into_iter().collect())?,
+            JobEvent::Deleted(uid) => printer.print_deletion(&uid)?,
+            JobEvent::Interrupted(why) => {
                 remark(format!("warning: the watch was interrupted, and is tried again: {why}"))
             }
-            Left(JobEvent::Listing(_) | JobEvent::Listed(_)) => {}
+            JobEvent::Listing(_) | JobEvent::Listed(_) => {}
         }
     }
     Ok(())
-}
-
-/// A job, and the object that it was read from.
-type Entry = (AnyJob, Value);
-
-fn elastic(Listed { job, object }: Listed) -> Entry {
-    (AnyJob::Elastic(job.into()), object)
-}
-
-fn at_edge((job, object): ListedEdge) -> Entry {
-    (AnyJob::Edge(job), object)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Table {
-    Elastic,
-    Edge,
 }
 
 /// Prints each job only when it looks different from last time.
@@ -160,62 +134,60 @@ enum Table {
 struct Printer {
     format: Option<Format>,
     layout: Layout,
-    /// Of each table.
-    columns: [Columns; 2],
+    /// Each table's headings and columns.
+    tables: Vec<(Line, Columns)>,
     /// The one that the latest row was of.
-    table: Option<Table>,
-    /// By UID.
-    shown: HashMap<String, Entry>,
+    latest: Option<usize>,
+    shown: HashMap<Uid, Found>,
 }
 
 impl Printer {
-    fn row(&self, job: &AnyJob, now: Time) -> (Table, Line) {
+    /// The job's row, after its table's headings.
+    fn row(&self, job: &AnyJob, now: Time) -> (Line, Line) {
         match job {
-            AnyJob::Elastic(job) => (Table::Elastic, self.layout.row(job, now)),
-            AnyJob::Edge(job) => (Table::Edge, edge::row(job, self.layout.namespace, now)),
+            AnyJob::Elastic(job) => (self.layout.headings(), self.layout.row(job, now)),
+            AnyJob::Other(job) => (job.headings(self.layout.namespace), job.row(self.layout.namespace, now)),
         }
     }
 
-    fn print(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
+    fn print(&mut self, jobs: Vec<Found>) -> Result<(), Error> {
         let (now, mut rows) = (Utc::now(), Vec::new());
-        for (job, object) in entries {
-            let old = self.shown.get(job.uid());
-            let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+        for found in jobs {
+            let old = self.shown.get(&found.key.uid);
+            let version = |found: &Found| found.object["metadata"]["resourceVersion"].clone();
             match self.format {
-                Some(_) if old.is_some_and(|(_, old)| version(old) == version(&object)) => {}
-                Some(Format::Yaml) => print("---\n").and_then(|()| print_object(Format::Yaml, &object))?,
-                Some(format) => print_object(format, &object)?,
+                Some(_) if old.is_some_and(|old| version(old) == version(&found)) => {}
+                Some(Format::Yaml) => print("---\n").and_then(|()| print_object(Format::Yaml, &found.object))?,
+                Some(format) => print_object(format, &found.object)?,
                 None => {
-                    let row = self.row(&job, now);
-                    rows.extend(Some(row).filter(|row| old.is_none_or(|(old, _)| self.row(old, now) != *row)));
+                    let row = self.row(&found.job, now);
+                    rows.extend(Some(row).filter(|row| old.is_none_or(|old| self.row(&old.job, now) != *row)));
                 }
             }
-            self.shown.insert(job.uid().into(), (job, object));
+            self.shown.insert(found.key.uid.clone(), found);
         }
         let mut tables = rows.chunk_by(|(one, _), (next, _)| one == next);
-        tables.try_for_each(|rows| self.show(rows[0].0, rows.iter().map(|(_, row)| row.clone()).collect()))
+        tables.try_for_each(|rows| self.show(rows[0].0.clone(), rows.iter().map(|(_, row)| row.clone()).collect()))
     }
 
-    fn print_deletion(&mut self, uid: &str) -> Result<(), Error> {
-        let Some((gone, _)) = self.shown.remove(uid).filter(|_| self.format.is_none()) else { return Ok(()) };
-        let (table, mut row) = self.row(&gone, Utc::now());
-        row.truncate(usize::from(self.layout.namespace) + if table == Table::Edge { 2 } else { 1 });
+    fn print_deletion(&mut self, uid: &Uid) -> Result<(), Error> {
+        let Some(gone) = self.shown.remove(uid).filter(|_| self.format.is_none()) else { return Ok(()) };
+        let (headings, mut row) = self.row(&gone.job, Utc::now());
+        row.truncate(usize::from(self.layout.namespace) + if matches!(gone.job, AnyJob::Other(_)) { 2 } else { 1 });
         row.push(span("Deleted", Tone::Faint));
-        self.show(table, vec![row])
+        self.show(headings, vec![row])
     }
 
     /// With the headings, unless the row above is of the same table.
-    fn show(&mut self, table: Table, rows: Vec<Line>) -> Result<(), Error> {
-        let headings = match table {
-            Table::Elastic => self.layout.headings(),
-            Table::Edge => edge::heading_row(self.layout.namespace),
-        };
-        let opening = match self.table.replace(table) {
+    fn show(&mut self, headings: Line, rows: Vec<Line>) -> Result<(), Error> {
+        let table = self.tables.iter().position(|(known, _)| *known == headings).unwrap_or(self.tables.len());
+        self.tables.extend((table == self.tables.len()).then(|| (headings.clone(), Columns::default())));
+        let opening = match self.latest.replace(table) {
             None => vec![headings],
             Some(above) if above == table => Vec::new(),
             Some(_) => vec![Line::new(), headings],
         };
-        Ok(show(&self.columns[table as usize].align([opening, rows].concat()))?)
+        Ok(show(&self.tables[table].1.align([opening, rows].concat()))?)
     }
 }
 

@@ -1,22 +1,25 @@
 //! The commands for people who run jobs. Each works with rights in one namespace only.
 
-mod edge;
+mod any_job;
 mod explain;
 mod list;
 mod logs;
-mod screen;
+pub mod screen;
 mod session;
 mod steer;
 mod submit;
 mod top;
 mod words;
 
-use clap::Subcommand;
+pub use any_job::{Choice, Logged, LoggedPod, OtherJob};
+use clap::{ArgMatches, Subcommand};
 pub use screen::remark;
 use session::JobName;
-pub use session::{ClusterFlags, Session, advise};
+use session::Session;
+pub use session::{ClusterFlags, advise};
+pub use words::time_span;
 
-use super::Error;
+use super::{Error, plugin::Plugins};
 
 #[derive(Subcommand)]
 pub enum JobCommand {
@@ -28,7 +31,7 @@ pub enum JobCommand {
     Explain(WithCluster<OneJob>),
     /// Print a job's logs, and follow them across resizes
     Logs(WithCluster<logs::LogFlags>),
-    /// Stop jobs' pods and give up their room, until they are resumed
+    /// Stop jobs' pods and release their capacity, until they are resumed
     Suspend(WithCluster<Jobs>),
     /// Let suspended jobs go on
     Resume(WithCluster<Jobs>),
@@ -50,29 +53,29 @@ pub struct WithCluster<Flags: clap::Args> {
 
 #[derive(clap::Args)]
 pub struct OneJob {
-    /// The job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
+    /// The job's name. Where several kinds have it, write the kind first, as in ej/NAME
     job: JobName,
 }
 
 #[derive(clap::Args)]
 pub struct Jobs {
-    /// Each job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
+    /// Each job's name. Where several kinds have it, write the kind first, as in ej/NAME
     #[arg(required = true)]
     jobs: Vec<JobName>,
 }
 
-pub fn run(command: JobCommand) -> Result<(), Error> {
+pub fn run(command: JobCommand, matches: &ArgMatches, plugins: Plugins) -> Result<(), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(dispatch(command));
+    let result = runtime.block_on(dispatch(command, matches, plugins));
     // A name lookup may still be running.
     runtime.shutdown_background();
     result
 }
 
-async fn dispatch(command: JobCommand) -> Result<(), Error> {
-    let open = Session::open;
+async fn dispatch(command: JobCommand, matches: &ArgMatches, plugins: Plugins) -> Result<(), Error> {
+    let open = async |flags: &ClusterFlags| Session::open(flags, plugins).await;
     match command {
-        JobCommand::Submit(it) => submit::submit(&it.cluster, &it.flags).await,
+        JobCommand::Submit(it) => submit::submit(&it.cluster, &it.flags, matches, plugins).await,
         JobCommand::Jobs(it) => list::list(&open(&it.cluster).await?, &it.flags).await,
         JobCommand::Explain(it) => explain::explain(&open(&it.cluster).await?, &it.flags.job).await,
         JobCommand::Logs(it) => logs::logs(&open(&it.cluster).await?, &it.flags).await,

@@ -70,6 +70,14 @@ impl Columns {
     }
 }
 
+/// Adds an indented `body` under its title, unless it is empty.
+pub fn section(lines: &mut Vec<Line>, title: &str, body: Vec<Line>) {
+    if !body.is_empty() {
+        lines.extend([Line::new(), vec![span(title, Tone::Strong)]]);
+        lines.extend(body.into_iter().map(|line| [vec![plain("  ")], line].concat()));
+    }
+}
+
 pub fn table(rows: Vec<Line>) -> Vec<Line> {
     Columns::default().align(rows)
 }

@@ -4,12 +4,14 @@ use std::{num::NonZeroU32, path::PathBuf, str::FromStr, sync::Arc, time::Duratio
 
 use chrono::Utc;
 use clap::Args;
-use futures::future::try_join_all;
+use futures::future::join_all;
 
+use super::any_job::{AnyJob, Found};
 use crate::{
-    cli::{Error, flags::namespace},
-    cluster::{self, Client, Listed, ListedEdge, Login, UserClient},
-    edge::{EdgeKey, EdgeKind, EdgeObject},
+    api::Options,
+    cli::{Error, flags::namespace, plugin::Plugins},
+    cluster::{self, Client, Conflict, Listed, Login, Refusal, UserClient, inquiries::inquire},
+    kinds,
     model::{Answer, Job, JobKey, Kind, Question, TimeExt, is_name},
 };
 
@@ -35,10 +37,20 @@ pub struct ClusterFlags {
     kubeconfig: Option<PathBuf>,
 }
 
+impl ClusterFlags {
+    /// The connection, and the namespace to work in.
+    pub async fn connect(&self) -> Result<(Client, String), Error> {
+        let login = Login { kubeconfig: self.kubeconfig.clone(), context: self.context.clone(), ..Login::default() };
+        let client = Client::connect(&login, REQUESTS_PER_SECOND, Arc::default()).await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+        Ok((client, namespace))
+    }
+}
+
 #[derive(Clone)]
 pub struct JobName {
-    kind: Option<Kind>,
-    edge_kind: Option<EdgeKind>,
+    /// As kubectl takes it, without a group.
+    kind: Option<String>,
     pub name: String,
 }
 
@@ -46,152 +58,132 @@ impl FromStr for JobName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (Some(kind.to_lowercase()), name));
-        let word = kind.as_deref().and_then(|kind| kind.split('.').next());
-        let is_meant =
-            |kind: &EdgeKind| [kind.short_name(), Some(&kind.singular()), Some(kind.plural())].contains(&word);
-        let edge_kind = EdgeKind::JOBS.into_iter().find(is_meant);
-        let kind = match word.filter(|_| edge_kind.is_none()) {
-            None => None,
-            Some(word) => {
-                let is_meant = |kind: &Kind| {
-                    [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)].contains(&Some(word))
-                };
-                let kind = context().kinds().find(is_meant);
-                Some(kind.ok_or("write NAME, or ej/, tj/, il/, ll/ or fl/ before it, and give the namespace with -n")?)
-            }
-        };
-        is_name(name)
-            .then(|| Self { kind, edge_kind, name: name.into() })
-            .ok_or("a job's name has lower-case letters, digits, hyphens and dots")
+        let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (kind.split('.').next(), name));
+        let job = is_name(name).then(|| Self { kind: kind.map(str::to_lowercase), name: name.into() });
+        job.ok_or("a job's name has lower-case letters, digits, hyphens and dots")
     }
-}
-
-pub enum AnyJob {
-    Elastic(Box<Job>),
-    Edge(EdgeObject),
-}
-
-impl AnyJob {
-    pub fn uid(&self) -> &str {
-        match self {
-            Self::Elastic(job) => job.key.uid.as_str(),
-            Self::Edge(job) => &job.uid,
-        }
-    }
-
-    fn name(&self) -> &str {
-        match self {
-            Self::Elastic(job) => &job.key.name,
-            Self::Edge(job) => &job.key.name,
-        }
-    }
-
-    /// With its kind, as a command takes it.
-    fn short_name(&self) -> String {
-        match self {
-            Self::Elastic(job) => {
-                format!("{}/{}", job.key.kind.short_name.unwrap_or(job.key.kind.plural), job.key.name)
-            }
-            Self::Edge(job) => job.key.short(),
-        }
-    }
-}
-
-fn context() -> cluster::Context {
-    let apis = crate::kinds::apis(None, &crate::api::Options::default());
-    cluster::Context { apis, edge: true, ..cluster::Context::default() }
 }
 
 pub struct Session {
     pub client: UserClient,
     pub namespace: String,
     pub is_namespace_chosen: bool,
+    plugins: Plugins,
+}
+
+/// With its kind, as a command takes it.
+fn short_name(job: &JobKey) -> String {
+    format!("{}/{}", job.kind.short_name.unwrap_or(job.kind.plural), job.name)
+}
+
+/// A cluster may lack a kind, or a user the right to it.
+fn is_out_of_reach(error: &cluster::Error) -> bool {
+    error.is(Refusal::Forbidden) || error.is(Refusal::NotFound)
 }
 
 impl Session {
-    pub async fn open(flags: &ClusterFlags) -> Result<Self, Error> {
-        let login = Login { kubeconfig: flags.kubeconfig.clone(), context: flags.context.clone(), ..Login::default() };
-        let client = Client::connect(&login, REQUESTS_PER_SECOND, Arc::default()).await?;
-        let namespace = flags.namespace.clone().unwrap_or_else(|| client.default_namespace().into());
+    pub async fn open(flags: &ClusterFlags, plugins: Plugins) -> Result<Self, Error> {
+        let (client, namespace) = flags.connect().await?;
+        let pod_readers = plugins.iter().map(|plugin| plugin.pod_reader()).collect();
+        let context = cluster::Context { scope: None, apis: kinds::apis(None, &Options::default()), pod_readers };
         Ok(Self {
-            client: UserClient::new(client, context()),
+            client: UserClient { client, context },
             namespace,
             is_namespace_chosen: flags.namespace.is_some(),
+            plugins,
         })
     }
 
-    /// With the kinds that could be listed. One is enough, since a cluster may lack the other, or a user the right to it.
-    pub async fn jobs(&self, namespace: Option<&str>) -> Result<(Vec<Kind>, Vec<Listed>), cluster::Error> {
-        let (mut kinds, mut jobs, mut refusal) = (Vec::new(), Vec::new(), None);
-        for kind in self.client.kinds() {
-            match self.client.list_jobs(kind, namespace).await {
-                Ok(found) => (kinds.push(kind), jobs.extend(found)).0,
-                Err(error) if matches!(error.code(), Some(403 | 404)) => refusal = refusal.or(Some(error)),
+    /// The kinds that are read as elastic jobs, and then the plug-ins'.
+    pub fn kinds(&self) -> Vec<Kind> {
+        self.client.context.kinds().chain(self.plugins.iter().flat_map(|plugin| plugin.job_kinds())).collect()
+    }
+
+    pub fn read(&self, Listed { key, object, job }: Listed) -> Option<Found> {
+        let job = match job {
+            Some(job) => AnyJob::Elastic(job.into()),
+            None => AnyJob::Other(self.plugins.iter().find_map(|plugin| plugin.read_job(&object))?),
+        };
+        Some(Found { key, object, job })
+    }
+
+    /// The jobs of these kinds, with the kinds that could be listed. One kind of elastic job is enough.
+    pub async fn jobs(
+        &self,
+        kinds: &[Kind],
+        namespace: Option<&str>,
+    ) -> Result<(Vec<Kind>, Vec<Listed>), cluster::Error> {
+        let lists = join_all(kinds.iter().map(|kind| self.client.list_jobs(*kind, namespace))).await;
+        let (mut listed, mut jobs, mut refusal) = (Vec::new(), Vec::new(), None);
+        for (kind, list) in kinds.iter().zip(lists) {
+            match list {
+                Ok(found) => (listed.push(*kind), jobs.extend(found)).0,
+                Err(error) if is_out_of_reach(&error) => refusal = refusal.or(Some(error)),
                 Err(error) => return Err(error),
             }
         }
-        jobs.sort_by(|a, b| a.job.key.cmp(&b.job.key));
-        refusal.filter(|_| kinds.is_empty()).map_or(Ok((kinds, jobs)), Err)
+        // The others stay in order of kind, behind them.
+        jobs.sort_by_key(|each| each.job.as_ref().map(|job| job.key.clone()).ok_or(()));
+        let has_elastic = self.client.context.kinds().any(|kind| listed.contains(&kind));
+        refusal.filter(|_| !has_elastic).map_or(Ok((listed, jobs)), Err)
     }
 
-    pub async fn find(&self, JobName { kind, edge_kind, name }: &JobName) -> Result<AnyJob, Error> {
-        let mut found = Vec::new();
-        for kind in self.client.kinds().filter(|each| edge_kind.is_none() && kind.is_none_or(|kind| kind == *each)) {
-            let key = JobKey {
-                namespace: self.namespace.as_str().into(),
-                name: name.as_str().into(),
-                kind,
-                ..JobKey::default()
-            };
-            match self.client.find_job(&key).await {
-                Ok(job) => found.extend(job.map(|listed| AnyJob::Elastic(listed.job.into()))),
-                Err(error) if error.code() == Some(403) => {}
+    pub async fn find(&self, JobName { kind: word, name }: &JobName) -> Result<Found, Error> {
+        let (all, namespace) = (self.kinds(), self.namespace.as_str());
+        let is_meant = |kind: &&Kind| {
+            word.is_none()
+                || [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)].contains(&word.as_deref())
+        };
+        let key = |kind: &Kind| JobKey {
+            namespace: namespace.into(),
+            name: name.as_str().into(),
+            kind: *kind,
+            ..JobKey::default()
+        };
+        let (keys, mut found) = (all.iter().filter(is_meant).map(key).collect::<Vec<_>>(), Vec::new());
+        if keys.is_empty() {
+            let prefixes = all.iter().filter_map(|kind| kind.short_name).collect::<Vec<_>>().join("/, ");
+            return Err(Error::Misuse(format!(
+                "write NAME, or one of {prefixes}/ before it, and give the namespace with -n"
+            )));
+        }
+        for answer in join_all(keys.iter().map(|key| self.client.find_job(key))).await {
+            match answer {
+                Ok(job) => found.extend(job.and_then(|job| self.read(job))),
+                Err(error) if is_out_of_reach(&error) => {}
                 Err(error) => return Err(advise(error)),
             }
         }
-        let edge_kinds =
-            EdgeKind::JOBS.into_iter().filter(|each| kind.is_none() && edge_kind.is_none_or(|kind| kind == *each));
-        let keys: Vec<_> =
-            edge_kinds.map(|kind| EdgeKey { kind, namespace: self.namespace.clone(), name: name.clone() }).collect();
-        let edge_jobs = try_join_all(keys.iter().map(|key| self.client.find_edge(key))).await.map_err(advise)?;
-        found.extend(edge_jobs.into_iter().flatten().map(AnyJob::Edge));
         if found.len() > 1 {
-            let names: Vec<_> = found.iter().map(AnyJob::short_name).collect();
+            let names: Vec<_> = found.iter().map(|each| short_name(&each.key)).collect();
             return Err(Error::Input(format!("several jobs are named {name}; write {}", names.join(" or "))));
         } else if let Some(job) = found.pop() {
             return Ok(job);
         }
         // This tells a missing job from a missing CRD or right.
-        let (_, others) = self.jobs(Some(&self.namespace)).await.map_err(advise)?;
-        let (_, edge_jobs) = self.edge_jobs(Some(&self.namespace)).await.map_err(advise)?;
-        let others = others.into_iter().map(|each| AnyJob::Elastic(each.job.into()));
-        let mut all = others.chain(edge_jobs.into_iter().map(|(job, _)| AnyJob::Edge(job)));
-        let hint = match all.find(|other| other.name().contains(name) || name.contains(other.name())) {
-            Some(other) if other.name() == name => format!("did you mean {}?", other.short_name()),
-            Some(other) => format!("did you mean {}?", other.name()),
+        let (_, others) = self.jobs(&all, Some(namespace)).await.map_err(advise)?;
+        let hint = match others
+            .iter()
+            .map(|other| &other.key)
+            .find(|other| other.name.contains(name) || name.contains(&*other.name))
+        {
+            Some(other) if *other.name == *name => format!("did you mean {}?", short_name(other)),
+            Some(other) => format!("did you mean {}?", other.name),
             None => "`bellows jobs` lists them, and -n chooses the namespace".into(),
         };
-        Err(Error::Input(format!("no job {name} in namespace {}; {hint}", self.namespace)))
-    }
-
-    /// With the kinds that could be listed.
-    pub async fn edge_jobs(&self, namespace: Option<&str>) -> Result<(Vec<EdgeKind>, Vec<ListedEdge>), cluster::Error> {
-        let lists = try_join_all(EdgeKind::JOBS.map(|kind| self.client.list_edge(kind, namespace))).await?;
-        let kinds = EdgeKind::JOBS.into_iter().zip(&lists).filter_map(|(kind, list)| list.as_ref().and(Some(kind)));
-        Ok((kinds.collect(), lists.into_iter().flatten().flatten().collect()))
+        Err(Error::Input(format!("no job {name} in namespace {namespace}; {hint}")))
     }
 
     /// Why a job has no status yet.
     pub async fn why_no_status(&self) -> &'static str {
-        match self.client.inquire(&self.namespace, &Question::default(), PROBE_PATIENCE).await {
+        match inquire(&self.client.client, &self.namespace, &Question::default(), PROBE_PATIENCE).await {
             Ok(Some(_)) => "the daemon is starting many jobs, and writes their statuses afterwards",
             _ => NO_DAEMON,
         }
     }
 
     pub async fn inquire(&self, question: &Question) -> Result<Answer, Error> {
-        let answer = self.client.inquire(&self.namespace, question, ANSWER_PATIENCE).await.map_err(advise)?;
+        let answer = inquire(&self.client.client, &self.namespace, question, ANSWER_PATIENCE).await.map_err(advise)?;
         let silence = || Error::Input(format!("nothing answered in {} s: {NO_DAEMON}", ANSWER_PATIENCE.as_secs()));
         answer
             .ok_or_else(silence)
@@ -206,16 +198,20 @@ pub fn is_neglected(job: &Job) -> bool {
 
 pub fn advise(error: cluster::Error) -> Error {
     let message = error.to_string();
-    Error::Input(match error.code() {
-        Some(401) => "the cluster does not accept your credentials; log in again, or check --context".into(),
-        Some(403) if message.contains(" cannot ") => {
+    Error::Input(match error {
+        cluster::Error::Refused(Refusal::Unauthorized, _) => {
+            "the cluster does not accept your credentials; log in again, or check --context".into()
+        }
+        cluster::Error::Refused(Refusal::Forbidden, _) if message.contains(" cannot ") => {
             format!(
                 "not permitted: {message}. Choose your own namespace with -n, or ask an administrator for the edit role there"
             )
         }
-        Some(404) if message.starts_with("namespaces ") => format!("{message}; choose another with -n"),
-        Some(404) if !message.contains('"') => NOT_INSTALLED.into(),
-        Some(409) if message.contains("already exists") => {
+        cluster::Error::Refused(Refusal::NotFound, _) if message.starts_with("namespaces ") => {
+            format!("{message}; choose another with -n")
+        }
+        cluster::Error::Refused(Refusal::NotFound, _) if !message.contains('"') => NOT_INSTALLED.into(),
+        cluster::Error::Conflict(Conflict::AlreadyExists, _) => {
             format!("{message}; change it with `kubectl edit`, choose another name, or `bellows delete` it first")
         }
         _ => message,

@@ -1,32 +1,33 @@
 //! `bellows suspend`, `resume`, `halt` and `delete`.
 
 use super::{
+    any_job::{AnyJob, Found},
     screen::{remark, say},
-    session::{AnyJob, JobName, Session, advise},
+    session::{JobName, Session, advise},
     words::full_name,
 };
 use crate::{
     cli::Error,
-    edge::api::GROUP,
     model::{Job, Keep, Kind, Origin},
 };
 
 /// A mistyped name is found before any job is touched.
-async fn find_all(session: &Session, names: &[JobName]) -> Result<Vec<AnyJob>, Error> {
-    let mut jobs: Vec<AnyJob> = Vec::new();
+async fn find_all(session: &Session, names: &[JobName]) -> Result<Vec<Found>, Error> {
+    let mut jobs: Vec<Found> = Vec::new();
     for name in names {
         let job = session.find(name).await?;
-        jobs.extend(Some(job).filter(|job| jobs.iter().all(|known| known.uid() != job.uid())));
+        jobs.extend(Some(job).filter(|job| jobs.iter().all(|known| known.key != job.key)));
     }
     Ok(jobs)
 }
 
 async fn find_elastic(session: &Session, names: &[JobName]) -> Result<Vec<Job>, Error> {
-    let elastic = |job| match job {
+    let elastic = |found: Found| match found.job {
         AnyJob::Elastic(job) => Ok(*job),
-        AnyJob::Edge(job) => Err(Error::Input(format!(
-            "{} is an edge job, which can be deleted but not suspended or halted",
-            job.key.short()
+        AnyJob::Other(job) => Err(Error::Input(format!(
+            "{} is {}, which can be deleted but not suspended or halted",
+            job.name(),
+            job.noun()
         ))),
     };
     find_all(session, names).await?.into_iter().map(elastic).collect()
@@ -41,7 +42,7 @@ pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: b
         )));
     }
     for job in jobs {
-        session.client.set_suspended(&job.key, is_suspended).await.map_err(advise)?;
+        session.client.set_in_spec(&job.key, "suspend", is_suspended.then_some(true).into()).await.map_err(advise)?;
         let what = match (job.spec.suspend, is_suspended) {
             (false, true) => "suspended",
             (true, false) => "resumed",
@@ -65,7 +66,12 @@ pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
     for job in jobs {
         let what = match job.status.training_end() {
             Some(_) => format!("is {:?} already", job.status.phase),
-            None => session.client.halt(&job.key).await.map(|()| "is halting".into()).map_err(advise)?,
+            None => session
+                .client
+                .set_in_spec(&job.key, "halt", true.into())
+                .await
+                .map(|()| "is halting".into())
+                .map_err(advise)?,
         };
         let _ = say(format!("{} {what}", full_name(&job.key)));
     }
@@ -73,17 +79,10 @@ pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
 }
 
 pub async fn delete(session: &Session, names: &[JobName]) -> Result<(), Error> {
-    for job in find_all(session, names).await? {
-        let job = match job {
-            AnyJob::Elastic(job) => job,
-            AnyJob::Edge(job) => {
-                session.client.remove_edge(&job).await.map_err(advise)?;
-                let _ = say(format!("{}.{GROUP}/{} deleted", job.key.kind.singular(), job.key.name));
-                continue;
-            }
-        };
-        session.client.remove_job(&job.key).await.map_err(advise)?;
-        let _ = say(format!("{} deleted", full_name(&job.key)));
+    for Found { key, job, .. } in find_all(session, names).await? {
+        session.client.remove_job(&key).await.map_err(advise)?;
+        let _ = say(format!("{} deleted", full_name(&key)));
+        let AnyJob::Elastic(job) = job else { continue };
         if let Some(volume) = job.status.volume.filter(|volume| volume.origin == Origin::Made && !volume.released)
             && job.spec.storage.as_ref().is_none_or(|storage| storage.keep != Keep::Never)
         {

@@ -49,12 +49,15 @@ struct Picture {
 
 /// Shows every namespace's jobs to those who may list them, unless they chose one.
 pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
-    let everywhere = if session.is_namespace_chosen { None } else { session.jobs(None).await.ok() };
+    let kinds: Vec<_> = session.client.context.kinds().collect();
+    let everywhere = if session.is_namespace_chosen { None } else { session.jobs(&kinds, None).await.ok() };
     let (namespace, (kinds, jobs)) = match everywhere {
         Some(all) => (None, all),
-        None => (Some(session.namespace.clone()), session.jobs(Some(&session.namespace)).await.map_err(advise)?),
+        None => {
+            (Some(session.namespace.clone()), session.jobs(&kinds, Some(&session.namespace)).await.map_err(advise)?)
+        }
     };
-    let jobs = jobs.into_iter().map(|each| (each.job.key.uid.clone(), each.job)).collect();
+    let jobs = jobs.into_iter().filter_map(|each| Some((each.key.uid, each.job?))).collect();
     let mut picture = Picture { namespace, jobs, answer: Err("asking the daemon".into()) };
     let ask = async || session.inquire(&Question::default()).await.map_err(|error| error.to_string());
     if flags.once || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
@@ -87,8 +90,8 @@ impl Picture {
             }
             JobEvent::Listed(kind) => self.jobs.retain(|uid, job| job.key.kind != kind || !unlisted.remove(uid)),
             JobEvent::Changed(listed) => {
-                unlisted.remove(&listed.job.key.uid);
-                self.jobs.insert(listed.job.key.uid.clone(), listed.job);
+                unlisted.remove(&listed.key.uid);
+                self.jobs.extend(listed.job.map(|job| (job.key.uid.clone(), job)));
             }
             JobEvent::Deleted(uid) => drop(self.jobs.remove(&uid)),
             JobEvent::Interrupted(why) => self.answer = Err(why),

@@ -7,7 +7,7 @@ impl Cached for Inquiry {}
 
 impl Decode for Inquiry {
     /// The question may be large, and is read when its turn comes.
-    type Wire = Object<IgnoredAny, IgnoredAny>;
+    type Wire = Object<IgnoredAny, Option<IgnoredAny>>;
 
     fn decode(Object { metadata, status, .. }: Self::Wire, _: &Context) -> Option<Self> {
         Some(Self {

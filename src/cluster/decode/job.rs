@@ -18,7 +18,7 @@ impl Decode for Job {
         context: &Context,
     ) -> Option<Self> {
         let api = context.api(&api_version, &kind)?;
-        let (mut data, status) = (other_keys, status.unwrap_or_default().0);
+        let (mut data, status) = (other_keys, status.0);
         data.extend((!spec.is_null()).then(|| ("spec".into(), spec)));
         let data = Value::Object(data);
         let (name, uid) = (metadata.name.as_deref()?, metadata.uid.as_deref()?);

@@ -1,9 +1,7 @@
 //! API objects to model values. Only the fields that Bellows uses are read at all.
 
-mod edge;
 mod inquiry;
 mod job;
-mod leftover;
 mod node;
 mod object;
 mod pod;
@@ -20,10 +18,10 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-pub use edge::edge_owner;
 use k8s_openapi::apimachinery::pkg::{api::resource::Quantity, apis::meta::v1 as meta};
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta, Resource};
 pub use object::Object;
+pub use pod::{Condition, ContainerStatus, brief};
 pub use quota::capped_resource;
 pub use requirements::{NodeSelector, PodSpec};
 use serde::de::DeserializeOwned;
@@ -34,7 +32,7 @@ use shared::Shared;
 use super::store::{Cached, Key, Source, Store};
 use crate::{
     api::JobApi,
-    model::{JobKey, Kind, PodRequirements, Resources, Time, parse_quantity},
+    model::{JobKey, Kind, Pod, PodDetails, PodRequirements, Resources, Time, parse_quantity},
 };
 
 /// What the objects' meaning depends on.
@@ -44,9 +42,12 @@ pub struct Context {
     pub scope: Option<String>,
     /// Every kind of job, served or not.
     pub apis: Vec<Arc<dyn JobApi>>,
-    /// Whether Sedna's kinds are ours too.
-    pub edge: bool,
+    /// The first that recognises a pod in the daemon's scope gives it its details.
+    pub pod_readers: Vec<PodReader>,
 }
+
+/// `is_member` says whether the pod belongs to one of our jobs.
+pub type PodReader = fn(pod: &Wire<Pod>, is_member: bool) -> Option<Arc<dyn PodDetails>>;
 
 /// Of namespaces, nodes, jobs and roles.
 static NAMES: LazyLock<Shared<str>> = LazyLock::new(Shared::default);
@@ -84,7 +85,7 @@ pub fn version(metadata: &ObjectMeta) -> u64 {
 }
 
 /// The one place where the libraries' `jiff` times become ours.
-fn time(time: &meta::Time) -> Time {
+pub fn time(time: &meta::Time) -> Time {
     Time::from_timestamp(time.0.as_second(), 0).unwrap_or_default()
 }
 
@@ -94,7 +95,7 @@ fn resources(quantities: &Quantities) -> Resources {
     quantities.iter().filter_map(|(name, quantity)| Some((name, parse_quantity(name, &quantity.0)?))).collect()
 }
 
-fn controller(metadata: &ObjectMeta) -> Option<&meta::OwnerReference> {
+pub fn controller(metadata: &ObjectMeta) -> Option<&meta::OwnerReference> {
     metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
 }
 
@@ -129,6 +130,6 @@ impl Context {
     }
 }
 
-fn namespace(metadata: &ObjectMeta) -> &str {
+pub fn namespace(metadata: &ObjectMeta) -> &str {
     metadata.namespace.as_deref().unwrap_or_default()
 }

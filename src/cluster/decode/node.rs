@@ -50,7 +50,7 @@ impl Decode for Node {
     type Wire = Object<NodeSpec, NodeStatus>;
 
     fn decode(Object { metadata, spec, status, .. }: Self::Wire, _: &Context) -> Option<Self> {
-        let (mut taints, status) = (spec.taints, status.unwrap_or_default());
+        let mut taints = spec.taints;
         if spec.unschedulable {
             let key = "node.kubernetes.io/unschedulable".into();
             taints.insert(0, Taint { key, value: String::new(), effect: "NoSchedule".into() });

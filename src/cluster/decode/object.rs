@@ -18,13 +18,15 @@ pub struct Object<Spec, Status> {
     pub kind: String,
     pub metadata: ObjectMeta,
     pub spec: Spec,
-    pub status: Option<Status>,
-    /// Only a TrainingJob can have any.
+    pub status: Status,
+    /// Only a kind without a schema can have any.
     pub other_keys: Map<String, Value>,
 }
 
 /// By hand, because a derived one would buffer the other keys, however deep they are.
-impl<'de, Spec: Default + Deserialize<'de>, Status: Deserialize<'de>> Deserialize<'de> for Object<Spec, Status> {
+impl<'de, Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>> Deserialize<'de>
+    for Object<Spec, Status>
+{
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Keys(PhantomData))
     }
@@ -32,7 +34,7 @@ impl<'de, Spec: Default + Deserialize<'de>, Status: Deserialize<'de>> Deserializ
 
 struct Keys<Spec, Status>(PhantomData<(Spec, Status)>);
 
-impl<'de, Spec: Default + Deserialize<'de>, Status: Deserialize<'de>> Visitor<'de> for Keys<Spec, Status> {
+impl<'de, Spec: Default + Deserialize<'de>, Status: Default + Deserialize<'de>> Visitor<'de> for Keys<Spec, Status> {
     type Value = Object<Spec, Status>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -48,7 +50,7 @@ impl<'de, Spec: Default + Deserialize<'de>, Status: Deserialize<'de>> Visitor<'d
                 "kind" => object.kind = entries.next_value()?,
                 "metadata" => object.metadata = entries.next_value::<Slim>()?.into(),
                 "spec" => object.spec = entries.next_value()?,
-                "status" => object.status = entries.next_value()?,
+                "status" => object.status = entries.next_value::<Option<_>>()?.unwrap_or_default(),
                 _ => drop(object.other_keys.insert(key, entries.next_value::<Shallow>()?.0)),
             }
         }
@@ -56,7 +58,7 @@ impl<'de, Spec: Default + Deserialize<'de>, Status: Deserialize<'de>> Visitor<'d
     }
 }
 
-type Marks = Option<std::collections::BTreeMap<String, String>>;
+type StringMap = Option<std::collections::BTreeMap<String, String>>;
 
 /// Above all it leaves out the managed fields, which take longer to read than all the rest of a pod.
 #[derive(Deserialize)]
@@ -70,17 +72,14 @@ struct Slim {
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
     deletion_grace_period_seconds: Option<i64>,
-    labels: Marks,
-    annotations: Marks,
+    labels: StringMap,
+    annotations: StringMap,
     finalizers: Option<Vec<String>>,
     owner_references: Option<Vec<OwnerReference>>,
 }
 
 impl From<Slim> for ObjectMeta {
     fn from(slim: Slim) -> Self {
-        let is_read = |name: &String| {
-            name.starts_with("bellows.dev/") || name.starts_with("sedna.io/") || name == super::leftover::POD_GROUP
-        };
         Self {
             name: slim.name,
             namespace: slim.namespace,
@@ -91,7 +90,7 @@ impl From<Slim> for ObjectMeta {
             deletion_timestamp: slim.deletion_timestamp,
             deletion_grace_period_seconds: slim.deletion_grace_period_seconds,
             labels: slim.labels,
-            annotations: slim.annotations.map(|all| all.into_iter().filter(|(name, _)| is_read(name)).collect()),
+            annotations: slim.annotations,
             finalizers: slim.finalizers,
             owner_references: slim.owner_references,
             ..Self::default()

@@ -6,12 +6,9 @@ use chrono::TimeDelta;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-use super::{
-    Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, edge_owner, leftover::leftover, namespace, time,
-};
+use super::{Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, Wire, namespace, time};
 use crate::{
     api::labels,
-    edge::{Worker, WorkerState},
     model::{
         Blocker, Deletion, Disruption, Exit, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS, Slot, Storing,
         Time, TimeExt, Unschedulable, keep_start, printable,
@@ -24,9 +21,9 @@ const DELETION_LAG: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
-    phase: String,
+    pub phase: String,
     reason: String,
-    message: String,
+    pub message: String,
     observed_generation: Option<i64>,
     nominated_node_name: Option<String>,
     #[serde(rename = "podIP")]
@@ -38,7 +35,7 @@ pub struct PodStatus {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Condition {
+pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
@@ -49,17 +46,27 @@ pub(super) struct Condition {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct ContainerStatus {
+pub struct ContainerStatus {
     name: String,
     state: ContainerState,
     last_state: ContainerState,
-    restart_count: u32,
+    pub restart_count: u32,
 }
 
 impl ContainerStatus {
-    fn last_exit(&self) -> Exit {
+    pub fn last_exit(&self) -> Exit {
         let details = self.state.terminated.as_ref().or(self.last_state.terminated.as_ref());
         details.map_or(Exit { container: self.name.clone(), ..Exit::default() }, |details| details.exit(&self.name))
+    }
+
+    pub fn blocker(&self) -> Option<Blocker> {
+        let Details { reason, message, .. } = self.state.waiting.as_ref()?;
+        let why = brief(format!("{reason}: {message}").trim_end_matches(": "));
+        match reason.as_str() {
+            "" | "ContainerCreating" | "PodInitializing" => None,
+            _ if reason.contains("Image") => Some(Blocker::Image(why)),
+            _ => Some(Blocker::Setup(why)),
+        }
     }
 
     fn is_waiting_for(&self, reason: &str) -> bool {
@@ -111,16 +118,12 @@ impl Cached for Pod {
 impl Decode for Pod {
     type Wire = Object<PodSpec, PodStatus>;
 
-    fn decode(Object { metadata, spec, status, .. }: Self::Wire, context: &Context) -> Option<Self> {
-        let status = status.unwrap_or_default();
-        let is_covered = context.covers(&metadata);
-        let membership = membership(&metadata, &spec, &status, context).filter(|_| is_covered).map(Box::new);
-        let may_be_left_over =
-            is_covered && membership.is_none() && context.kinds().any(|kind| kind == crate::kinds::paddle::KIND);
-        let leftover = leftover(&metadata, status.phase == "Succeeded").filter(|_| may_be_left_over);
-        let worker = (context.edge && is_covered).then(|| worker(&metadata, &spec, &status)).flatten();
-        let details =
-            worker.map(|worker| std::sync::Arc::new(worker) as _).or(leftover.map(|old| std::sync::Arc::new(old) as _));
+    fn decode(wire: Self::Wire, context: &Context) -> Option<Self> {
+        let is_covered = context.covers(&wire.metadata);
+        let membership = membership(&wire, context).filter(|_| is_covered).map(Box::new);
+        let mut readers = context.pod_readers.iter().filter(|_| is_covered);
+        let details = readers.find_map(|read| read(&wire, membership.is_some()));
+        let Object { metadata, spec, status, .. } = wire;
         if status.is_final() && membership.is_none() && details.is_none() {
             return None;
         }
@@ -161,7 +164,7 @@ impl Decode for Pod {
 }
 
 /// A pod is ours if it has our finalizer, or both our label and one of our jobs as its controller.
-fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus, context: &Context) -> Option<Membership> {
+fn membership(Object { metadata, spec, status, .. }: &Wire<Pod>, context: &Context) -> Option<Membership> {
     let label = |name: &str| metadata.labels.as_ref()?.get(name).map(String::as_str);
     let note = |name: &str| metadata.annotations.as_ref()?.get(name).map(String::as_str);
     let number = |text: Option<&str>| text.and_then(|text| text.parse().ok()).unwrap_or(0);
@@ -201,47 +204,20 @@ fn membership(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus, context
     })
 }
 
-fn worker(metadata: &ObjectMeta, spec: &PodSpec, status: &PodStatus) -> Option<Worker> {
-    let ((job, job_uid), labels) = (edge_owner(metadata)?, metadata.labels.as_ref()?);
-    let containers = || status.init_container_statuses.iter().chain(&status.container_statuses);
-    let exits = || containers().map(ContainerStatus::last_exit);
-    let state = match status.phase.as_str() {
-        "Running" => WorkerState::Running,
-        "Succeeded" => {
-            let created = metadata.creation_timestamp.as_ref().map(time);
-            WorkerState::Succeeded(exits().filter_map(|exit| exit.finished).max().or(created).unwrap_or_default())
-        }
-        "Failed" if status.was_rejected() => WorkerState::Rejected,
-        "Failed" => WorkerState::Failed,
-        _ => WorkerState::Pending,
-    };
-    let crash = exits().find_map(|Exit { container, code, reason, message, .. }| {
-        let (code, last_line) = (code.filter(|code| *code != 0)?, message.lines().last().unwrap_or_default());
-        Some(brief(format!("{container} exited with code {code} ({reason}) {last_line}").trim_end()))
-    });
-    let blocked = containers().find_map(blocker).map(|(Blocker::Image(why) | Blocker::Setup(why))| why);
-    Some(Worker {
-        task: labels.get(&job.kind.label("worker-type")).cloned().unwrap_or_default(),
-        container: spec.containers.first().map(|container| container.name.clone()).unwrap_or_default(),
-        job,
-        job_uid,
-        round: labels.get(labels::ROUND).and_then(|round| round.parse().ok()).unwrap_or(0),
-        state,
-        restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
-        trouble: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),
-    })
-}
-
 impl PodStatus {
     fn is_final(&self) -> bool {
         self.phase == "Succeeded" || self.phase == "Failed"
     }
 
     /// The kubelet would not admit it.
-    fn was_rejected(&self) -> bool {
+    pub fn was_rejected(&self) -> bool {
         self.reason.starts_with("OutOf")
             || self.reason == "UnexpectedAdmissionError"
             || self.message.starts_with("Pod was rejected")
+    }
+
+    pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().chain(&self.container_statuses)
     }
 
     fn container(&self, name: &str) -> Option<&ContainerStatus> {
@@ -291,9 +267,9 @@ impl PodStatus {
         match state(main).map(|state| state.running.as_ref().or(state.terminated.as_ref())) {
             Some(Some(details)) => RunState::Running { since: details.started_at.unwrap_or_default() },
             None if self.phase == "Running" => RunState::Running { since: Time::default() },
-            _ => {
-                RunState::Waiting(self.init_container_statuses.iter().chain(&self.container_statuses).find_map(blocker))
-            }
+            _ => RunState::Waiting(
+                self.init_container_statuses.iter().chain(&self.container_statuses).find_map(ContainerStatus::blocker),
+            ),
         }
     }
 
@@ -341,17 +317,8 @@ impl PodStatus {
     }
 }
 
-fn blocker(status: &ContainerStatus) -> Option<Blocker> {
-    let Details { reason, message, .. } = status.state.waiting.as_ref()?;
-    let why = brief(format!("{reason}: {message}").trim_end_matches(": "));
-    match reason.as_str() {
-        "" | "ContainerCreating" | "PodInitializing" => None,
-        _ if reason.contains("Image") => Some(Blocker::Image(why)),
-        _ => Some(Blocker::Setup(why)),
-    }
-}
-
-fn brief(text: &str) -> String {
+/// The kubelet's or the scheduler's text, fit for a status.
+pub fn brief(text: &str) -> String {
     printable(keep_start(text, 500))
 }
 

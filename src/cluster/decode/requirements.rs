@@ -11,7 +11,7 @@ use crate::model::{Constraints, PODS, PodRequirements, Resources, Term, Tolerati
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
-    pub(super) containers: Vec<Container>,
+    pub containers: Vec<Container>,
     init_containers: Vec<Container>,
     resources: Requirements,
     overhead: Quantities,
@@ -31,7 +31,7 @@ pub struct PodSpec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Container {
+pub struct Container {
     pub name: String,
     resources: Requirements,
     restart_policy: Option<String>,

@@ -17,7 +17,6 @@ use crate::api::crd::{column, definition, for_each_schema, structural};
 use crate::api::decode;
 use crate::edge::{EdgeKind, EdgeObject};
 
-pub const GROUP: &str = "sedna.io";
 const VERSION: &str = "v1alpha1";
 
 pub fn read_spec<Spec: DeserializeOwned>(object: &EdgeObject) -> Result<Spec, String> {
@@ -76,5 +75,5 @@ fn crd<Spec: JsonSchema, Status: JsonSchema>(kind: EdgeKind, description: &str, 
     // Sedna's CRDs have none, so objects stay as it stores them.
     for_each_schema(&mut schema, &|schema| drop(schema.remove("default")));
     let columns = [columns, &[column("Age", "date", ".metadata.creationTimestamp", 0)]].concat();
-    definition(&kind.resource(), &[VERSION], &columns, &schema)
+    definition(&kind.kind(), &[VERSION], &columns, &schema)
 }

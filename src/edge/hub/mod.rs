@@ -16,6 +16,10 @@ use std::{
 use chrono::Utc;
 pub use connection::Door;
 use parking_lot::Mutex;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
 use tokio::{
     sync::{Notify, mpsc::OwnedPermit},
     time::Instant,
@@ -28,7 +32,6 @@ use super::{
 };
 use crate::{
     edge::{EdgeKey, EdgeKind},
-    metrics::Metrics,
     model::Time,
 };
 
@@ -36,7 +39,7 @@ pub struct Hub {
     nodes: Mutex<Nodes>,
     inboxes: Mutex<HashMap<EdgeKey, Vec<(PendingReport, Receipt)>>>,
     on_report: Box<dyn Fn(&EdgeKey) + Send + Sync>,
-    metrics: Arc<Metrics>,
+    metrics: HubMetrics,
 }
 
 /// A place among the reports that a connection may have under way, and the id to acknowledge.
@@ -68,7 +71,7 @@ struct Session {
 }
 
 impl Hub {
-    pub fn new(metrics: Arc<Metrics>, on_report: impl Fn(&EdgeKey) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(metrics: HubMetrics, on_report: impl Fn(&EdgeKey) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { nodes: Mutex::default(), inboxes: Mutex::default(), on_report: Box::new(on_report), metrics })
     }
 
@@ -139,7 +142,7 @@ impl Hub {
         });
         match self.nodes.lock().by_name.entry(node.into()).or_default().session.replace(session.clone()) {
             Some(older) => older.replaced.notify_one(),
-            None => self.metrics.note_agents(1),
+            None => _ = self.metrics.agents.inc(),
         }
         session
     }
@@ -149,7 +152,7 @@ impl Hub {
         if let Some(node) = nodes.by_name.get_mut(&session.node)
             && node.session.take_if(|current| Arc::ptr_eq(current, session)).is_some()
         {
-            self.metrics.note_agents(-1);
+            self.metrics.agents.dec();
             nodes.forget_if_idle(&session.node);
         }
     }
@@ -212,5 +215,22 @@ impl Nodes {
         {
             self.by_name.remove(name);
         }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct HubMetrics {
+    reports: Family<[(&'static str, &'static str); 1], Counter>,
+    agents: Gauge,
+}
+
+impl HubMetrics {
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("edge_reports", "Reports from nodes, by what became of them", self.reports.clone());
+        registry.register("edge_agents", "Nodes that are connected to the hub", self.agents.clone());
+    }
+
+    fn note_report(&self, result: &'static str) {
+        self.reports.get_or_create(&[("result", result)]).inc();
     }
 }

@@ -42,7 +42,7 @@ async fn hears(socket: &mut Socket, operation: Operation, name: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_gets_all_that_is_its_own_on_each_connection_and_the_newest_connection_wins() {
-    let hub = Hub::new(Arc::default(), |_| ());
+    let hub = Hub::new(HubMetrics::default(), |_| ());
     ["kept", "moved"].into_iter().for_each(|name| route(&hub, name, "n1"));
     let (mut first, first_end) = connect(&hub, "n1").await;
     hears(&mut first, Operation::Insert, "kept").await;
@@ -59,7 +59,7 @@ async fn a_node_gets_all_that_is_its_own_on_each_connection_and_the_newest_conne
 
 #[tokio::test(start_paused = true)]
 async fn a_node_that_answers_pings_stays_and_a_silent_one_is_dropped() {
-    let hub = Hub::new(Arc::default(), |_| ());
+    let hub = Hub::new(HubMetrics::default(), |_| ());
     let ((mut lively, _), (_silent, end)) = (connect(&hub, "n1").await, connect(&hub, "n2").await);
     for _ in 0..8 {
         assert!(lively.next().await.unwrap().unwrap().is_ping());
@@ -70,7 +70,7 @@ async fn a_node_that_answers_pings_stays_and_a_silent_one_is_dropped() {
 
 #[tokio::test(start_paused = true)]
 async fn a_malformed_or_oversized_message_ends_only_its_own_connection() {
-    let hub = Hub::new(Arc::default(), |_| ());
+    let hub = Hub::new(HubMetrics::default(), |_| ());
     let mut bystander = connect(&hub, "n1").await.0;
     for frame in ["{".into(), r#"{"content": "?"}"#.into(), format!("{{{}}}", " ".repeat(socket::MOST_UPSTREAM_BYTES))]
     {
@@ -103,7 +103,7 @@ fn a_changed_credential_is_sent_again_and_a_stock_node_gets_it_early_and_its_obj
     ];
     for (is_bellows, expected) in [(true, ["bare", "", "old", "new", "bare"]), (false, ["", "old", "", "new", "bare"])]
     {
-        let hub = Hub::new(Arc::default(), |_| ());
+        let hub = Hub::new(HubMetrics::default(), |_| ());
         let session = hub.join("n1", is_bellows);
         let sent = steps.map(|(secret, need)| {
             let facts = |secret| json!({"s3-endpoint": "s3", "ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": secret});

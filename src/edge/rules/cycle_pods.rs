@@ -6,14 +6,11 @@ use super::{
     cycle::Round,
     manifest::{Draft, Source, suffix},
 };
-use crate::{
-    api::labels,
-    edge::{
-        EdgeKind, EdgeObject,
-        api::{DatasetSpec, ModelSpec, Stage},
-        location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, hot_update_folder, join},
-        wire::ModelInfo,
-    },
+use crate::edge::{
+    EdgeKind, EdgeObject,
+    api::{DatasetSpec, ModelSpec, Stage},
+    location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, hot_update_folder, join},
+    wire::ModelInfo,
 };
 
 /// Its type, and what its `WORKER_NAME` begins with.
@@ -96,7 +93,10 @@ impl Round<'_> {
             draft.pass("OUTPUT_URL", self.own(&input.output_dir))?;
             draft.set(
                 "KB_SERVER",
-                seen.object.annotations.get(labels::KNOWLEDGE_BASE).unwrap_or(&seen.settings.knowledge_base_url),
+                seen.object
+                    .annotations
+                    .get(crate::edge::object::KNOWLEDGE_BASE_ANNOTATION)
+                    .unwrap_or(&seen.settings.knowledge_base_url),
             );
         }
         Ok(())

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Observed;
 use crate::{
-    api::{self, labels},
+    api,
     edge::{
         API_VERSION, EdgeObject,
         credential::KEYS,
@@ -61,7 +61,7 @@ impl<'a> Draft<'a> {
         let (mut metadata, mut spec) = (metadata(job, name, task), template["spec"].clone());
         let ours = std::mem::replace(&mut metadata["labels"], theirs["labels"].clone());
         ours.as_object().into_iter().flatten().for_each(|(name, value)| metadata["labels"][name] = value.clone());
-        metadata["labels"][labels::ROUND] = round.to_string().into();
+        metadata["labels"][crate::edge::object::ROUND_LABEL] = round.to_string().into();
         metadata["generateName"] = format!("{}-{task}-", job.key.name).into();
         ["annotations", "finalizers"].into_iter().for_each(|key| metadata[key] = theirs[key].clone());
         if task != "inference" && spec["restartPolicy"].is_null() {

@@ -12,7 +12,7 @@ use serde_json::Value;
 pub use spec::MAX_METRICS;
 pub use validate::{check_quantities, check_template, read_spec};
 
-use super::{Converter, JobKind, Purpose, Settings};
+use super::{Converter, FlagError, JobKind, Purpose, Settings};
 use crate::{
     api::{JobApi, Options, Reading},
     model::Kind,
@@ -27,7 +27,7 @@ impl JobKind for Elastic {
         const { &[KIND.0.kind] }
     }
 
-    fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, String> {
+    fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, FlagError> {
         Ok(Box::new(|source, warnings| {
             let is_checked = source.is(KIND.group(), KIND.kind) && source.settings.purpose == Purpose::Submit;
             is_checked.then(|| source.to_elastic_job(warnings, with_bounds))

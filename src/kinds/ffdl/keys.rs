@@ -23,8 +23,6 @@ use crate::{
 pub struct Keys {
     etcd: Etcd,
     prefix: String,
-    /// The one namespace whose jobs are ours, if only one is.
-    scope: Option<String>,
     warned: BTreeSet<Uid>,
 }
 
@@ -40,8 +38,8 @@ fn is_forward(old: &str, new: &str) -> bool {
 }
 
 impl Keys {
-    pub fn new(etcd: Etcd, prefix: String, scope: Option<String>) -> Self {
-        Self { etcd, prefix, scope, warned: BTreeSet::new() }
+    pub fn new(etcd: Etcd, prefix: String) -> Self {
+        Self { etcd, prefix, warned: BTreeSet::new() }
     }
 
     fn claims(&self) -> String {
@@ -56,8 +54,8 @@ impl Keys {
         format!("{}{id}/{name}", self.prefix)
     }
 
-    /// Returns the jobs that are told to halt. `jobs` must be all that exist.
-    pub async fn keep(&mut self, jobs: &[Arc<Job>], now: Time) -> Result<Vec<JobKey>, String> {
+    /// Returns the jobs that are told to halt. `jobs` must be all that exist in `scope`, which is one namespace or all.
+    pub async fn keep(&mut self, jobs: &[Arc<Job>], scope: Option<&str>, now: Time) -> Result<Vec<JobKey>, String> {
         let jobs: Vec<(&Job, &Learners)> = jobs
             .iter()
             .filter_map(|job| Some((&**job, (job.spec.convention.as_deref()? as &dyn Any).downcast_ref()?)))
@@ -70,7 +68,7 @@ impl Keys {
         let owners: BTreeSet<String> = jobs.iter().map(|(job, _)| owner(&job.key)).collect();
         for (id, claim) in &claims {
             let holder = claim.split(' ').next().unwrap_or_default();
-            let is_ours = self.scope.as_deref().is_none_or(|scope| holder.split('/').next() == Some(scope));
+            let is_ours = scope.is_none_or(|scope| holder.split('/').next() == Some(scope));
             if is_ours && !owners.contains(holder) {
                 let removal = [delete_below(&format!("{}{id}", self.prefix)), delete(&self.claim(id))];
                 self.etcd.transact(&[has_value(&self.claim(id), claim)], &removal).await?;

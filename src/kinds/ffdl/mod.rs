@@ -2,6 +2,7 @@
 
 mod code;
 mod convert;
+mod coordination;
 mod etcd;
 mod keys;
 mod learners;
@@ -16,13 +17,11 @@ use std::{fs::File, path::PathBuf, sync::Arc};
 
 use clap::{ArgMatches, Args, Command};
 use convert::FfdlSettings;
-pub use etcd::{Etcd, EtcdLogin};
-pub use keys::Keys;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Converter, JobKind, Purpose, Settings, documents, elastic::spec::Learners, read_flags};
-use crate::model::PodConvention;
+use super::{Converter, FlagError, JobKind, Purpose, Settings, documents, elastic::spec::Learners, read_flags};
+use crate::{controller::Extension, model::PodConvention};
 
 pub struct Ffdl;
 
@@ -48,7 +47,7 @@ impl JobKind for Ffdl {
         FfdlConvertFlags::augment_args(command)
     }
 
-    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, String> {
+    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, FlagError> {
         let FfdlConvertFlags { framework_images, user_id, zone } = read_flags(flags)?;
         let images = |file: &PathBuf| {
             let bytes = File::open(file).and_then(documents::read_within_limit).map_err(|error| error.to_string());
@@ -56,12 +55,25 @@ impl JobKind for Ffdl {
             images.map_err(|why| format!("cannot use {} (--framework-images): {why}", file.display()))
         };
         Ok(convert::converter(FfdlSettings {
-            images: framework_images.as_ref().map(images).transpose()?.unwrap_or_default(),
-            code: settings.model.as_ref().map(|path| code::read(path, &settings.file)).transpose()?,
+            images: framework_images.as_ref().map(images).transpose().map_err(FlagError::Unusable)?.unwrap_or_default(),
+            code: settings
+                .model
+                .as_ref()
+                .map(|path| code::read(path, &settings.file))
+                .transpose()
+                .map_err(FlagError::Unusable)?,
             nonce: (settings.purpose == Purpose::Submit).then(|| fastrand::u64(..)),
             user_id,
             zone,
         }))
+    }
+
+    fn add_run_flags(&self, command: Command) -> Command {
+        coordination::EtcdFlags::augment_args(command)
+    }
+
+    fn extension(&self, flags: &ArgMatches) -> Result<Option<Arc<dyn Extension>>, FlagError> {
+        coordination::extension(read_flags(flags)?)
     }
 
     fn convention(&self, spec: &Value) -> Option<Arc<dyn PodConvention>> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 use template::Template;
 
-use super::{Converter, JobKind, Settings};
+use super::{Converter, FlagError, JobKind, Settings};
 use crate::api::read_loosely;
 
 const MOST_RESTARTS: u32 = 1_000_000;
@@ -26,7 +26,7 @@ impl JobKind for Kubeflow {
         &["PyTorchJob", "TFJob"]
     }
 
-    fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, String> {
+    fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, FlagError> {
         Ok(Box::new(|source, warnings| {
             if source.is("kubeflow.org", "PyTorchJob") {
                 return Some(source.to_elastic_job(warnings, pytorch::pytorch_job));

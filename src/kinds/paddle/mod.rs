@@ -1,6 +1,7 @@
 //! The Paddle operator's TrainingJob, which is served in place, with that operator's flags and what it leaves behind.
 
 mod convert;
+mod decode;
 mod handover;
 mod job;
 mod leftover;
@@ -8,6 +9,7 @@ mod old_flags;
 mod pods;
 mod spec;
 mod status;
+mod takeover;
 
 #[cfg(test)]
 mod tests;
@@ -15,16 +17,14 @@ mod tests;
 use std::sync::Arc;
 
 use clap::{ArgAction, ArgMatches, Args, Command, builder::BoolishValueParser};
-pub use handover::{predecessor, stuck_pod_removal};
-pub use leftover::*;
 use pods::Options;
-pub use pods::ROLE_LABELS;
 use serde_json::Value;
-pub use spec::KIND;
+use spec::KIND;
 
-use super::{Converter, JobKind, OldCommandLine, Settings, read_flags};
+use super::{Converter, FlagError, JobKind, OldCommandLine, Settings, read_flags};
 use crate::{
     api::{self, JobApi, Reading},
+    controller::Extension,
     model::{Kind, Status},
 };
 
@@ -55,10 +55,10 @@ impl JobKind for Paddle {
     }
 
     fn add_convert_flags(&self, command: Command) -> Command {
-        PaddleConvertFlags::augment_args(command)
+        PaddleConvertFlags::augment_args(command.next_help_heading(None))
     }
 
-    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, String> {
+    fn converter(&self, flags: &ArgMatches, settings: &Settings) -> Result<Converter, FlagError> {
         let options = Options::new(&settings.options, read_flags::<PaddleConvertFlags>(flags)?.outter);
         Ok(Box::new(move |source, warnings| {
             source.is(KIND.group(), KIND.kind).then(|| {
@@ -78,6 +78,10 @@ impl JobKind for Paddle {
             .and_then(|flags| read_flags(flags).ok())
             .unwrap_or(PaddleRunFlags { training_jobs: true, outter: false });
         Some(Arc::new(Api { is_served: training_jobs, options: Options::new(options, outter) }))
+    }
+
+    fn extension(&self, flags: &ArgMatches) -> Result<Option<Arc<dyn Extension>>, FlagError> {
+        Ok(read_flags::<PaddleRunFlags>(flags)?.training_jobs.then(|| Arc::new(takeover::Takeover::new()) as _))
     }
 
     fn old_command_line(&self, words: &[String]) -> Option<Result<OldCommandLine, String>> {

@@ -1,7 +1,7 @@
 //! A read-only dashboard: a few static files, and the JSON that they draw.
 
 mod history;
-mod redact;
+pub mod redact;
 mod views;
 
 use std::{net::IpAddr, sync::Arc, time::Duration};

@@ -4,14 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::redact::{without_variables, without_variables_in};
+use super::redact::without_variables;
 use crate::{
     autoscaler::{holders, team_uses},
     controller::Overview,
-    edge::{
-        EdgeObject,
-        rules::{Summary, summary},
-    },
     model::{Job, JobKey, Kind, Pod, Time, TimeExt, in_whole_units},
 };
 
@@ -43,23 +39,8 @@ pub fn cluster(overview: &Overview) -> Value {
         "teams": team_uses(teams, nodes, pods, loads.first().map(|load| &load.resource)),
         "nodes": node_map(overview),
         "jobs": jobs.into_iter().map(|job| job_in_brief(job, *now)).collect::<Value>(),
-        "edgeJobs": edge_jobs(overview),
+        "edgeJobs": overview.other_jobs,
     })
-}
-
-fn edge_jobs(overview: &Overview) -> Value {
-    let mut jobs: Vec<_> = overview.edge_jobs.iter().collect();
-    jobs.sort_by_key(|job| (&job.key.namespace, &job.key.name));
-    let view = |job: &EdgeObject| {
-        let Summary { name, round, state, nodes, message, decision } = summary(job);
-        let parts = job.spec.as_object().into_iter().flat_map(|spec| spec.values());
-        let templates =
-            parts.chain(job.spec["trainingWorkers"].as_array().into_iter().flatten()).map(|part| &part["template"]);
-        let [message, decision] =
-            [message, decision.unwrap_or_default()].map(|text| without_variables_in(&text, templates.clone()));
-        json!({"id": format!("{}/{name}", job.key.namespace), "round": round, "state": state, "nodes": nodes, "message": message, "decision": decision})
-    };
-    jobs.into_iter().map(|job| view(job)).collect()
 }
 
 fn node_map(overview: &Overview) -> Value {

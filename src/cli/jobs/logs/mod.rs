@@ -1,7 +1,6 @@
 //! `bellows logs`: the logs of whichever pods a job has, as they come and go.
 
 mod lines;
-mod logged;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,17 +12,20 @@ use std::{
 use clap::Args;
 use futures::{AsyncReadExt, StreamExt, stream::FuturesUnordered};
 use lines::{LONGEST_LINE, Lines};
-use logged::Logged;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
+    any_job::{AnyJob, Choice, Logged, LoggedPod},
     screen::{Tone, plain, remark, show, span},
-    session::{AnyJob, JobName, Session, advise},
+    session::{JobName, Session, advise},
 };
 use crate::{
     cli::Error,
-    cluster::{self, LogPart},
-    model::{Pod, Time, Uid, count},
+    cluster::{
+        self, Refusal,
+        logs::{LogPart, open_log},
+    },
+    model::{JobKey, Time, Uid, count},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -34,7 +36,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct LogFlags {
-    /// The job's name, after ej/, tj/, il/, ll/ or fl/ where several kinds have it
+    /// The job's name. Where several kinds have it, write the kind first, as in ej/NAME
     job: JobName,
     #[command(flatten)]
     choice: Choice,
@@ -43,35 +45,13 @@ pub struct LogFlags {
     follow: bool,
 }
 
-#[derive(Args)]
-pub struct Choice {
-    /// Only the pod with this index [default: all, each line marked with its pod]
-    #[arg(short, long, value_name = "INDEX")]
-    trainer: Option<u32>,
-    /// A supporting role in place of the trainers. For an edge job, only train, eval, inference or aggregation
-    #[arg(long, value_name = "NAME")]
-    role: Option<String>,
-    /// Only the last lines of what each pod has printed so far
-    #[arg(long, value_name = "LINES")]
-    tail: Option<u32>,
-    /// The job's result is wanted even after the reader of its logs has gone.
-    #[arg(skip)]
-    outlasts_reader: bool,
-}
-
-pub async fn logs(session: &Session, flags: &LogFlags) -> Result<(), Error> {
-    match session.find(&flags.job).await? {
-        AnyJob::Elastic(job) => print_logs(session, *job, flags).await,
-        AnyJob::Edge(job) => print_logs(session, job, flags).await,
-    }
-}
-
-async fn print_logs(session: &Session, job: impl Logged, flags: &LogFlags) -> Result<(), Error> {
-    let (name, choice) = (job.name(), &flags.choice);
+pub async fn logs(session: &Session, LogFlags { job, choice, follow: follows }: &LogFlags) -> Result<(), Error> {
+    let found = session.find(job).await?;
+    let (job, name) = (found.job.logged(), found.job.logged().name());
     job.check(choice).map_err(|why| Error::Input(format!("{name} {why}")))?;
-    let pods = job.pods(&session.client, choice).await.map_err(advise)?;
-    if flags.follow && !(pods.is_empty() && job.has_ended()) {
-        return follow(session, job, choice, |_| ()).await.map(drop);
+    let pods = pods_of(session, &found.key, job, choice).await.map_err(advise)?;
+    if *follows && !(pods.is_empty() && job.has_ended()) {
+        return follow(session, &found.key, found.job, choice, |_| ()).await.map(drop);
     } else if pods.is_empty() {
         let (lack, next) = (job.lack(choice), if job.has_ended() { "" } else { "-f waits for it, and " });
         return Err(Error::Input(format!("{name} {lack} with a log; {next}`bellows explain {name}` says why")));
@@ -79,8 +59,9 @@ async fn print_logs(session: &Session, job: impl Logged, flags: &LogFlags) -> Re
     let mut failures = Vec::new();
     for pod in &pods {
         let part = LogPart { follow: false, since: None, last_lines: choice.tail };
-        failures
-            .extend(choice.copy(session, pod, part).await?.1.map(|error| format!("{}: {}", pod.name, advise(error))));
+        failures.extend(
+            copy(session, choice, pod, part).await?.1.map(|error| format!("{}: {}", pod.pod.name, advise(error))),
+        );
     }
     failures
         .first()
@@ -88,39 +69,47 @@ async fn print_logs(session: &Session, job: impl Logged, flags: &LogFlags) -> Re
 }
 
 /// Returns the job once it has ended. `on_status` sees it about once a second.
-pub async fn follow<Job: Logged>(
+pub async fn follow(
     session: &Session,
-    mut job: Job,
+    key: &JobKey,
+    mut job: AnyJob,
     choice: &Choice,
-    mut on_status: impl FnMut(&Job),
-) -> Result<Job, Error> {
+    mut on_status: impl FnMut(&AnyJob),
+) -> Result<AnyJob, Error> {
     let (mut streams, mut busy) = (FuturesUnordered::new(), HashSet::<Uid>::new());
     // By name, since a log that is asked for by name may turn out to be the next pod's.
     let mut read_until: HashMap<String, Time> = HashMap::new();
     let (mut warned, mut tail, mut deadline) = (HashSet::new(), choice.tail, None);
     let mut warn = |text: String| warned.insert(text.clone()).then(|| remark(format!("warning: {text}")));
     // A time to live may remove the job between two looks.
-    let mut last_state = tokio::spawn(job.last_state(&session.client));
+    let mut last_state = tokio::spawn(session.client.last_state(key));
     loop {
-        let look = async { Ok((job.refresh(&session.client).await?, job.pods(&session.client, choice).await?)) };
-        let pods = match look.await {
+        let look =
+            async { Ok((session.client.refresh_job(key).await?, pods_of(session, key, job.logged(), choice).await?)) };
+        let pods = match look.await.map(|(latest, pods)| (latest.and_then(|latest| session.read(latest)), pods)) {
             Ok((None, _)) => {
-                let last = timeout(LINGER, &mut last_state).await.ok().and_then(|last| last.ok()?);
-                return last.filter(Job::has_ended).ok_or(Error::Input(format!("{} was deleted", job.name())));
+                let last = timeout(LINGER, &mut last_state).await.ok().and_then(|last| session.read(last.ok()??));
+                return last
+                    .map(|last| last.job)
+                    .filter(|last| last.logged().has_ended())
+                    .ok_or(Error::Input(format!("{} was deleted", job.logged().name())));
             }
-            Ok((Some(latest), pods)) => (job = latest, pods).1,
-            Err(error @ cluster::Error::Refused { code: 401 | 403, .. }) => return Err(advise(error)),
+            Ok((Some(latest), pods)) => (job = latest.job, pods).1,
+            Err(error @ cluster::Error::Refused(Refusal::Unauthorized | Refusal::Forbidden, _)) => {
+                return Err(advise(error));
+            }
             Err(error) => (warn(format!("still trying: {error}")), Vec::new()).1,
         };
         if pods.len() > MOST_FOLLOWED {
             warn(format!("following only {MOST_FOLLOWED} pods; choose with --trainer or --role"));
         }
-        let is_last_look = job.has_ended();
-        for pod in pods.into_iter().take(MOST_FOLLOWED).filter(|pod| deadline.is_none() && busy.insert(pod.uid.clone()))
+        let is_last_look = job.logged().has_ended();
+        for pod in
+            pods.into_iter().take(MOST_FOLLOWED).filter(|pod| deadline.is_none() && busy.insert(pod.pod.uid.clone()))
         {
-            let since = read_until.get(&pod.name).copied();
+            let since = read_until.get(&pod.pod.name).copied();
             let part = LogPart { follow: true, since, last_lines: tail };
-            streams.push(async move { (choice.copy(session, &pod, part).await, pod) });
+            streams.push(async move { (copy(session, choice, &pod, part).await, pod.pod) });
         }
         tail = None;
         if is_last_look {
@@ -143,7 +132,7 @@ pub async fn follow<Job: Logged>(
             if !pod.ended {
                 busy.remove(&pod.uid);
             }
-            if let Some(error) = error.filter(|error| error.code() != Some(404) && pod.deletion.is_none()) {
+            if let Some(error) = error.filter(|error| !error.is(Refusal::NotFound) && pod.deletion.is_none()) {
                 warn(format!("cannot read the log of {}: {}", pod.name, advise(error)));
             }
         }
@@ -153,34 +142,37 @@ pub async fn follow<Job: Logged>(
     }
 }
 
-impl Choice {
-    pub fn beside_result() -> Self {
-        Self { trainer: None, role: None, tail: None, outlasts_reader: true }
-    }
+async fn pods_of(
+    session: &Session,
+    key: &JobKey,
+    job: &dyn Logged,
+    choice: &Choice,
+) -> Result<Vec<LoggedPod>, cluster::Error> {
+    Ok(job.choose(session.client.list_pods(key, &job.uid_label()).await?, choice))
+}
 
-    /// Prints a log. Returns the time of its last line, and what cut it short.
-    async fn copy(
-        &self,
-        session: &Session,
-        pod: &Pod,
-        part: LogPart,
-    ) -> io::Result<(Option<Time>, Option<cluster::Error>)> {
-        let mut log = match session.client.open_log(pod, part).await {
-            Ok(log) => Box::pin(log),
-            Err(error) => return Ok((None, Some(error))),
-        };
-        let name = logged::short_name(pod).filter(|_| self.trainer.is_none());
-        let mark = span(name.map(|name| format!("[{name}] ")).unwrap_or_default(), Tone::Faint);
-        let (mut lines, mut chunk) = (Lines::after(part.since), vec![0; LONGEST_LINE]);
-        loop {
-            let read = log.read(&mut chunk).await;
-            let length = *read.as_ref().unwrap_or(&0);
-            let shown: Vec<_> =
-                lines.feed(&chunk[..length]).into_iter().map(|text| vec![mark.clone(), plain(text)]).collect();
-            show(&shown)?;
-            if length == 0 {
-                return Ok((lines.latest, read.err().map(|error| cluster::Error::Transport(error.to_string()))));
-            }
+/// Prints a log. Returns the time of its last line, and what cut it short.
+async fn copy(
+    session: &Session,
+    choice: &Choice,
+    pod: &LoggedPod,
+    part: LogPart,
+) -> io::Result<(Option<Time>, Option<cluster::Error>)> {
+    let mut log = match open_log(&session.client.client, &pod.pod, &pod.container, part).await {
+        Ok(log) => Box::pin(log),
+        Err(error) => return Ok((None, Some(error))),
+    };
+    let mark =
+        span(if choice.trainer.is_none() { format!("[{}] ", pod.short_name) } else { String::new() }, Tone::Faint);
+    let (mut lines, mut chunk) = (Lines::after(part.since), vec![0; LONGEST_LINE]);
+    loop {
+        let read = log.read(&mut chunk).await;
+        let length = *read.as_ref().unwrap_or(&0);
+        let shown: Vec<_> =
+            lines.feed(&chunk[..length]).into_iter().map(|text| vec![mark.clone(), plain(text)]).collect();
+        show(&shown)?;
+        if length == 0 {
+            return Ok((lines.latest, read.err().map(|error| cluster::Error::no_answer(error.to_string()))));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What `bellows submit` sends: the objects of a file, or a job made from flags.
 
-use clap::{Args, value_parser};
+use clap::{ArgMatches, Args, value_parser};
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,6 +8,7 @@ use crate::{
         Error,
         convert::{Conversion, is_job},
         jobs::session::JobName,
+        plugin::Plugins,
     },
     model::{Kind, parse_quantity},
 };
@@ -54,8 +55,14 @@ fn pair(text: &str, between: char) -> Result<(String, String), String> {
 }
 
 /// `source` is a file, or with an image the job's name.
-pub fn manifests(source: &str, conversion: &Conversion, flags: &JobFlags) -> Result<Vec<Value>, Error> {
-    let Some(image) = &flags.image else { return from_file(source, conversion) };
+pub fn manifests(
+    source: &str,
+    conversion: &Conversion,
+    flags: &JobFlags,
+    matches: &ArgMatches,
+    plugins: Plugins,
+) -> Result<Vec<Value>, Error> {
+    let Some(image) = &flags.image else { return from_file(source, conversion, matches, plugins) };
     if conversion.model.is_some() {
         return Err(Error::Misuse("write -- in front of the trainers' command".into()));
     }
@@ -91,15 +98,17 @@ pub fn manifests(source: &str, conversion: &Conversion, flags: &JobFlags) -> Res
     Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec})])
 }
 
-fn from_file(file: &str, conversion: &Conversion) -> Result<Vec<Value>, Error> {
+fn from_file(file: &str, conversion: &Conversion, matches: &ArgMatches, plugins: Plugins) -> Result<Vec<Value>, Error> {
     if file != "-" && !file.contains(['.', '/']) && !std::path::Path::new(file).exists() {
         return Err(Error::Misuse(format!("there is no file {file}; for a job of that name, give --image")));
     }
-    let objects = conversion.read(file.as_ref(), crate::kinds::Purpose::Submit)?;
+    let objects = conversion.read(file.as_ref(), crate::kinds::Purpose::Submit, matches)?;
     if objects.iter().any(is_job) {
         Ok(objects)
-    } else if objects.iter().any(|object| object["apiVersion"] == crate::edge::API_VERSION) {
-        Err(Error::Input(format!("{file} is for edge learning, and is applied as it is: kubectl apply -f {file}")))
+    } else if let Some(why) =
+        objects.iter().find_map(|object| plugins.iter().find_map(|plugin| plugin.why_not_submitted(object)))
+    {
+        Err(Error::Input(format!("{file} {why}, and is applied as it is: kubectl apply -f {file}")))
     } else {
         Err(Error::Input(format!("{file} has no {}", crate::kinds::list_names(""))))
     }

@@ -5,12 +5,13 @@ mod manifests;
 use std::time::Duration;
 
 use chrono::Utc;
-use clap::Args;
+use clap::{ArgMatches, Args};
 use manifests::{JobFlags, manifests};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
+    any_job::{AnyJob, Choice},
     explain, logs,
     screen::{remark, render, say},
     session::{ClusterFlags, Session, advise, is_neglected},
@@ -21,8 +22,9 @@ use crate::{
     cli::{
         Error,
         convert::{Conversion, is_job},
+        plugin::Plugins,
     },
-    cluster::Listed,
+    cluster::Refusal,
     model::{Draft, Job, MOST_DRAFTS, Phase, Question, Reason, Shrink, Start, count},
 };
 
@@ -47,8 +49,13 @@ pub struct SubmitFlags {
     job: JobFlags,
 }
 
-pub async fn submit(cluster: &ClusterFlags, flags: &SubmitFlags) -> Result<(), Error> {
-    let objects = manifests(&flags.source, &flags.conversion, &flags.job)?;
+pub async fn submit(
+    cluster: &ClusterFlags,
+    flags: &SubmitFlags,
+    matches: &ArgMatches,
+    plugins: Plugins,
+) -> Result<(), Error> {
+    let objects = manifests(&flags.source, &flags.conversion, &flags.job, matches, plugins)?;
     let (jobs, others): (Vec<Value>, Vec<Value>) = objects.iter().cloned().partition(is_job);
     match jobs.len() {
         2.. if flags.follow => {
@@ -59,15 +66,15 @@ pub async fn submit(cluster: &ClusterFlags, flags: &SubmitFlags) -> Result<(), E
         }
         _ => {}
     }
-    let mut session = Session::open(cluster).await?;
+    let mut session = Session::open(cluster, plugins).await?;
     session.namespace = namespace_of(&objects, &session)?;
     let mut drafts = Vec::new();
     for manifest in &jobs {
         let tried = session.client.create_job(&session.namespace, manifest, true).await.map_err(advise)?;
-        if let Some(problem) = &tried.job.problem {
-            return Err(Error::Input(format!("{} is invalid: {problem}", tried.job.key.name)));
-        } else if drafts.iter().any(|earlier: &Listed| earlier.job.key.name == tried.job.key.name) {
-            return Err(Error::Input(format!("two jobs are named {}", tried.job.key.name)));
+        if let Some(problem) = &tried.0.problem {
+            return Err(Error::Input(format!("{} is invalid: {problem}", tried.0.key.name)));
+        } else if drafts.iter().any(|(earlier, _): &(Job, Value)| earlier.key.name == tried.0.key.name) {
+            return Err(Error::Input(format!("two jobs are named {}", tried.0.key.name)));
         }
         drafts.push(tried);
     }
@@ -97,18 +104,18 @@ async fn create(session: &Session, jobs: &[Value], others: &[Value]) -> Result<V
         };
         for companion in others.iter().filter(is_its_own) {
             let done = match &made {
-                Ok(Listed { job, .. }) => {
+                Ok((job, _)) => {
                     let mut owned = companion.clone();
                     owned["metadata"]["ownerReferences"] = json!([{"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "name": job.key.name, "uid": job.key.uid.as_str()}]);
                     client.apply(namespace, &owned, false).await.map(drop)
                 }
                 Err(_) => client.remove(namespace, companion).await,
             };
-            if let Some(error) = done.err().filter(|error| error.code() != Some(404)) {
+            if let Some(error) = done.err().filter(|error| !error.is(Refusal::NotFound)) {
                 remark(format!("warning: {} will have to be deleted by hand: {error}", companion["metadata"]["name"]));
             }
         }
-        result = made.map(|Listed { job, .. }| {
+        result = made.map(|(job, _)| {
             // A closed pipe must not leave the rest undone.
             let _ = say(format!("{} created", words::full_name(&job.key)));
             created.push(job);
@@ -142,16 +149,16 @@ async fn apply(session: &Session, objects: &[Value], is_dry_run: bool) -> Result
     Ok(())
 }
 
-async fn predict(session: &Session, jobs: &[Listed], others: usize) -> Result<(), Error> {
-    let draft = |each: &Listed| Draft { name: each.job.key.name.to_string(), spec: each.object["spec"].clone() };
+async fn predict(session: &Session, jobs: &[(Job, Value)], others: usize) -> Result<(), Error> {
+    let draft = |(job, spec): &(Job, Value)| Draft { name: job.key.name.to_string(), spec: spec.clone() };
     let answer = session.inquire(&Question { drafts: jobs.iter().map(draft).collect(), job: None }).await?;
-    for (Listed { job, .. }, Start { trainers, reason, message }) in jobs.iter().zip(&answer.starts) {
+    for ((job, _), Start { trainers, reason, message }) in jobs.iter().zip(&answer.starts) {
         let name = &job.key.name;
         say(match (*trainers, reason) {
             (_, Reason::InvalidSpec) => return Err(Error::Input(format!("{name} is invalid: {message}"))),
             (0, _) => format!("{name} would wait ({reason:?}): {message}"),
             (_, Reason::WaitingForRoom) => {
-                format!("{name} would start with {}, once others have made room", count(*trainers, "trainer"))
+                format!("{name} would start with {}, once others have shrunk", count(*trainers, "trainer"))
             }
             (_, Reason::AtMaximum) => format!("{name} would start now with {}", count(*trainers, "trainer")),
             _ => format!("{name} would start now with {}: it {message}", count(*trainers, "trainer")),
@@ -160,7 +167,7 @@ async fn predict(session: &Session, jobs: &[Listed], others: usize) -> Result<()
     for Shrink { job, from, to } in &answer.shrinks {
         let job = job.as_deref().unwrap_or("a job in another namespace");
         say(if *to == 0 {
-            format!("{job} would be sent back to wait")
+            format!("{job} would be preempted")
         } else {
             format!("{job} would shrink from {from} to {}", count(*to, "trainer"))
         })?;
@@ -183,7 +190,7 @@ async fn report_start(session: &Session, job: Job) -> Result<(), Error> {
     let asked = Instant::now();
     while asked.elapsed() < FIRST_STATUS {
         sleep(FIRST_STATUS / 50).await;
-        match session.client.refresh_job(&job.key).await {
+        match session.client.refresh_job(&job.key).await.map(|found| found?.job) {
             Ok(Some(job)) if job.status.observed_generation == 0 => {}
             Ok(Some(job)) if job.status.phase == Phase::Failed => return Err(Error::Input(state(&job))),
             Ok(Some(job)) => {
@@ -200,7 +207,8 @@ async fn report_start(session: &Session, job: Job) -> Result<(), Error> {
 async fn follow(session: &Session, job: Job) -> Result<(), Error> {
     remark("Following it. Ctrl-C stops following, and leaves the job running.");
     let (mut said, mut progress_said) = (String::new(), None::<(Instant, u64)>);
-    let narrate = |job: &Job| {
+    let narrate = |job: &AnyJob| {
+        let AnyJob::Elastic(job) = job else { return };
         let news = match job.status.observed_generation {
             0 if is_neglected(job) => {
                 format!("warning: it has no status yet; `bellows explain {}` says why", job.key.name)
@@ -220,7 +228,10 @@ async fn follow(session: &Session, job: Job) -> Result<(), Error> {
             progress_said = Some((Instant::now(), progress.step));
         }
     };
-    let job = logs::follow(session, job, &logs::Choice::beside_result(), narrate).await?;
+    let (key, choice) = (job.key.clone(), Choice { trainer: None, role: None, tail: None, outlasts_reader: true });
+    let AnyJob::Elastic(job) = logs::follow(session, &key, AnyJob::Elastic(job.into()), &choice, narrate).await? else {
+        return Ok(());
+    };
     if job.status.phase == Phase::Succeeded {
         remark(state(&job));
         return Ok(());

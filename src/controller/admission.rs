@@ -6,88 +6,113 @@ use std::{
     time::Duration,
 };
 
+use dashmap::DashMap;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{Controller, now, updater::Updater};
+use super::{handles::Handles, loops::now, targets::Targets};
 use crate::{
-    cluster::{DryRun, Error},
+    cluster::{self, DryRun, Error},
     lifecycle::{self, Admission, NewPod, RoleRequirements},
-    model::{Job, Membership, PodRequirements, Reason, Role, Slot, Status, Time, TimeExt, backoff, fingerprint},
+    model::{
+        Job, JobKey, Membership, PodRequirements, Reason, Role, Slot, Status, Time, TimeExt, backoff, fingerprint,
+    },
 };
 
 /// How old a dry run may be when pods are made from it.
 const FRESH: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
-/// A job that waits for room may be waiting on what admission made of it, such as a LimitRange's requests.
+/// A job that waits for capacity may be waiting on what admission made of it, such as a LimitRange's requests.
 const WHILE_WAITING: Duration = Duration::from_secs(120);
 
 /// How long jobs whose pods differ only in their command share one dry run, as those of a sweep do.
 const SHARED: Duration = Duration::from_secs(1);
 
-/// The shape, if the pod was admitted. Refusals are never shared.
+/// The requirements, if the pod was admitted. Refusals are never shared.
 type SharedAnswer = Arc<OnceCell<Option<PodRequirements>>>;
 
-/// The latest dry runs, by what they were of.
-#[derive(Default)]
-pub(super) struct Admitted(Mutex<(Time, HashMap<String, SharedAnswer>)>);
-
-impl Admitted {
-    fn entry(&self, job: &Job, role: &Role) -> SharedAnswer {
-        let mut template = role.template.clone();
-        let container = template.pointer_mut("/spec/containers/0").and_then(|container| container.as_object_mut());
-        container.into_iter().for_each(|container| container.retain(|key, _| key != "command" && key != "args"));
-        let spec = &job.spec;
-        let subject = json!([job.key.namespace, role.name, spec.runtime, spec.shared_memory, template]).to_string();
-        let (since, entries) = &mut *self.0.lock();
-        if now().since(*since) >= SHARED {
-            (*since, *entries) = (now(), HashMap::new());
-        }
-        entries.entry(subject).or_default().clone()
-    }
-}
-
-pub(super) struct AdmissionCheck {
-    pub revision: String,
+pub struct AdmissionCheck {
+    revision: String,
     pub admission: Admission,
-    /// Absent if the job must not be given room.
-    pub shapes: Option<RoleRequirements>,
+    /// Absent if the job must not be given capacity.
+    pub requirements: Option<RoleRequirements>,
     is_estimate: bool,
     at: Time,
     refusals: u32,
 }
 
-pub(super) fn is_needed(job: &Job, status: &Status) -> bool {
+pub struct AdmissionChecks {
+    handles: Arc<Handles>,
+    targets: Arc<Targets>,
+    latest: DashMap<JobKey, Arc<AdmissionCheck>>,
+    /// The latest dry runs by what they were of, and since when they have been kept.
+    shared: Mutex<(Time, HashMap<String, SharedAnswer>)>,
+}
+
+fn is_needed(job: &Job, status: &Status) -> bool {
     let is_wanted = status.training_end().is_none() && !job.spec.suspend && !job.deleting;
     is_wanted && job.problem.is_none() && lifecycle::is_provided(job, status)
 }
 
-impl AdmissionCheck {
-    /// A job that runs undisturbed is never reviewed again, so a quiet cluster sees no requests.
-    pub fn next_due(job: &Job, status: &Status, updater: &Updater) -> Option<Time> {
-        if !is_needed(job, status) {
-            return None;
-        }
-        match updater.notes.lock().review.as_ref().filter(|review| review.revision == job.spec.revision) {
+impl AdmissionChecks {
+    pub fn new(handles: Arc<Handles>, targets: Arc<Targets>) -> Self {
+        Self { handles, targets, latest: DashMap::new(), shared: Mutex::default() }
+    }
+
+    /// The latest check of the job's present spec.
+    pub fn get(&self, job: &Job) -> Option<Arc<AdmissionCheck>> {
+        self.latest.get(&job.key).map(|check| check.clone()).filter(|check| check.revision == job.spec.revision)
+    }
+
+    pub fn forget(&self, job: &JobKey) {
+        self.latest.remove(job);
+    }
+
+    /// How many jobs need a check, and have had none.
+    pub fn outstanding(&self) -> usize {
+        let jobs = self.handles.cluster.caches.jobs();
+        jobs.iter().filter(|job| is_needed(job, &job.status) && !self.latest.contains_key(&job.key)).count()
+    }
+
+    /// A job that runs undisturbed is never checked again, so a quiet cluster sees no requests.
+    pub fn next_due(&self, job: &Job, status: &Status) -> Option<Time> {
+        match self.get(job) {
+            _ if !is_needed(job, status) => None,
             None => Some(Time::UNIX_EPOCH),
-            Some(review) if review.refusals > 0 => {
-                Some(review.at.plus(backoff(review.refusals, FIRST_RETRY, LONGEST_RETRY)))
+            Some(check) if check.refusals > 0 => {
+                Some(check.at.plus(backoff(check.refusals, FIRST_RETRY, LONGEST_RETRY)))
             }
-            Some(review) => status.placement.is_empty().then(|| review.at.plus(WHILE_WAITING)),
+            Some(check) => status.placement.is_empty().then(|| check.at.plus(WHILE_WAITING)),
         }
     }
-}
 
-impl Controller {
-    /// Returns whether the job's pods now look different from what was planned with.
-    pub(super) async fn review(&self, job: &Job, updater: &Updater) -> Result<bool, Error> {
-        let earlier = updater.notes.lock().review.clone().filter(|review| review.revision == job.spec.revision);
+    /// Checks the job again. Returns whether its pods now look different from what was planned with.
+    pub async fn refresh(&self, job: &Job) -> Result<bool, Error> {
+        let earlier = self.get(job);
+        let check = self.check(job, earlier.as_deref()).await?;
+        let has_changed = earlier.is_none_or(|earlier| earlier.requirements != check.requirements);
+        self.latest.insert(job.key.clone(), check.into());
+        if has_changed {
+            self.targets.withhold_clearance(&job.key);
+            self.handles.signals.replan.notify_one();
+        }
+        Ok(has_changed)
+    }
+
+    /// Returns whether creating must wait for a new plan.
+    pub async fn refresh_before_creating(&self, job: &Job) -> Result<bool, Error> {
+        let is_fresh = self.get(job).is_some_and(|check| !check.is_estimate && now().since(check.at) < FRESH);
+        Ok(!is_fresh && self.refresh(job).await?)
+    }
+
+    /// Tries one pod of each role, and keeps nothing.
+    pub async fn check(&self, job: &Job, earlier: Option<&AdmissionCheck>) -> Result<AdmissionCheck, Error> {
         let is_running = job.status.revision == job.spec.revision && !job.status.placement.is_empty();
         let (mut admission, mut by_role, mut is_estimate) = (Admission::Admitted, BTreeMap::new(), false);
         for written @ Role { name: role, field, .. } in job.spec.all_roles() {
-            let known = earlier.as_ref().and_then(|review| review.shapes.as_ref()?.by_role.get(role).cloned());
+            let known = earlier.and_then(|check| check.requirements.as_ref()?.by_role.get(role).cloned());
             let answer = if earlier.is_none() {
                 self.shared_dry_run(job, written).await?
             } else {
@@ -122,35 +147,34 @@ impl Controller {
             by_role.insert(role.clone(), requirements);
         }
         let revision = job.spec.revision.clone();
-        let shapes =
+        let requirements =
             (admission == Admission::Admitted).then(|| RoleRequirements { revision: revision.clone(), by_role });
         let refusals =
-            if shapes.is_some() { 0 } else { earlier.as_ref().map_or(0, |review| review.refusals).saturating_add(1) };
-        let changed = earlier.is_none_or(|earlier| earlier.shapes != shapes);
-        let mut notes = updater.notes.lock();
-        notes.review = Some(Arc::new(AdmissionCheck { revision, admission, shapes, is_estimate, at: now(), refusals }));
-        if changed {
-            notes.withhold_clearance();
-            self.signals.replan.notify_one();
+            if requirements.is_some() { 0 } else { earlier.map_or(0, |check| check.refusals).saturating_add(1) };
+        Ok(AdmissionCheck { revision, admission, requirements, is_estimate, at: now(), refusals })
+    }
+
+    fn shared_answer(&self, job: &Job, role: &Role) -> SharedAnswer {
+        let mut template = role.template.clone();
+        let container = template.pointer_mut("/spec/containers/0").and_then(|container| container.as_object_mut());
+        container.into_iter().for_each(|container| container.retain(|key, _| key != "command" && key != "args"));
+        let spec = &job.spec;
+        let subject = json!([job.key.namespace, role.name, spec.runtime, spec.shared_memory, template]).to_string();
+        let (since, entries) = &mut *self.shared.lock();
+        if now().since(*since) >= SHARED {
+            (*since, *entries) = (now(), HashMap::new());
         }
-        Ok(changed)
+        entries.entry(subject).or_default().clone()
     }
 
     /// A pod that exists shows the priority and the requests that admission gave it.
     fn improve(&self, job: &Job, role: &str, estimate: PodRequirements) -> Arc<PodRequirements> {
         let is_alike = |member: &Membership| &*member.slot.role == role && member.revision == job.spec.revision;
-        let pods = self.cluster.caches.pods_of(&job.key);
+        let pods = self.handles.cluster.caches.pods_of(&job.key);
         Arc::new(match pods.iter().find(|pod| pod.membership.as_deref().is_some_and(is_alike)) {
             Some(pod) => PodRequirements { constraints: estimate.constraints, ..(*pod.requirements).clone() },
             None => estimate,
         })
-    }
-
-    /// Returns whether creating must wait for a new plan.
-    pub(super) async fn review_before_creating(&self, job: &Job, updater: &Updater) -> Result<bool, Error> {
-        let review = updater.notes.lock().review.clone();
-        let is_fresh = review.is_some_and(|review| !review.is_estimate && now().since(review.at) < FRESH);
-        Ok(!is_fresh && self.review(job, updater).await?)
     }
 
     async fn shared_dry_run(&self, job: &Job, role: &Role) -> Result<DryRun, Error> {
@@ -158,7 +182,7 @@ impl Controller {
         if job.spec.storage.is_some() {
             return self.dry_run(job, &role.name).await;
         }
-        let (entry, mut own) = (self.admitted.entry(job, role), None);
+        let (entry, mut own) = (self.shared_answer(job, role), None);
         let requirements = entry.get_or_init(|| async {
             match own.insert(self.dry_run(job, &role.name).await) {
                 Ok(DryRun::Admitted(requirements)) => Some(requirements.clone()),
@@ -177,11 +201,8 @@ impl Controller {
             NewPod { slot: Slot { role: role.clone(), index: 0 }, node: None, attempt: 0, size: job.spec.sizes.min() };
         // Even a dry run is refused if the name is taken.
         let name = lifecycle::spare_pod_name(job, &pod.slot, &fingerprint(job.key.uid.as_str()));
-        let answer = self
-            .cluster
-            .client
-            .dry_run(&job.key.namespace, &lifecycle::pod_manifest(job, &pod, &name, &self.config.policy))
-            .await?;
+        let manifest = lifecycle::pod_manifest(job, &pod, &name, &self.handles.config.jobs);
+        let answer = cluster::dry_run(&self.handles.cluster.client, &job.key.namespace, &manifest).await?;
         let plain = |why: String| why.replace(&name, &lifecycle::pod_name(job, &pod.slot));
         Ok(match answer {
             DryRun::Refused(why, requirements) => DryRun::Refused(plain(why), requirements),

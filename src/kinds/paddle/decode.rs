@@ -1,15 +1,24 @@
 //! Recognises what the Paddle operator made: a role's label, a name of `JOB-ROLE`, no owner, and its marks on the pods.
 
+use std::sync::Arc;
+
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-use super::{Cached, Context, Decode, Object, controller, namespace, pod::Condition};
+use super::{
+    leftover::{JobName, Leftover, OldWorkload, WorkloadState},
+    pods::ROLE_LABELS,
+};
 use crate::{
-    kinds::paddle::{JobName, Leftover, OldWorkload, ROLE_LABELS, WorkloadState},
-    model::TRAINER,
+    cluster::{
+        Context,
+        decode::{Condition, Decode, Object, Wire, controller, namespace},
+        store::Cached,
+    },
+    model::{Pod, PodDetails, TRAINER},
 };
 
-pub const POD_GROUP: &str = "scheduling.k8s.io/group-name";
+const POD_GROUP: &str = "scheduling.k8s.io/group-name";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -43,16 +52,16 @@ fn has_its_marks(pod: &ObjectMeta) -> bool {
         && pod.annotations.as_ref().is_some_and(|notes| notes.contains_key(POD_GROUP))
 }
 
-pub(super) fn leftover(pod: &ObjectMeta, has_succeeded: bool) -> Option<Leftover> {
-    let (role, job) = part(pod)?;
+pub fn leftover(Object { metadata: pod, status, .. }: &Wire<Pod>, is_member: bool) -> Option<Arc<dyn PodDetails>> {
+    let (role, job) = part(pod).filter(|_| !is_member)?;
     let kind = if role == TRAINER { "Job" } else { "ReplicaSet" };
     let workload = controller(pod).filter(|owner| owner.kind == kind && owner.name == format!("{job}-{role}"));
-    Some(Leftover {
+    Some(Arc::new(Leftover {
         job: JobName::new(namespace(pod), job),
         is_trainer: role == TRAINER,
         workload: workload.filter(|_| has_its_marks(pod)).map(|owner| owner.uid.as_str().into()),
-        has_succeeded,
-    })
+        has_succeeded: status.phase == "Succeeded",
+    }))
 }
 
 impl Cached for OldWorkload {
@@ -68,7 +77,7 @@ impl Decode for OldWorkload {
         let (role, job) = part(&metadata)?;
         let has_owner = metadata.owner_references.iter().flatten().next().is_some();
         let name = metadata.name.clone().filter(|name| !has_owner && *name == format!("{job}-{role}"))?;
-        let conditions = status.unwrap_or_default().conditions;
+        let conditions = status.conditions;
         let is = |kind: &str| conditions.iter().any(|condition| condition.kind == kind && condition.status == "True");
         let is_idle = spec.suspend || spec.parallelism == Some(0) || metadata.deletion_timestamp.is_some();
         let state = match () {

@@ -1,0 +1,68 @@
+//! Reads pods' logs, and the kubelet's warnings about them.
+
+use std::time::Duration;
+
+use futures::AsyncBufRead;
+use serde_json::Value;
+
+use super::{
+    Client, Error, Request,
+    paths::{self, EVENTS},
+};
+use crate::{
+    http_client::root_cause,
+    model::{Pod, Time, TimeExt, keep_start, printable},
+};
+
+/// A node that is down would otherwise hold a worker for the whole request timeout.
+const LOG_DEADLINE: Duration = Duration::from_secs(3);
+
+/// The end of a container's log, if its node still serves it.
+pub async fn read_log(client: &Client, pod: &Pod, container: &str) -> Option<String> {
+    get_log(client, pod, container, "tailLines=120&limitBytes=1048576").await.filter(|log| !log.is_empty())
+}
+
+/// The last `lines` with the time of each. What is beyond `bytes` is cut off the end.
+pub async fn read_timed_log(client: &Client, pod: &Pod, container: &str, lines: u32, bytes: usize) -> Option<String> {
+    get_log(client, pod, container, &format!("timestamps=true&tailLines={lines}&limitBytes={bytes}")).await
+}
+
+async fn get_log(client: &Client, pod: &Pod, container: &str, query: &str) -> Option<String> {
+    let path = format!("{}/log?container={container}&{query}", paths::pod(pod));
+    let bytes = client.send_for_bytes(Request { deadline: LOG_DEADLINE, ..Request::get(&path) }).await.ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+        .filter(|log| !log.starts_with("unable to retrieve container logs"))
+}
+
+/// The kubelet's latest warning about a pod. Only events tell of a volume that cannot be mounted.
+pub async fn latest_warning(client: &Client, pod: &Pod) -> Option<String> {
+    let selector = format!("involvedObject.uid%3D{},type%3DWarning,reason!%3DFailedScheduling", pod.uid.as_str());
+    let path = format!("{}?fieldSelector={selector}", paths::collection(&EVENTS, &*pod.namespace));
+    let list: Value = client.send(Request::get(&path)).await.ok()?;
+    let latest = list["items"].as_array()?.iter().max_by_key(|event| event["lastTimestamp"].as_str())?;
+    Some(printable(keep_start(latest["message"].as_str()?, 500)))
+}
+
+/// Each line starts with its time.
+pub async fn open_log(
+    client: &Client,
+    pod: &Pod,
+    container: &str,
+    part: LogPart,
+) -> Result<impl AsyncBufRead + use<>, Error> {
+    let mut path = format!("{}/log?timestamps=true&container={container}&follow={}", paths::pod(pod), part.follow);
+    path.extend(part.since.map(|time| format!("&sinceTime={}", time.stamp())));
+    path.extend(part.last_lines.map(|lines| format!("&tailLines={lines}")));
+    let request = http::Request::get(path).body(Vec::new()).map_err(|error| Error::no_answer(root_cause(&error)))?;
+    client.kube.request_stream(request).await.map_err(|error| match error {
+        kube::Error::Api(status) => Error::from_answer(status.code, printable(&status.message)),
+        other => Error::no_answer(root_cause(&other)),
+    })
+}
+
+#[derive(Clone, Copy)]
+pub struct LogPart {
+    pub follow: bool,
+    pub since: Option<Time>,
+    pub last_lines: Option<u32>,
+}

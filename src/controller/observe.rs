@@ -1,0 +1,66 @@
+//! Gathers what the caches know of one job, for the planner and the updater alike.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use super::{handles::Handles, targets::Issued};
+use crate::{
+    lifecycle::{self, Admission, Observed, Predecessor, ResourceOp},
+    model::{Job, NodeName, Pod, Time, Uid},
+};
+
+/// Owns what an [`Observed`] borrows.
+pub struct Observation<'a> {
+    handles: &'a Handles,
+    job: &'a Job,
+    issued: Option<Issued>,
+    now: Time,
+    pods: Vec<Arc<Pod>>,
+    placeholders: Vec<Arc<Pod>>,
+    transfers: Vec<Arc<Pod>>,
+    lost_nodes: BTreeSet<NodeName>,
+    predecessor: Option<Predecessor>,
+}
+
+impl<'a> Observation<'a> {
+    pub fn new(handles: &'a Handles, job: &'a Job, mut pods: Vec<Arc<Pod>>, issued: Option<Issued>, now: Time) -> Self {
+        let lost_nodes = lost_nodes(handles, &pods, now);
+        let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
+        let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
+        let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));
+        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, predecessor }
+    }
+
+    /// What only the updater knows is left empty.
+    pub fn observed(&self) -> Observed<'_> {
+        static NO_OPS: BTreeSet<ResourceOp> = BTreeSet::new();
+        static NO_LOGS: BTreeMap<Uid, Option<String>> = BTreeMap::new();
+        Observed {
+            now: self.now,
+            policy: &self.handles.config.jobs,
+            job: self.job,
+            pods: &self.pods,
+            placeholders: &self.placeholders,
+            transfers: &self.transfers,
+            lost_nodes: &self.lost_nodes,
+            predecessor: self.predecessor.as_ref(),
+            target: self.issued.as_ref().map(|issued| &*issued.target),
+            target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),
+            has_service: false,
+            is_halt_requested: false,
+            pool: &[],
+            ops_done: &NO_OPS,
+            admission: &Admission::Unknown,
+            refusal: None,
+            warning: None,
+            logs: &NO_LOGS,
+            report: None,
+        }
+    }
+}
+
+pub fn lost_nodes(handles: &Handles, pods: &[Arc<Pod>], now: Time) -> BTreeSet<NodeName> {
+    lifecycle::lost_nodes(pods, |name| handles.cluster.caches.node(name), handles.config.jobs.lost_node_timeout, now)
+}

@@ -1,0 +1,64 @@
+//! A read-only view into the controller, for the metrics and the dashboard.
+
+use std::{
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
+
+use serde_json::Value;
+
+use super::{burst::Burst, handles::Handles, loops::now, planner::Planner};
+use crate::{
+    autoscaler,
+    model::{Job, Load, Node, Pod, Team, Time},
+};
+
+/// It shows nothing until this daemon leads and its caches have synced.
+#[derive(Clone, Default)]
+pub struct StateReader(Arc<OnceLock<Sources>>);
+
+struct Sources(Weak<Handles>, Weak<Planner>, Arc<Burst>);
+
+pub struct Overview {
+    pub now: Time,
+    pub loads: Vec<Load>,
+    pub jobs: Vec<Arc<Job>>,
+    /// The dashboard's rows for the jobs that extensions run by themselves.
+    pub other_jobs: Vec<Value>,
+    pub nodes: Vec<Arc<Node>>,
+    pub pods: Vec<Arc<Pod>>,
+    pub teams: Vec<Arc<Team>>,
+    pub queue_depth: usize,
+}
+
+impl StateReader {
+    pub(super) fn open(&self, handles: &Arc<Handles>, planner: &Arc<Planner>, burst: &Arc<Burst>) {
+        self.0.get_or_init(|| Sources(Arc::downgrade(handles), Arc::downgrade(planner), burst.clone()));
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.0.get().is_some_and(|Sources(handles, ..)| handles.strong_count() > 0)
+    }
+
+    /// The time since the latest plan, once there has been one.
+    pub fn planner_silence(&self) -> Option<Duration> {
+        let Sources(_, planner, _) = self.0.get()?;
+        Some(planner.upgrade()?.last_plan()?.elapsed())
+    }
+
+    pub fn overview(&self) -> Option<Overview> {
+        let Sources(handles, _, burst) = self.0.get()?;
+        let Handles { config, cluster, signals, extensions, .. } = &*handles.upgrade()?;
+        let (nodes, pods) = (cluster.caches.nodes(), cluster.caches.pods());
+        Some(Overview {
+            now: now(),
+            loads: autoscaler::loads(&nodes, &pods, &config.scaling.max_load),
+            jobs: cluster.caches.jobs().iter().map(|job| burst.with_unstored_status(job, &[])).collect(),
+            other_jobs: extensions.iter().flat_map(|extension| extension.dashboard_rows()).collect(),
+            nodes,
+            pods,
+            teams: cluster.caches.teams(),
+            queue_depth: signals.queue.depth(),
+        })
+    }
+}
