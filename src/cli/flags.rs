@@ -11,7 +11,8 @@ use clap::{ArgAction, Args, ValueEnum, builder::BoolishValueParser, value_parser
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-use super::{selector::label_selector, storage_flags::StorageFlags};
+pub use super::values::{duration, interval, namespace};
+use super::{storage_flags::StorageFlags, values::label_selector};
 use crate::{
     api,
     autoscaler::{self, MaxLoad},
@@ -257,21 +258,6 @@ impl RunFlags {
             }),
         }
     }
-}
-
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(text).map_err(|_| "write a time with its unit, such as 90s, 5m or 1h30m")?;
-    if parsed > Duration::from_secs(365 * 24 * 3600) { Err("the longest time is 365d".into()) } else { Ok(parsed) }
-}
-
-pub fn interval(text: &str) -> Result<Duration, String> {
-    duration(text).and_then(|parsed| if parsed.is_zero() { Err("it must be above 0".into()) } else { Ok(parsed) })
-}
-
-pub fn namespace(text: &str) -> Result<String, String> {
-    let is_name = (1..=63).contains(&text.len())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    if is_name { Ok(text.into()) } else { Err("a namespace has 1 to 63 lower-case letters, digits and hyphens".into()) }
 }
 
 #[cfg(test)]

@@ -5,10 +5,10 @@ pub mod flags;
 pub mod jobs;
 mod plugin;
 mod run;
-mod selector;
 mod simulate;
 mod storage_flags;
 mod transfer;
+mod values;
 
 use std::{
     ffi::OsString,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 
-use super::flags::duration;
+use super::values::duration;
 use crate::{lifecycle::StorageSettings, model::parse_quantity};
 
 #[derive(Args)]

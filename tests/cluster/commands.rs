@@ -155,10 +155,10 @@ fn explain_tells_a_waiting_job_its_place_its_start_and_what_would_help() {
 fn top_follows_the_cluster_in_a_terminal_and_leaves_it_as_it_was() {
     for_both_users(1, &[], |stage, user| {
         let mut top = user.start_in_terminal(&format!("top -n {}", stage.namespace), &[("NO_COLOR", "1")]);
-        top.prints("No jobs.");
-        top.prints("ceiling");
+        top.draws("No jobs.");
+        top.draws("ceiling");
         stage.start(job("a", "Torch", 2, 4), 4);
-        top.prints("a Running 4 2-4");
+        top.draws("a Running 4 2-4");
         top.press("q");
         assert!(
             top.exit_code() == 0

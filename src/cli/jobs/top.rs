@@ -217,7 +217,7 @@ impl FullScreen {
 
 impl Drop for FullScreen {
     fn drop(&mut self) {
-        let _ = ratatui::try_restore();
+        let _ = (self.terminal.show_cursor(), ratatui::try_restore());
     }
 }
 

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::Write,
+    num::NonZeroU16,
     path::PathBuf,
     process::{Child, Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering},
@@ -93,7 +94,7 @@ impl User {
         command.args([
             "sh",
             "-c",
-            &format!("stty rows 40 cols 200; exec \"$0\" {line}"),
+            &format!("stty rows {ROWS} cols {COLUMNS}; exec \"$0\" {line}"),
             env!("CARGO_BIN_EXE_bellows"),
         ]);
         command.env("KUBECONFIG", &self.kubeconfig).env_remove("NO_COLOR").envs(variables.iter().copied());
@@ -111,6 +112,9 @@ impl User {
     }
 }
 
+const ROWS: NonZeroU16 = NonZeroU16::new(40).unwrap();
+const COLUMNS: NonZeroU16 = NonZeroU16::new(200).unwrap();
+
 pub struct Running {
     child: Child,
     path: PathBuf,
@@ -125,6 +129,16 @@ impl Running {
     #[track_caller]
     pub fn prints(&self, words: &str) {
         eventually(words, || squeezed(&self.output()).contains(words).then_some(()));
+    }
+
+    /// For a full-screen command, which sends only the cells that change.
+    #[track_caller]
+    pub fn draws(&self, words: &str) {
+        eventually(words, || {
+            let mut terminal = vt100::Parser::new(ROWS, COLUMNS, 0);
+            terminal.process(self.output().as_bytes());
+            squeezed(&terminal.screen().contents()).contains(words).then_some(())
+        });
     }
 
     pub fn press(&mut self, keys: &str) {

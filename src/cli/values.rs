@@ -1,4 +1,6 @@
-//! Label selectors, written as for `kubectl -l`.
+//! Reads the values of flags.
+
+use std::time::Duration;
 
 use crate::model::{Requirement, Term};
 
@@ -32,6 +34,21 @@ fn requirement(text: &str) -> Option<Requirement> {
         operator: operator.into(),
         values: values.iter().map(|value| value.trim().into()).collect(),
     })
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(text).map_err(|_| "write a time with its unit, such as 90s, 5m or 1h30m")?;
+    if parsed > Duration::from_secs(365 * 24 * 3600) { Err("the longest time is 365d".into()) } else { Ok(parsed) }
+}
+
+pub fn interval(text: &str) -> Result<Duration, String> {
+    duration(text).and_then(|parsed| if parsed.is_zero() { Err("it must be above 0".into()) } else { Ok(parsed) })
+}
+
+pub fn namespace(text: &str) -> Result<String, String> {
+    let is_name = (1..=63).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if is_name { Ok(text.into()) } else { Err("a namespace has 1 to 63 lower-case letters, digits and hyphens".into()) }
 }
 
 #[cfg(test)]
