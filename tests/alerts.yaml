@@ -49,7 +49,7 @@ tests:
     eval_time: 95m
     exp_alerts:
     - exp_labels: {severity: warning, job: bellows}
-      exp_annotations: {summary: Over a fifth of the trainers that have room are not running. Their jobs' statuses say why.}
+      exp_annotations: {summary: Over a fifth of the admitted trainers are not running. Their jobs' statuses say why.}
   - alertname: BellowsJobWaitsLong
     eval_time: 2h
     exp_alerts:

@@ -31,7 +31,7 @@ pub struct RunFlags {
     /// How spare capacity is shared out
     #[arg(long, env = "BELLOWS_POLICY", default_value = "fair", help_heading = "Scaling")]
     policy: Policy,
-    /// Least time from one resize of a job to its next optional one. Shrinking for other pods does not wait for it
+    /// Least time from one resize of a job to its next optional one. A shrink that other pods need does not wait for it
     #[arg(long, env = "BELLOWS_SCALE_COOLDOWN", value_name = "TIME", default_value = "60s", value_parser = duration, help_heading = "Scaling")]
     scale_cooldown: Duration,
     /// How long capacity given up to someone else's pods stays free after they leave

@@ -26,7 +26,7 @@ pub enum DryRun {
     /// Refused for now. The shape is that of the template.
     Refused(String, PodRequirements),
     Invalid(String),
-    /// It names a volume claim that does not exist, so no room would help it.
+    /// It names a volume claim that does not exist, so no capacity would help it.
     MissingClaim(String, PodRequirements),
 }
 

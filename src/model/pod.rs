@@ -33,7 +33,7 @@ pub struct Pod {
     /// The node where the scheduler is preempting on its behalf.
     pub nominated: Option<NodeName>,
     pub unschedulable: Option<Unschedulable>,
-    /// Its phase is final, so it holds no room.
+    /// Its phase is final, so it holds no capacity.
     pub ended: bool,
     pub deletion: Option<Deletion>,
     /// Present on the pods that Bellows made.

@@ -42,7 +42,7 @@ groups:
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: Over a fifth of the trainers that have room are not running. Their jobs' statuses say why.
+      summary: Over a fifth of the admitted trainers are not running. Their jobs' statuses say why.
   - alert: BellowsJobWaitsLong
     expr: bellows_longest_wait_seconds{job="bellows"} > 6 * 3600
     labels: {severity: info}

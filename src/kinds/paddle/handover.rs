@@ -24,7 +24,7 @@ pub fn predecessor(job: &JobKey, pods: &[Arc<Pod>], trainers: Option<&OldWorkloa
     if live(true) > 0 || state == Some(WorkloadState::Active) {
         let what = if live(true) > 0 { count(live(true), "live trainer") } else { "an unfinished Job".into() };
         return Some(Predecessor::Training(format!(
-            "it has {what} that Bellows did not start, and gets no trainers meanwhile. Wait, or start afresh with: {delete}"
+            "it has {what} that Bellows did not start, and gets no trainers meanwhile. Wait, or start again with: {delete}"
         )));
     }
     let support = (live(false) > 0).then(|| {
