@@ -3,26 +3,41 @@
 //! [`plan`] is a pure function: the same snapshot and memory give the same plan, whatever order their contents come
 //! in, and a plan that was carried out asks for nothing more. `docs/scaling.md` gives the rules.
 
+#[path = "policy/speed/knapsack.rs"]
 mod auction;
+#[path = "state/mod.rs"]
 mod board;
+#[path = "state/pod_class.rs"]
 mod demand;
+#[path = "placement/victims.rs"]
 mod donors;
 mod explain;
+#[path = "scaling/growth.rs"]
 mod growth;
 mod load;
 mod max_load;
+#[path = "admission/preemption.rs"]
 mod preemption;
+#[path = "scaling/regrow.rs"]
 mod regrow;
+#[path = "admission/reservation.rs"]
 mod reservation;
+#[path = "placement/mod.rs"]
 mod room;
+#[path = "state/build.rs"]
 mod setup;
 mod snapshot;
+#[path = "policy/speed/mod.rs"]
 mod speed;
 mod targets;
+#[path = "state/teams.rs"]
 mod teams;
+#[path = "state/free_capacity.rs"]
 mod vacancies;
+#[path = "admission/queue.rs"]
 mod waiters;
 mod what_if;
+#[path = "policy/speed/utility.rs"]
 mod worth;
 
 #[cfg(test)]
