@@ -169,7 +169,7 @@ fn main() {
     for list in ["default", "gpuspec33"] {
         let pods = rows(&folder.join(format!("openb_pod_list_{list}.csv")));
         let clusters = [1, 10].map(|copies| cluster(&nodes, &pods, copies));
-        for policy in [Policy::Fair, Policy::Speed] {
+        for &policy in Policy::ALL {
             let settings = Settings {
                 policy,
                 max_load: "0.97".parse().unwrap(),
@@ -181,7 +181,7 @@ fn main() {
                 [0, 1].map(|at| time(&carried_out(&clusters[at], &cold[at].1), &settings, &cold[at].1.memory));
             for (state, [(small, plan), (large, _)]) in [("all new", cold), ("settled", settled)] {
                 let trainers: u32 = plan.targets.values().map(|target| target.placement.trainers()).sum();
-                let (policy, ratio) = (format!("{policy:?}").to_lowercase(), large.div_duration_f64(small));
+                let (policy, ratio) = (policy.name, large.div_duration_f64(small));
                 println!(
                     "{list:10} {policy:7} {state:8} {:5} ms {:9} ms {ratio:7.1} {trainers:9}",
                     small.as_millis(),

@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::MaxLoad;
+use super::max_load::MaxLoad;
 use crate::model::{CPU, Load, Node, Pod, ResourceName, Resources, Team, TeamUse, in_whole_units, is_device};
 
-/// The pods that hold room on a ready node.
+/// The pods that hold capacity on a ready node.
 pub fn holders<'a>(nodes: &'a [Arc<Node>], pods: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Arc<Pod>> {
     let ready: HashSet<&str> = nodes.iter().filter(|node| node.down_since.is_none()).map(|node| &*node.name).collect();
     let is_holding = move |pod: &&Arc<Pod>| {

@@ -2,52 +2,34 @@
 //!
 //! [`plan`] is a pure function: the same snapshot and memory give the same plan, whatever order their contents come
 //! in, and a plan that was carried out asks for nothing more. `docs/scaling.md` gives the rules.
+//!
+//! Each folder uses only those before it: `state`, `placement`, `policy`, `admission`, `scaling`, `explain`, `targets`.
 
-#[path = "policy/speed/knapsack.rs"]
-mod auction;
-#[path = "state/mod.rs"]
-mod board;
-#[path = "state/pod_class.rs"]
-mod demand;
-#[path = "placement/victims.rs"]
-mod donors;
+mod admission;
 mod explain;
-#[path = "scaling/growth.rs"]
-mod growth;
 mod load;
 mod max_load;
-#[path = "admission/preemption.rs"]
-mod preemption;
-#[path = "scaling/regrow.rs"]
-mod regrow;
-#[path = "admission/reservation.rs"]
-mod reservation;
-#[path = "placement/mod.rs"]
-mod room;
-#[path = "state/build.rs"]
-mod setup;
+mod placement;
+mod policy;
+mod scaling;
+mod settings;
 mod snapshot;
-#[path = "policy/speed/mod.rs"]
-mod speed;
+mod state;
 mod targets;
-#[path = "state/teams.rs"]
-mod teams;
-#[path = "state/free_capacity.rs"]
-mod vacancies;
-#[path = "admission/queue.rs"]
-mod waiters;
 mod what_if;
-#[path = "policy/speed/utility.rs"]
-mod worth;
 
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+use admission::{PendingQueue, QueueMemory};
 pub use load::{holders, loads, team_uses};
 pub use max_load::MaxLoad;
-pub use snapshot::{Member, PodSet, Policy, Settings, Snapshot, Workload, size_before_lending};
+pub use policy::Policy;
+use scaling::{growth, limits, regrow};
+pub use settings::Settings;
+pub use snapshot::{Member, PodSet, Snapshot, Workload, size_before_lending};
 pub use what_if::WhatIf;
 
 use crate::model::{Target, Uid};
@@ -66,38 +48,47 @@ pub struct Plan {
 /// Timers that run from one plan to the next. Losing them changes when something happens, never whether it does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
-    claims: waiters::Claims,
-    loans: regrow::Loans,
-    oldest_waiter: Option<reservation::OldestWaiter>,
+    queue: QueueMemory,
+    regrow: regrow::RegrowMemory,
 }
 
 pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
-    let mut board = setup::lay_out(snapshot, settings);
-    let mut line = waiters::Line::new(&mut board, snapshot, settings, memory);
-    growth::trim_to_bounds(&mut board);
-    line.serve(&mut board);
-    let mut loans = regrow::hold_room(&mut board, settings, &memory.loans);
+    // 1. Count what is there, and what was promised to other people's pods.
+    let mut state = state::from_snapshot(snapshot, &settings.max_load, settings.growth_nodes.as_ref());
+    let mut queue = PendingQueue::new(&mut state, &snapshot.pods, settings, &memory.queue);
 
-    // Each step can open room for an earlier one, so they run until none has anything left to do.
-    let mut packed = false;
+    // 2. Take from each job what it may not have.
+    limits::enforce_bounds(&mut state, settings.policy);
+
+    // 3. Serve the minimums and other people's pods, shrinking or preempting jobs for them.
+    queue.admit(&mut state);
+
+    // 4. Keep free what other people's pods have just left.
+    let mut regrow = regrow::hold_capacity(&mut state, settings.regrow_delay, &memory.regrow);
+
+    // 5. Share out the rest. Each part can free capacity for another, so they repeat until nothing changes.
+    let mut is_repacked = false;
     for round in 0..MOST_ROUNDS {
-        let before = (board.moves().len(), line.seated_pods());
-        growth::enforce_ceilings(&mut board);
-        teams::enforce_limits(&mut board);
-        if settings.policy == Policy::Speed {
-            speed::rebalance(&mut board, round == 0);
+        let before = (state.moves().len(), queue.nominated_pods());
+        limits::enforce_ceilings(&mut state);
+        limits::enforce_team_limits(&mut state);
+        let needs_another_round = settings.policy.rules.rebalance(&mut state, round == 0);
+        growth::share_out(&mut state, settings.policy);
+        queue.admit(&mut state);
+        if needs_another_round || (state.moves().len(), queue.nominated_pods()) != before {
+            continue;
         }
-        growth::share_out(&mut board);
-        line.serve(&mut board);
-        let is_settled =
-            (round > 0 || settings.policy == Policy::Fair) && (board.moves().len(), line.seated_pods()) == before;
-        if is_settled && (std::mem::replace(&mut packed, true) || !growth::pack(&mut board)) {
+
+        // 6. Pack the new trainers onto fewer nodes, once. If that moves any, settle again.
+        if is_repacked || !placement::repack(&mut state) {
             break;
         }
+        is_repacked = true;
     }
 
-    regrow::note_loans(&board, &mut loans);
-    let (claims, oldest_waiter) = line.conclude(&mut board);
-    let targets = targets::read_off(&mut board, snapshot, &line);
-    Plan { targets, memory: Memory { claims, loans, oldest_waiter } }
+    // 7. Note what the next plan must remember, and give each job its target with the reason for it.
+    regrow::note_losses(&state, &mut regrow);
+    let (queue, awaited_nodes) = queue.conclude(&mut state);
+    let targets = targets::build(&mut state, snapshot, settings, awaited_nodes);
+    Plan { targets, memory: Memory { queue, regrow } }
 }

@@ -3,40 +3,15 @@
 use std::{
     collections::{BTreeSet, HashSet},
     sync::Arc,
-    time::Duration,
 };
 
-use super::MaxLoad;
 use crate::{
     model::{
         JobKey, Node, NodeName, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff, Sizes, Slot,
-        SlotSet, Team, Term, Time, Uid,
+        SlotSet, Team, Time, Uid,
     },
     progress::Outlook,
 };
-
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub policy: Policy,
-    pub max_load: MaxLoad,
-    pub regrow_delay: Duration,
-    /// How long the oldest waiting job lets others pass.
-    pub reserve_after: Duration,
-    /// How long after its start a job is safe from being sent back to wait.
-    pub min_runtime: Duration,
-    /// The only nodes for trainers above a job's minimum.
-    pub growth_nodes: Option<Term>,
-    /// Waiting jobs may ask for nodes.
-    pub shows_demand: bool,
-}
-
-/// How room above the minimums is shared among jobs of one team and priority.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Policy {
-    #[default]
-    Fair,
-    Speed,
-}
 
 /// The cluster at one moment.
 #[derive(Clone, Debug, Default)]
@@ -52,23 +27,23 @@ pub struct Snapshot {
     pub untouchable: HashSet<Uid>,
 }
 
-/// A job that wants room.
+/// A job that wants capacity.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub key: JobKey,
     pub generation: i64,
-    /// Its place in line.
+    /// Its place in the queue.
     pub waiting_since: Time,
     pub sizes: Sizes,
     /// Its trainers are numbered without gaps, and all restart when one leaves.
     pub is_group: bool,
     pub trainer: Arc<PodRequirements>,
     pub support: Vec<PodSet>,
-    /// The room it has been given, whether or not the pods exist yet.
+    /// The pods that it has been assigned, whether or not they exist yet.
     pub members: Vec<Member>,
-    /// Its status records room, so it has been let in.
+    /// Its status records a placement, so it has been admitted.
     pub started: bool,
-    /// When it was last let in.
+    /// When it was last admitted.
     pub admitted: Option<Time>,
     /// Some of its trainers run.
     pub is_training: bool,
@@ -79,11 +54,11 @@ pub struct Workload {
     pub completed: SlotSet,
     /// No optional resize before this time.
     pub cooldown_until: Option<Time>,
-    /// The size it had before it gave room to other people's pods, or zero.
+    /// The size it had before it gave capacity to other people's pods, or zero.
     pub size_before_lending: u32,
     /// What its status says of the regrow delay, for a daemon that has just started.
     pub regrow_after: Option<Time>,
-    /// A refusal that still applies.
+    /// The limits that still apply since its pods were last refused.
     pub backoff: Option<SchedulingBackoff>,
     /// Victims and cause of an earlier target that is not carried out yet.
     pub victims: BTreeSet<Uid>,
@@ -117,7 +92,7 @@ impl Member {
     }
 }
 
-/// The size that the job would have, had it not given room to other people's pods. Zero if it has that size.
+/// The size that the job would have, had it not given capacity to other people's pods. Zero if it has that size.
 pub fn size_before_lending(resizes: &[Resize]) -> u32 {
     resizes.iter().fold(0, |before, resize| {
         let lost = resize.from.saturating_sub(resize.to);

@@ -48,12 +48,12 @@ impl WhatIf<'_> {
     /// `ends` has the jobs whose logs tell when they end.
     pub fn prospects(&self, job: &Workload, mut ends: Vec<(Time, Uid)>) -> Prospects {
         let present = self.plan_with(|_, _| ());
-        let is_waiting = size(&present, &job.key.uid) == 0;
+        let is_pending = size(&present, &job.key.uid) == 0;
         ends.sort();
         Prospects {
-            place: is_waiting.then(|| self.place(job, &present)),
-            start: is_waiting.then(|| self.start(job, &ends)).flatten(),
-            preemption: is_waiting.then(|| self.preemption(job)).flatten(),
+            place: is_pending.then(|| self.place(job, &present)),
+            start: is_pending.then(|| self.start(job, &ends)).flatten(),
+            preemption: is_pending.then(|| self.preemption(job)).flatten(),
             remedies: self.remedies(job),
         }
     }
@@ -71,7 +71,7 @@ impl WhatIf<'_> {
         (1 + rivals.iter().filter(|other| rank(other) < rank(job)).count() as u32, 1 + rivals.len() as u32)
     }
 
-    /// The first end after which it has room. Jobs ahead of it take theirs and, for all that is known, keep it.
+    /// The first end after which it fits. Jobs ahead of it take their capacity and, for all that is known, keep it.
     fn start(&self, job: &Workload, ends: &[(Time, Uid)]) -> Option<(Time, u32)> {
         let time = |last: usize| ends[last].0.max(self.snapshot.now);
         let still_waits = |last: &usize| {

@@ -31,13 +31,13 @@ pub struct SimulateFlags {
     /// Who decides. Several are compared, as in fair,speed,fixed
     #[arg(long, value_name = "NAME", default_value = "fair", value_delimiter = ',')]
     policy: Vec<PolicyName>,
-    /// The ceiling of fair, speed and paddle. Repeat it to compare several
+    /// The ceiling of the daemon's policies and of paddle. Repeat it to compare several
     #[arg(long, value_name = "SHARES", default_value = "1")]
     max_load: Vec<MaxLoad>,
     /// Time between decisions
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = round)]
     round: Duration,
-    /// How long a job holds its room without progress after each start and resize
+    /// How long a job holds its capacity without progress after each start and resize
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
     restart_cost: Duration,
     /// As for `bellows run`
@@ -77,8 +77,7 @@ pub fn simulate(flags: &SimulateFlags) -> Result<(), Error> {
     let mut reports = Vec::new();
     for policy in &flags.policy {
         let whole = [MaxLoad::default()];
-        let has_ceiling = matches!(policy, PolicyName::Fair | PolicyName::Speed | PolicyName::Paddle);
-        for max_load in if has_ceiling { &flags.max_load[..] } else { &whole } {
+        for max_load in if policy.has_ceiling() { &flags.max_load[..] } else { &whole } {
             reports.push(run(&trace, &flags.setup(*policy, max_load.clone()))?);
         }
     }
@@ -138,10 +137,8 @@ impl SimulateFlags {
 }
 
 fn nodes(text: &str) -> Result<(u32, u32), String> {
-    let requirements =
-        text.split_once(['x', 'X']).and_then(|(nodes, gpus)| Some((nodes.parse().ok()?, gpus.parse().ok()?)));
-    requirements
-        .filter(|requirements| matches!(requirements, (1..=100_000, ..=1024)))
+    let size = text.split_once(['x', 'X']).and_then(|(nodes, gpus)| Some((nodes.parse().ok()?, gpus.parse().ok()?)));
+    size.filter(|size| matches!(size, (1..=100_000, ..=1024)))
         .ok_or("write nodes and GPUs each, as in 16x4, up to 100000x1024".into())
 }
 

@@ -14,6 +14,10 @@ fn parse(text: impl AsRef<[u8]>) -> Result<Trace, InputError> {
     from_table(&Table::parse("t.csv", text.as_ref(), &KNOWN_COLUMNS)?, None)
 }
 
+fn ours(policy: &str) -> PolicyName {
+    Bellows(clap::ValueEnum::from_str(policy, false).unwrap())
+}
+
 fn setup(policy: PolicyName, nodes: u32) -> Setup {
     let seconds = Duration::from_secs;
     Setup {
@@ -56,7 +60,8 @@ fn tiresias_lets_a_short_job_pass_one_that_has_had_16_gpu_hours() {
 
 #[test]
 fn every_policy_finishes_the_example_within_the_cluster_and_ours_sooner_than_fixed_sizes() {
-    let reports = [Fixed, Fair, Speed, Tiresias, Optimus, Paddle].map(|policy| run(EXAMPLE, &setup(policy, 8)));
+    let reports =
+        [Fixed, ours("fair"), ours("speed"), Tiresias, Optimus, Paddle].map(|policy| run(EXAMPLE, &setup(policy, 8)));
     for report in &reports {
         let (usage, histories) = (&report.usage, || report.usage.jobs.iter().map(|(_, history)| history));
         let used = |from: f64| {
@@ -76,7 +81,7 @@ fn every_policy_finishes_the_example_within_the_cluster_and_ours_sooner_than_fix
         "{}",
         table_of(&reports)
     );
-    assert_eq!(run(EXAMPLE, &setup(Speed, 8)).avg_jct_s, reports[2].avg_jct_s);
+    assert_eq!(run(EXAMPLE, &setup(ours("speed"), 8)).avg_jct_s, reports[2].avg_jct_s);
 }
 
 #[test]
@@ -90,7 +95,7 @@ fn beside_a_changing_service_the_load_stays_at_the_ceiling_and_jobs_wait_less_th
         ..setup(policy, 133)
     };
     let [fair, paddle] =
-        [Fair, Paddle].map(|policy| run(include_str!("../../examples/trace-service.csv"), &experiment(policy)));
+        [ours("fair"), Paddle].map(|policy| run(include_str!("../../examples/trace-service.csv"), &experiment(policy)));
     assert!(
         (fair.utilization - 0.9).abs() < 0.03 && fair.avg_wait_s < paddle.avg_wait_s,
         "{}",
@@ -110,7 +115,7 @@ fn a_trace_reads_the_same_however_it_was_saved() {
             .into(),
         "trainers,serial,duration,submit\n4.0,0,3e2,7\n2,.25,100.5,0".into(),
     ] {
-        let jct = |trace| simulate(&trace, &setup(Fair, 1), |_| ()).unwrap().avg_jct_s;
+        let jct = |trace| simulate(&trace, &setup(ours("fair"), 1), |_| ()).unwrap().avg_jct_s;
         assert_eq!(jct(parse(&variant).unwrap()), jct(parse(plain).unwrap()), "{}", String::from_utf8_lossy(&variant));
     }
 }
@@ -135,7 +140,7 @@ fn a_bad_row_is_reported_with_its_line_and_column() {
 
 #[test]
 fn a_job_that_can_never_start_is_named() {
-    let error = |trace: &str| simulate(&parse(trace).unwrap(), &setup(Fair, 1), |_| ()).unwrap_err();
+    let error = |trace: &str| simulate(&parse(trace).unwrap(), &setup(ours("fair"), 1), |_| ()).unwrap_err();
     assert!(
         error("name,submit,duration,trainers\nbig,0,10,5")
             .contains("job big needs 5 trainers, and the cluster holds 4")
@@ -147,7 +152,7 @@ fn a_job_that_can_never_start_is_named() {
 
 #[test]
 fn names_stay_text_in_the_timeline() {
-    let svg = timeline(&[run("name,submit,duration,trainers\n<script>&,0,100,2", &setup(Fair, 1))]);
+    let svg = timeline(&[run("name,submit,duration,trainers\n<script>&,0,100,2", &setup(ours("fair"), 1))]);
     assert!(svg.contains("<title>&lt;script&gt;&amp;</title>") && !svg.contains("NaN"), "{svg}");
 }
 

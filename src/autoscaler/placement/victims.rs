@@ -1,120 +1,92 @@
 //! Who may lose trainers to whom, and who does so first.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
-use super::{
-    Policy,
-    board::{Board, Entry, JobId, Motive},
-    room::Seeker,
-    teams::TeamId,
+use super::{PlacementRequest, Victims};
+use crate::{
+    autoscaler::state::{ClusterState, JobId, JobInfo, MoveCause, Usage},
+    model::{Fulfilment, ResizeCause},
 };
-use crate::model::{Fulfilment, ResizeCause};
 
-#[derive(Clone, Copy, Debug)]
-pub enum Donors {
-    Nobody,
-    /// Any job above its minimum, up to this priority. Cooldowns do not apply.
-    UpTo(i32),
-    /// Jobs that would still be better off than this one was: by their team's standing, or in its own team by
-    /// priority and then, under `fair`, by fulfilment.
-    Richer {
-        job: JobId,
-        standing: f64,
-        than: Fulfilment,
-        heed_cooldown: bool,
-    },
+/// The share of the cluster that the job's team would borrow with `fewer` trainers, over the team's weight.
+///
+/// It is negative while the team has less than its guarantee, and 0 for all if there are no teams.
+pub fn borrowed_share(state: &ClusterState, job: &JobInfo, fewer: u32) -> f64 {
+    if !state.namespaces().has_teams() {
+        return 0.0;
+    }
+    let (team, resource) = (state.team_of(job), job.main_resource);
+    let used = state.ledger().of_limit(team.limits[resource]).used(Usage::Planned);
+    let borrowed = used - job.trainers().class.amount(resource) * i128::from(fewer) - team.guarantees[resource];
+    let weight = team.spec.as_ref().map_or(1, |team| team.weight.max(1));
+    borrowed as f64 / f64::from(weight) / state.ledger().total(resource).max(1) as f64
 }
 
-/// Within a team, lower gives first: low priority, then high fulfilment, then the latecomer.
-pub type Reluctance = (i32, Reverse<Fulfilment>, Reverse<JobId>);
+/// The lowest shrinks first and grows last: the team that borrows most.
+pub fn team_order(state: &ClusterState, job: &JobInfo) -> i64 {
+    (borrowed_share(state, job, 0) * -1e12) as i64
+}
 
-/// The jobs of one team that could shrink, each with the most fulfilment that it would have left.
-///
-/// In a full cluster most searches fail. With this at hand they pass over most jobs without looking them up.
-pub type Shrinkable = BTreeMap<Reluctance, Fulfilment>;
-
-impl Board<'_> {
-    pub fn richer_than(&self, job: JobId, heed_cooldown: bool) -> Donors {
-        let entry = &self.jobs[job];
-        Donors::Richer { job, standing: self.standing(entry, 0), than: entry.fulfilment(), heed_cooldown }
-    }
-
-    pub fn reluctance(&self, job: JobId) -> Reluctance {
-        (self.jobs[job].priority(), Reverse(self.jobs[job].fulfilment()), Reverse(job))
-    }
-
-    /// Lower gives first: the team that borrows most.
-    pub fn team_reluctance(&self, entry: &Entry) -> i64 {
-        (self.standing(entry, 0) * -1e12) as i64
-    }
-
-    /// The jobs that may be able to give the seeker a trainer, in the order in which they do. [`Board::can_give`] has the last word.
-    pub fn donors<'s>(&'s self, seeker: &Seeker) -> impl Iterator<Item = JobId> {
-        let mut teams: Vec<(TeamId, &Shrinkable)> =
-            self.shrinkable.iter().enumerate().filter(|_| !matches!(seeker.donors, Donors::Nobody)).collect();
-        teams.sort_by_key(|(_, team)| {
-            team.keys().next().map(|(.., Reverse(job))| self.team_reluctance(&self.jobs[*job]))
-        });
-        let within_reach = move |(id, team): (TeamId, &'s Shrinkable)| {
-            // Up to which priority, and at that priority above which fulfilment.
-            let (most, above) = match seeker.donors {
-                Donors::UpTo(most) => (i64::from(most), None),
-                Donors::Richer { job, than, .. } if self.jobs[job].team == id => match self.settings.policy {
-                    Policy::Fair => (self.jobs[job].priority().into(), Some(than)),
-                    Policy::Speed => (i64::from(self.jobs[job].priority()) - 1, None),
-                },
-                _ => (i64::MAX, None),
-            };
-            let is_better_off = move |priority: i32, fulfilment: Fulfilment| {
-                i64::from(priority) < most
-                    || (i64::from(priority) == most && above.is_none_or(|than| fulfilment > than))
-            };
-            let richer = team.iter().take_while(move |((priority, now, _), _)| is_better_off(*priority, now.0));
-            richer
-                .filter(move |((priority, ..), left)| is_better_off(*priority, **left))
-                .map(|((.., Reverse(job)), _)| *job)
-        };
-        teams.into_iter().flat_map(within_reach)
-    }
-
-    pub fn can_give(&self, donor: JobId, trainers: u32, seeker: &Seeker) -> bool {
-        let entry = &self.jobs[donor];
-        let left = entry.size().checked_sub(trainers + entry.stranded()).and_then(|left| entry.job.sizes.at_most(left));
-        let Some(left) = left.filter(|_| seeker.job() != Some(donor)) else { return false };
-        match seeker.donors {
-            Donors::Nobody => false,
-            Donors::UpTo(priority) => entry.priority() <= priority,
-            Donors::Richer { job, standing, than, heed_cooldown } => {
-                let (own, is_cooling) = (&self.jobs[job], heed_cooldown && entry.is_cooling(self.now));
-                if own.team != entry.team {
-                    // What was lent is taken back at once.
-                    return self.stays_richer(entry, entry.size() - left, own, standing)
-                        && (standing < 0.0 || !is_cooling);
-                }
-                let is_fuller = self.settings.policy == Policy::Fair && entry.fulfilment_as_donor(left) > than;
-                !is_cooling && (entry.priority() < own.priority() || (entry.priority() == own.priority() && is_fuller))
+/// The jobs that may be able to give the request a trainer, in victim order. [`can_give`] has the last word.
+pub fn in_order(state: &ClusterState, victims: Victims) -> impl Iterator<Item = JobId> {
+    let mut teams: Vec<_> = state.victims().by_team.entries().filter(|_| !matches!(victims, Victims::None)).collect();
+    teams.sort_by_key(|(_, jobs)| jobs.keys().next().map(|(.., Reverse(job))| team_order(state, state.job(*job))));
+    teams.into_iter().flat_map(move |(team, jobs)| {
+        // Up to which priority, and at that priority above which fulfilment.
+        let (most, above) = match victims {
+            Victims::UpTo(most) => (i64::from(most), None),
+            Victims::BetterOff { job, peers_above, .. } if state.job(job).team == team => {
+                (i64::from(state.job(job).priority()) - i64::from(peers_above.is_none()), peers_above)
             }
+            Victims::BetterOff { .. } | Victims::None => (i64::MAX, None),
+        };
+        let is_better_off = move |priority: i32, fulfilment: Fulfilment| {
+            i64::from(priority) < most || (i64::from(priority) == most && above.is_none_or(|than| fulfilment > than))
+        };
+        let now = jobs.iter().take_while(move |((priority, now, _), _)| is_better_off(*priority, now.0));
+        now.filter(move |((priority, ..), left)| is_better_off(*priority, **left)).map(|((.., Reverse(job)), _)| *job)
+    })
+}
+
+pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &PlacementRequest) -> bool {
+    let victim = state.job(victim);
+    let left = victim.size().checked_sub(trainers + victim.trainers_on_unschedulable_nodes());
+    let left = left.and_then(|left| victim.sizes().at_most(left));
+    let Some(left) = left.filter(|_| request.job() != Some(victim.id)) else { return false };
+    match request.victims {
+        Victims::None => false,
+        Victims::UpTo(priority) => victim.priority() <= priority,
+        Victims::BetterOff { job, share, peers_above, heeds_cooldown } => {
+            let (taker, must_wait) = (state.job(job), heeds_cooldown && victim.is_in_cooldown(state.now));
+            if taker.team != victim.team {
+                // A team below its guarantee reclaims it at once.
+                return stays_better_off(state, victim, victim.size() - left, taker, share)
+                    && (share < 0.0 || !must_wait);
+            }
+            let is_fuller = peers_above.is_some_and(|than| victim.fulfilment_as_victim(left) > than);
+            !must_wait && (victim.priority() < taker.priority() || (victim.priority() == taker.priority() && is_fuller))
         }
     }
+}
 
-    /// Whether the donor's team would keep its guarantee, and stay above where the taker's team stood.
-    pub fn stays_richer(&self, donor: &Entry, less: u32, taker: &Entry, standing: f64) -> bool {
-        let after = self.standing(donor, less);
-        after >= 0.0 && if donor.currency == taker.currency { after > standing } else { standing < 0.0 }
-    }
+/// Whether the victim's team would keep its guarantee, and stay above the `share` that the taker's team had.
+pub fn stays_better_off(state: &ClusterState, victim: &JobInfo, fewer: u32, taker: &JobInfo, share: f64) -> bool {
+    let after = borrowed_share(state, victim, fewer);
+    after >= 0.0 && if victim.main_resource == taker.main_resource { after > share } else { share < 0.0 }
+}
 
-    pub fn donor_motive(&self, donor: JobId, seeker: &Seeker) -> Motive {
-        let (Donors::Richer { job, standing, .. }, ResizeCause::IdleCapacity) = (seeker.donors, seeker.motive.cause)
-        else {
-            return seeker.motive;
-        };
-        let (donor, taker) = (&self.jobs[donor], &self.jobs[job]);
-        let cause = match (donor.team == taker.team, standing < 0.0) {
-            (false, true) => ResizeCause::Guarantee,
-            (false, false) => ResizeCause::TeamShare,
-            _ if donor.priority() < taker.priority() => ResizeCause::Priority,
-            _ => ResizeCause::FairShare,
-        };
-        Motive { cause, for_job: Some(job), ..seeker.motive }
-    }
+/// Why the victim shrinks. For another job's growth, that is the rule which lets the other job take from it.
+pub fn cause(state: &ClusterState, victim: JobId, request: &PlacementRequest) -> MoveCause {
+    let (Victims::BetterOff { job, share, .. }, ResizeCause::IdleCapacity) = (request.victims, request.cause.kind)
+    else {
+        return request.cause;
+    };
+    let (victim, taker) = (state.job(victim), state.job(job));
+    let kind = match victim.team == taker.team {
+        false if share < 0.0 => ResizeCause::Guarantee,
+        false => ResizeCause::TeamShare,
+        true if victim.priority() < taker.priority() => ResizeCause::Priority,
+        true => ResizeCause::FairShare,
+    };
+    MoveCause { kind, for_job: Some(job), ..request.cause }
 }

@@ -1,4 +1,4 @@
-//! Lays a snapshot out on a board: counts every pod as the scheduler would, and seats each job's members.
+//! Turns a snapshot into a state: counts every pod as the scheduler would, and assigns each job's members.
 
 use std::{
     cmp::Reverse,
@@ -8,266 +8,205 @@ use std::{
 };
 
 use super::{
-    Member, Settings, Snapshot, Workload,
-    board::{Board, Entry, Group, JobId, Meter, MeterId, NodeId, Pool},
-    demand::{Demand, Demands, amounts, quota_charges},
-    teams::Teams,
-    vacancies::Vacancies,
+    ClusterState, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId, PodClasses,
+    PodSetId, PodSetState, Pool, PoolId, TRAINERS, Usage, VictimIndex, ids::Id,
 };
-use crate::model::{Pod, TRAINER, Uid};
-
-pub fn lay_out<'a>(snapshot: &'a Snapshot, settings: &'a Settings) -> Board<'a> {
-    let mut board = empty_board(snapshot, settings);
-    let mut jobs: Vec<&Workload> = snapshot.jobs.iter().collect();
-    jobs.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
-    let (mut demands, mut narrowed) = (Demands::default(), Narrowed::new());
-    let has_spot = board.nodes.iter().any(|node| node.is_spot);
-    board.jobs = jobs.into_iter().map(|job| entry(&board, &mut demands, &mut narrowed, has_spot, job)).collect();
-    let nodes: NodeIds = board.nodes.iter().enumerate().map(|(id, node)| (&*node.name, id)).collect();
-    count_pods(&mut board, snapshot, &nodes);
-    (0..board.nodes.len()).for_each(|node| board.note_change(node));
-    form_pools(&mut board, settings);
-    seat_members(&mut board, &nodes);
-    board
-}
+use crate::{
+    autoscaler::{
+        max_load::MaxLoad,
+        snapshot::{Member, Snapshot},
+    },
+    model::{Node, ResourceName, TRAINER, Term, Uid},
+};
 
 type NodeIds<'a> = HashMap<&'a str, NodeId>;
-/// For each demand, its forms for growth and for a group's first trainer.
-type Narrowed = HashMap<*const Demand, (Rc<Demand>, Rc<Demand>)>;
 
-fn empty_board<'a>(snapshot: &'a Snapshot, settings: &'a Settings) -> Board<'a> {
-    let mut nodes: Vec<_> = snapshot.nodes.iter().map(|node| &**node).collect();
+pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_nodes: Option<&Term>) -> ClusterState<'a> {
+    let mut nodes: Vec<&Node> = snapshot.nodes.iter().map(|node| &**node).collect();
     nodes.sort_by_key(|node| &node.name);
-    let of_jobs =
-        snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|part| &part.requirements).chain([&job.trainer]));
-    let of_waiters = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
-    let resources: BTreeSet<_> =
-        of_jobs.chain(of_waiters).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name).collect();
-
-    let meter = |capacity: i64| Meter { capacity: capacity.into(), ..Meter::default() };
-    let mut meters: Vec<_> =
-        nodes.iter().flat_map(|node| resources.iter().map(|name| meter(node.allocatable.get(name)))).collect();
-    let mut sorted: Vec<_> = snapshot.quotas.iter().collect();
-    sorted.sort_by_key(|quota| (&quota.namespace, &quota.name));
-    let mut quotas: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for quota in sorted {
-        quotas.entry(&*quota.namespace).or_default().push((&**quota, meters.len()));
-        meters.extend(quota.caps().map(|(_, cap)| meter(*cap)));
-    }
-    let resources: Vec<_> = resources.into_iter().cloned().collect();
-    let total = |resource: usize| (0..nodes.len()).map(|node| meters[node * resources.len() + resource].capacity).sum();
-    let totals = (0..resources.len()).map(total).collect();
-    let mut first_with = HashMap::new();
-    let models =
-        nodes.iter().enumerate().map(|(id, node)| *first_with.entry(&node.allocatable).or_insert(id)).collect();
-    let teams = Teams::new(&snapshot.teams, &resources, &mut meters);
-    Board {
+    let nodes: IdVec<NodeId, _> = nodes.into_iter().collect();
+    let node_ids: NodeIds = nodes.entries().map(|(id, node)| (&*node.name, id)).collect();
+    let mut ledger = Ledger::new(&nodes, requested_resources(snapshot).into_iter().cloned().collect());
+    let namespaces = Namespaces::new(&snapshot.quotas, &snapshot.teams, &mut ledger);
+    count_pods(&mut ledger, &namespaces, snapshot, &node_ids);
+    let mut state = ClusterState {
         now: snapshot.now,
-        settings,
-        models,
-        resources,
-        totals,
-        shrinkable: vec![BTreeMap::new(); teams.all.len()],
-        teams,
-        yielding_nodes: BTreeMap::new(),
-        vacancies: Vacancies::default(),
-        meters,
-        quotas,
-        pools: Vec::new(),
-        pools_of_node: vec![Vec::new(); nodes.len()],
-        tenants: vec![BTreeSet::new(); nodes.len()],
-        jobs: Vec::new(),
-        reserved_since: None,
-        log: Vec::new(),
-        is_blind: false,
+        jobs: IdVec::default(),
+        classes: PodClasses::new(nodes.clone()),
+        pools: IdVec::default(),
+        pools_of_node: nodes.iter().map(|_| Vec::new()).collect(),
+        free_capacity: FreeCapacityIndex::new(&ledger),
+        victims: VictimIndex {
+            by_team: namespaces.teams().iter().map(|_| BTreeMap::new()).collect(),
+            nodes: BTreeMap::new(),
+            jobs_on: nodes.iter().map(|_| BTreeSet::new()).collect(),
+        },
+        reservation: None,
+        moves: Vec::new(),
+        counts_only: false,
         nodes,
-    }
-}
-
-fn entry<'a>(
-    board: &Board,
-    demands: &mut Demands<'a>,
-    narrowed: &mut Narrowed,
-    has_spot: bool,
-    job: &'a Workload,
-) -> Entry<'a> {
-    let mut group = |role: Arc<str>, requirements, needed| Group {
-        role,
-        demand: demands.of(board, requirements, Some(&job.key.namespace)),
-        needed,
-        size: 0,
-        seats: BTreeMap::new(),
-        members: BTreeMap::new(),
+        ledger,
+        namespaces,
     };
-    let mut groups = vec![group(TRAINER.into(), &job.trainer, job.sizes.min())];
-    groups
-        .extend(job.support.iter().map(|part| group(part.role.clone(), &part.requirements, part.indexes.len() as u32)));
-    let avoided = job.backoff.iter().flat_map(|setback| &setback.avoid_nodes).filter_map(|name| board.node_id(name));
-    let trainer = &groups[0].demand;
-    let (growth, steady) = narrowed.entry(Rc::as_ptr(trainer)).or_insert_with(|| {
-        let selector = board.settings.growth_nodes.as_ref();
-        (
-            selector.map_or(trainer.clone(), |term| trainer.only_on(board, |node| term.matches(node))),
-            if has_spot { trainer.only_on(board, |node| !node.is_spot) } else { trainer.clone() },
-        )
-    });
-    let plateau = job.outlook.plateau().map(|(size, _)| size);
-    Entry {
-        job,
-        pool: 0,
-        team: board.teams.of(&job.key.namespace),
-        currency: board.currency(trainer),
-        growth: growth.clone(),
-        steady: Some(steady.clone()).filter(|steady| job.is_group && !Rc::ptr_eq(steady, trainer)),
-        useful: plateau.or(job.outlook.reach(&job.sizes, trainer.per_node)).unwrap_or(u32::MAX).max(job.sizes.min()),
-        goal: None,
-        avoided: avoided.collect(),
-        closed: Vec::new(),
-        lost_room: false,
-        lost_to_quota: None,
-        moves: 0,
-        regrow_cap: None,
-        groups,
-    }
+    add_jobs(&mut state, snapshot, growth_nodes);
+    form_pools(&mut state, max_load);
+    assign_members(&mut state, &node_ids);
+    state
 }
 
-fn form_pools(board: &mut Board, settings: &Settings) {
-    let mut by_class: BTreeMap<usize, Vec<JobId>> = BTreeMap::new();
-    for (id, entry) in board.jobs.iter().enumerate() {
-        by_class.entry(entry.trainers().demand.class).or_default().push(id);
-    }
-    let mut sharing: BTreeMap<Rc<[NodeId]>, Vec<JobId>> = BTreeMap::new();
-    for jobs in by_class.into_values() {
-        sharing.entry(board.jobs[jobs[0]].trainers().demand.nodes.clone()).or_default().extend(jobs);
-    }
-    let resources = 0..board.resources.len();
-    for (nodes, jobs) in sharing {
-        let sum = |amount: fn(&Meter) -> i128| -> Vec<i128> {
-            resources
-                .clone()
-                .map(|resource| nodes.iter().map(|node| amount(board.meter(*node, resource))).sum())
-                .collect()
-        };
-        let (total, load) = (sum(|meter| meter.capacity), sum(|meter| meter.booked));
-        // One ceiling serves all of the pool's jobs, or one would grow to where another must shrink.
-        let smallest_trainer = |resource| {
-            let elastic = jobs.iter().map(|job| &board.jobs[*job]).filter(|entry| entry.job.sizes.is_elastic());
-            elastic
-                .map(|entry| entry.trainers().demand.amount(resource))
-                .filter(|amount| *amount > 0)
-                .min()
-                .unwrap_or(0)
-        };
-        let ceiling =
-            resources.clone().map(|r| settings.max_load.ceiling(&board.resources[r], total[r], smallest_trainer(r)));
-        let (ceiling, none) = (ceiling.collect(), vec![0; resources.len()]);
-        nodes.iter().for_each(|node| board.pools_of_node[*node].push(board.pools.len()));
-        jobs.iter().for_each(|job| board.jobs[*job].pool = board.pools.len());
-        board.pools.push(Pool { nodes, total, ceiling, load, held: none, shrinkable: vec![0; resources.len()] });
-    }
+/// The resources that anything to be placed asks for.
+fn requested_resources(snapshot: &Snapshot) -> BTreeSet<&ResourceName> {
+    let of_jobs =
+        snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|pods| &pods.requirements).chain([&job.trainer]));
+    let of_pods = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
+    of_jobs.chain(of_pods).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name).collect()
 }
 
-/// Counts what every pod uses now, and books those that stay and are not members. Members are booked by seating them.
-fn count_pods(board: &mut Board, snapshot: &Snapshot, nodes: &NodeIds) {
+/// Counts what every pod uses now, and plans for those that stay and are not members. Members are assigned later.
+fn count_pods(ledger: &mut Ledger, namespaces: &Namespaces, snapshot: &Snapshot, nodes: &NodeIds) {
     let members = snapshot.jobs.iter().flat_map(|job| &job.members);
     let members: HashMap<&Uid, &Member> =
         members.filter_map(|member| Some((&member.pod.as_ref()?.uid, member))).collect();
     for pod in snapshot.pods.iter().filter(|pod| !pod.ended) {
-        let member = members.get(&pod.uid);
+        let (member, is_foreign) = (members.get(&pod.uid), pod.owner().is_none());
         let dismissed =
             pod.owner().is_some_and(|owner| !snapshot.untouchable.contains(&owner.uid)) && !pod.is_transfer();
-        let booked = member.is_none() && (pod.is_overdue(board.now) || (pod.deletion.is_none() && !dismissed));
-        let permanent = booked && (!pod.requirements.runs_to_completion || pod.deletion.is_some());
-        let count = |meter: &mut Meter, amount: i128| {
-            meter.present += amount;
-            meter.booked += if booked { amount } else { 0 };
-            meter.permanent += if permanent { amount } else { 0 };
+        let stays = member.is_none() && (pod.is_overdue(snapshot.now) || (pod.deletion.is_none() && !dismissed));
+        let usages = [
+            (Usage::Present, true),
+            (Usage::Planned, stays),
+            (Usage::Permanent, stays && (!pod.requirements.runs_to_completion || pod.deletion.is_some())),
+            (Usage::Foreign, is_foreign),
+            (Usage::ForeignLeaving, is_foreign && !stays),
+        ];
+        let count = |ledger: &mut Ledger, counter, amount| {
+            usages.iter().filter(|(_, applies)| *applies).for_each(|(usage, _)| ledger.charge(counter, *usage, amount));
         };
-        for (meter, amount) in quota_charges(board, &pod.namespace, &pod.requirements) {
-            count(&mut board.meters[meter], amount);
+        for (limit, amount) in namespaces.quota_charges(&pod.namespace, &pod.requirements) {
+            count(ledger, CounterId::Limit(limit), amount);
         }
-        let place = pod.node.as_ref().or(member.map(|member| &member.node)).or_else(|| heading_for(pod));
+        let heading_for = || pod.nominated.as_ref().or_else(|| pod.membership.as_ref()?.pin.as_ref());
+        let place = pod.node.as_ref().or(member.map(|member| &member.node)).or_else(heading_for);
         let Some(&node) = place.filter(|_| !pod.is_placeholder).and_then(|name| nodes.get(&**name)) else { continue };
-        let amounts = amounts(board, &pod.requirements);
-        for (meter, amount) in board.team_charges(&pod.namespace, &amounts) {
-            count(&mut board.meters[meter], amount);
+        let amounts = ledger.amounts(&pod.requirements);
+        for (limit, amount) in namespaces.team_charges(&pod.namespace, &amounts) {
+            count(ledger, CounterId::Limit(limit), amount);
         }
-        for (resource, amount) in amounts {
-            let meter = board.meter_id(node, resource);
-            let meter = &mut board.meters[meter];
-            count(meter, amount);
-            if pod.owner().is_none() {
-                meter.foreign += amount;
-                meter.foreign_leaving += if booked { 0 } else { amount };
-            }
+        amounts.iter().for_each(|(resource, amount)| count(ledger, CounterId::Node(node, *resource), *amount));
+    }
+}
+
+fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nodes: Option<&Term>) {
+    let mut workloads: Vec<_> = snapshot.jobs.iter().collect();
+    workloads.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
+    let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
+    for workload in workloads {
+        let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
+        let mut pod_set = |role: Arc<str>, requirements, indexes, min| {
+            let class = state.class_of(requirements);
+            let quotas = state.namespaces.quota_charges(namespace, requirements);
+            let limits = quotas.chain(state.namespaces.team_charges(namespace, &class.amounts)).collect();
+            let class = state.classes.with_limits(&class, limits);
+            PodSetState { role, class, indexes, min, size: 0, assigned: BTreeMap::new(), members: BTreeMap::new() }
+        };
+        let mut pod_sets = IdVec::from_iter([pod_set(TRAINER.into(), &workload.trainer, &[], sizes.min())]);
+        for pods in &workload.support {
+            pod_sets.push(pod_set(pods.role.clone(), &pods.requirements, &pods.indexes, pods.indexes.len() as u32));
+        }
+        let trainer = &pod_sets[TRAINERS].class;
+        let (growth, non_spot) = narrowed.entry(trainer.id).or_insert_with(|| {
+            let growth = growth_nodes.map(|term| state.class_only_on(trainer, |node| term.matches(node)));
+            let non_spot = has_spot.then(|| state.class_only_on(trainer, |node| !node.is_spot));
+            (growth.unwrap_or(trainer.clone()), non_spot.filter(|class| class.id != trainer.id))
+        });
+        let useful_size = outlook.plateau().map(|(size, _)| size).or(outlook.reach(sizes, trainer.per_node));
+        let avoided = workload.backoff.iter().flat_map(|backoff| &backoff.avoid_nodes);
+        state.jobs.push(JobInfo {
+            id: JobId::new(state.jobs.len()),
+            workload,
+            pool: PoolId::default(),
+            team: state.namespaces.team_of(namespace),
+            main_resource: state.namespaces.main_resource(&state.ledger, &trainer.amounts),
+            growth_class: growth.clone(),
+            non_spot_class: non_spot.clone().filter(|_| workload.is_group),
+            useful_size: useful_size.unwrap_or(u32::MAX).max(sizes.min()),
+            avoided: avoided.filter_map(|name| state.node_id(name)).collect(),
+            unschedulable_nodes: Vec::new(),
+            lost_capacity: false,
+            lost_to_limit: None,
+            regrow_cap: None,
+            moves: 0,
+            pod_sets,
+        });
+    }
+}
+
+fn form_pools(state: &mut ClusterState, max_load: &MaxLoad) {
+    // Lists of nodes are slow to compare, so jobs are first gathered by class.
+    let mut by_class: BTreeMap<_, Vec<JobId>> = BTreeMap::new();
+    state.jobs.iter().for_each(|job| by_class.entry(job.trainers().class.base).or_default().push(job.id));
+    let mut by_nodes: BTreeMap<Rc<[NodeId]>, Vec<JobId>> = BTreeMap::new();
+    for jobs in by_class.into_values() {
+        by_nodes.entry(state.jobs[jobs[0]].trainers().class.nodes.clone()).or_default().extend(jobs);
+    }
+    for (nodes, ids) in by_nodes {
+        let jobs: Vec<_> = ids.iter().map(|job| &state.jobs[*job]).collect();
+        let pool = state.pools.push(Pool::new(nodes.clone(), &jobs, &state.ledger, max_load));
+        nodes.iter().for_each(|node| state.pools_of_node[*node].push(pool));
+        ids.iter().for_each(|job| state.jobs[*job].pool = pool);
+    }
+}
+
+/// The members with the most to lose go first.
+fn assign_members(state: &mut ClusterState, nodes: &NodeIds) {
+    let (mut members, mut unfinished) = (Vec::new(), HashSet::new());
+    for &JobInfo { id, workload, .. } in state.jobs.iter() {
+        members.extend(workload.members.iter().map(|member| (id, workload.started, member)));
+        for pods in &workload.support {
+            unfinished.extend(pods.indexes.iter().map(|index| (id, &pods.role, *index)));
+        }
+    }
+    members.sort_by_key(|&(job, started, member)| {
+        (!member.is_working(), !member.is_bound(), member.pod.is_none(), !started, job, &member.slot)
+    });
+    for (job, _, member) in members {
+        let slot = &member.slot;
+        let is_wanted = slot.is_trainer() || unfinished.contains(&(job, &slot.role, slot.index));
+        let pod_sets = &state.jobs[job].pod_sets;
+        if let Some(pod_set) = pod_sets.ids().find(|id| is_wanted && pod_sets[*id].role == slot.role) {
+            assign_member(state, job, pod_set, member, nodes);
         }
     }
 }
 
-fn heading_for(pod: &Pod) -> Option<&Arc<str>> {
-    pod.nominated.as_ref().or_else(|| pod.membership.as_ref()?.pin.as_ref())
-}
-
-/// Bound pods are facts. The other members keep their place only if it is still there for them.
-fn seat_members(board: &mut Board, nodes: &NodeIds) {
-    let mut members: Vec<(JobId, &Member)> =
-        board.jobs.iter().enumerate().flat_map(|(id, entry)| entry.job.members.iter().map(move |m| (id, m))).collect();
-    members.sort_by_key(|(job, member)| {
-        (
-            !member.is_working(),
-            !member.is_bound(),
-            member.pod.is_none(),
-            !board.jobs[*job].job.started,
-            *job,
-            &member.slot,
-        )
-    });
-    let wanted: HashSet<(JobId, &str, u32)> = (board.jobs.iter().enumerate())
-        .flat_map(|(id, entry)| entry.job.support.iter().map(move |part| (id, part)))
-        .flat_map(|(id, part)| part.indexes.iter().map(move |index| (id, &*part.role, *index)))
-        .collect();
-    for (job, member) in members {
-        let entry = &board.jobs[job];
-        let wanted = member.slot.is_trainer() || wanted.contains(&(job, &member.slot.role, member.slot.index));
-        let Some(group) = entry.groups.iter().position(|group| wanted && group.role == member.slot.role) else {
-            continue;
-        };
-        let demand = entry.groups[group].demand.clone();
-        let still_there = |node: &NodeId| {
-            let fits = |(meter, amount): (MeterId, i128)| {
-                let admitted = member.pod.is_some() && meter >= board.meter_id(board.nodes.len(), 0);
-                admitted || board.meters[meter].booked + amount <= board.meters[meter].capacity
-            };
-            demand.nodes.binary_search(node).is_ok()
-                && !entry.avoided.contains(node)
-                && board.charges(&demand, *node).all(fits)
-        };
-        let stays = |node: &NodeId| (member.is_bound() && !board.nodes[*node].is_leaving) || still_there(node);
-        let Some(node) = nodes.get(&*member.node).copied().filter(stays) else {
-            let is_spent = |(meter, amount): &&(MeterId, i128)| {
-                board.meters[*meter].booked + amount > board.meters[*meter].capacity
-            };
-            let quota = demand.quotas.iter().find(is_spent).filter(|_| member.pod.is_none()).map(|(meter, _)| *meter);
-            let entry = &mut board.jobs[job];
-            (entry.lost_room, entry.lost_to_quota) = (true, entry.lost_to_quota.or(quota));
-            continue;
-        };
-        let is_closed = demand.nodes.binary_search(&node).is_err() || entry.avoided.contains(&node);
-        if is_closed
-            && entry.job.is_group
-            && member.slot.is_trainer()
-            && member.is_working()
-            && !entry.closed.contains(&node)
-        {
-            board.jobs[job].closed.push(node);
-        }
-        board.shift(job, group, node, 1);
-        board.jobs[job].groups[group].members.entry(node).or_default().push(member);
-        // A pod can be larger than today's dry run says, if admission has changed since it was made.
-        if let Some(pod) = member.pod.as_ref().filter(|pod| pod.requirements.requests != demand.requirements.requests) {
-            let mut excess = amounts(board, &pod.requirements);
-            excess.iter_mut().for_each(|(resource, amount)| *amount = (*amount - demand.amount(*resource)).max(0));
-            board.book(node, &excess, 1);
-        }
+/// A bound pod is a fact. Any other member keeps its place only if that is still there for it.
+fn assign_member<'a>(state: &mut ClusterState<'a>, id: JobId, pod_set: PodSetId, member: &'a Member, nodes: &NodeIds) {
+    let (job, ledger) = (&mut state.jobs[id], &state.ledger);
+    let class = job.pod_sets[pod_set].class.clone();
+    // A pod that exists has passed its quotas.
+    let is_spent =
+        |(limit, amount): &&(LimitId, i128)| member.pod.is_none() && ledger.of_limit(*limit).free() < *amount;
+    let spent_limit = class.limits.iter().find(is_spent).map(|(limit, _)| *limit);
+    let is_schedulable = |node: NodeId| class.can_use(node) && !job.avoided.contains(&node);
+    let stays = |node: &NodeId| {
+        let fits = || class.amounts.iter().all(|(resource, amount)| ledger.on_node(*node, *resource).free() >= *amount);
+        (member.is_bound() && !state.nodes[*node].is_leaving)
+            || (spent_limit.is_none() && is_schedulable(*node) && fits())
+    };
+    let Some(node) = nodes.get(&*member.node).copied().filter(stays) else {
+        (job.lost_capacity, job.lost_to_limit) = (true, job.lost_to_limit.or(spent_limit));
+        return;
+    };
+    let is_in_group = job.workload.is_group && member.slot.is_trainer() && member.is_working();
+    if is_in_group && !is_schedulable(node) && !job.unschedulable_nodes.contains(&node) {
+        job.unschedulable_nodes.push(node);
+    }
+    job.pod_sets[pod_set].members.entry(node).or_default().push(member);
+    state.shift(id, pod_set, node, 1);
+    // A pod can be larger than today's dry run says, if admission has changed since it was made.
+    if let Some(pod) = member.pod.as_ref().filter(|pod| pod.requirements.requests != class.requirements.requests) {
+        let mut excess = state.ledger.amounts(&pod.requirements);
+        excess.iter_mut().for_each(|(resource, amount)| *amount = (*amount - class.amount(*resource)).max(0));
+        state.charge_node(node, &excess, 1);
     }
 }

@@ -1,423 +1,280 @@
 //! The working copy of the cluster on which a plan is tried out.
 //!
-//! The board holds counts of pods per job and node, not indexes: removing a trainer and putting one back on the same
-//! node cancels out. Every change is logged, so an attempt that fails can be taken back whole.
+//! It counts pods per job and node, without indexes, so removing a trainer and putting one back on the same node
+//! cancels out. Only [`ClusterState`] changes the counts. It keeps the ledger and every index in step, and logs each
+//! move so that a transaction that fails is rolled back whole.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    rc::Rc,
-    sync::Arc,
-};
+mod build;
+mod free_capacity;
+mod ids;
+mod job;
+mod ledger;
+mod namespaces;
+mod pod_class;
+mod pool;
+mod victim_index;
 
-use super::{
-    Member, Settings, Workload,
-    demand::Demand,
-    donors::Shrinkable,
-    teams::{TeamId, Teams},
-    vacancies::Vacancies,
-};
-use crate::model::{Fulfilment, Node, Quota, ResizeCause, ResourceName, Sizes, Time};
+use std::{cell::RefMut, collections::BTreeMap, rc::Rc, sync::Arc};
 
-pub type NodeId = usize;
-pub type JobId = usize;
-pub type ResourceId = usize;
-pub type MeterId = usize;
+pub use build::from_snapshot;
+use free_capacity::{FreeCapacityIndex, FreeNodes};
+use ids::IdVec;
+pub use ids::{JobId, LimitId, NO_TEAM, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TRAINERS};
+pub use job::{JobInfo, PodSetState};
+pub use ledger::{Counter, CounterId, Ledger, Limit, PerCounter, Usage};
+use namespaces::{Namespaces, TeamInfo};
+pub use pod_class::PodClass;
+use pod_class::PodClasses;
+pub use pool::{Pool, PoolLoad};
+use victim_index::{VictimIndex, add_to_count};
 
-/// The trainers' place in [`Entry::groups`].
-pub const TRAINERS: usize = 0;
+use super::snapshot::Member;
+use crate::model::{Node, PodRequirements, ResizeCause, Time};
 
-pub struct Board<'a> {
+pub struct ClusterState<'a> {
     pub now: Time,
-    pub settings: &'a Settings,
     /// In order of name.
-    pub nodes: Vec<&'a Node>,
-    /// For each node, the first that has the same capacities.
-    pub models: Vec<NodeId>,
-    /// Those that anything to be placed asks for.
-    pub resources: Vec<ResourceName>,
-    /// Of each resource, on all nodes.
-    pub totals: Vec<i128>,
-    /// One per node and resource, then one per cap of each quota, then the teams'.
-    pub meters: Vec<Meter>,
-    /// Each quota with its first meter, by namespace.
-    pub quotas: BTreeMap<&'a str, Vec<(&'a Quota, MeterId)>>,
-    pub teams: Teams<'a>,
-    /// By team.
-    pub shrinkable: Vec<Shrinkable>,
-    /// The nodes with trainers of such jobs.
-    pub yielding_nodes: BTreeMap<NodeId, u32>,
-    pub vacancies: Vacancies,
-    pub pools: Vec<Pool>,
-    pub pools_of_node: Vec<Vec<usize>>,
-    /// The jobs with trainers on each node.
-    pub tenants: Vec<BTreeSet<JobId>>,
-    /// Highest priority first, then longest waiting.
-    pub jobs: Vec<Entry<'a>>,
-    /// Jobs that came before this time may grow into reserved room: they are few, and shrink when the time comes.
-    pub reserved_since: Option<Time>,
-    pub log: Vec<Move>,
-    /// Choices look only at the counts, and not at which pods exist or what is still terminating.
-    pub is_blind: bool,
+    nodes: IdVec<NodeId, &'a Node>,
+    /// Highest priority first, then longest pending.
+    jobs: IdVec<JobId, JobInfo<'a>>,
+    ledger: Ledger,
+    namespaces: Namespaces,
+    classes: PodClasses<'a>,
+    pools: IdVec<PoolId, Pool>,
+    pools_of_node: IdVec<NodeId, Vec<PoolId>>,
+    free_capacity: FreeCapacityIndex,
+    victims: VictimIndex,
+    reservation: Option<Reservation>,
+    moves: Vec<Move>,
+    counts_only: bool,
 }
 
-/// One limited amount, and what is counted against it.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Meter {
-    pub capacity: i128,
-    /// In use once the plan is carried out and terminating pods are gone.
-    pub booked: i128,
-    /// In use at this moment.
-    pub present: i128,
-    /// The most that shrinking could free of that.
-    pub shrinkable: i128,
-    /// Kept for the oldest waiting job.
-    pub reserved: i128,
-    /// Taken by the placeholders of waiting jobs.
-    pub asked: i128,
-    /// In use by pods that never end by themselves.
-    pub permanent: i128,
-    /// In use by other people's pods, and the part of that which is terminating.
-    pub foreign: i128,
-    pub foreign_leaving: i128,
+/// Capacity that is kept for the oldest pending job.
+pub struct Reservation {
+    pub job: JobId,
+    /// Jobs that came before this time may still grow into it: they are few, and shrink when the time comes.
+    pub since: Time,
+    pub amounts: BTreeMap<CounterId, i128>,
 }
 
-/// The nodes that some jobs' trainers can use, with the ceiling over them. Amounts are per resource.
-pub struct Pool {
-    pub nodes: Rc<[NodeId]>,
-    pub total: Vec<i128>,
-    pub ceiling: Vec<i128>,
-    pub load: Vec<i128>,
-    /// Kept free by the regrow delay.
-    pub held: Vec<i128>,
-    /// How many of the pool's jobs use the resource and could shrink.
-    pub shrinkable: Vec<i32>,
+/// One pod added or removed.
+#[derive(Clone, Copy)]
+pub struct Move {
+    pub job: JobId,
+    pod_set: PodSetId,
+    pub node: NodeId,
+    pub is_removal: bool,
+    pub cause: MoveCause,
 }
 
-pub struct Entry<'a> {
-    pub job: &'a Workload,
-    /// The trainers, then each supporting role.
-    pub groups: Vec<Group<'a>>,
-    pub pool: usize,
-    pub team: TeamId,
-    pub currency: ResourceId,
-    /// What a trainer above the minimum needs.
-    pub growth: Rc<Demand>,
-    /// What a group's first trainer would like, if some of its nodes are spot.
-    pub steady: Option<Rc<Demand>>,
-    /// The largest size that its readings justify.
-    pub useful: u32,
-    /// The size that it is being taken to, if that is known.
-    pub goal: Option<u32>,
-    pub avoided: BTreeSet<NodeId>,
-    /// Nodes where its group works but could not start again, such as cordoned ones. Any resize gives them up.
-    pub closed: Vec<NodeId>,
-    /// Some of its members could not keep their place.
-    pub lost_room: bool,
-    /// The cap of a quota to which it lost them, if it was that.
-    pub lost_to_quota: Option<MeterId>,
-    /// Its moves in the log.
-    pub moves: usize,
-    /// The most trainers it may have while the regrow delay runs, and when that ends if known.
-    pub regrow_cap: Option<(u32, Option<Time>)>,
-}
-
-/// A job's pods of one role.
-pub struct Group<'a> {
-    pub role: Arc<str>,
-    pub demand: Rc<Demand>,
-    /// The fewest that the job can run with.
-    pub needed: u32,
-    pub size: u32,
-    pub seats: BTreeMap<NodeId, u32>,
-    /// The members that it came with, those most worth keeping first.
-    pub members: BTreeMap<NodeId, Vec<&'a Member>>,
-}
-
-impl Group<'_> {
-    pub fn on(&self, node: NodeId) -> u32 {
-        self.seats.get(&node).copied().unwrap_or(0)
-    }
-
-    /// How many there can be, whatever room the nodes have. Those on nodes that take no new pods stay.
-    pub fn most(&self) -> u32 {
-        if self.demand.requirements.constraints.one_per_node {
-            (self.demand.nodes.len() as u32).max(self.members.len() as u32)
-        } else {
-            u32::MAX
-        }
-    }
-
-    pub fn came_with(&self, node: NodeId) -> &[&Member] {
-        self.members.get(&node).map_or(&[], Vec::as_slice)
-    }
-}
-
-impl Entry<'_> {
-    pub fn trainers(&self) -> &Group<'_> {
-        &self.groups[TRAINERS]
-    }
-
-    pub fn size(&self) -> u32 {
-        self.trainers().size
-    }
-
-    /// Its trainers on closed nodes.
-    pub fn stranded(&self) -> u32 {
-        self.closed.iter().map(|node| self.trainers().on(*node)).sum()
-    }
-
-    pub fn is_charged_to(&self, meter: MeterId) -> bool {
-        self.trainers().demand.quotas.iter().any(|(other, _)| *other == meter)
-    }
-
-    /// The most trainers that it may grow to in this plan.
-    pub fn growth_cap(&self) -> u32 {
-        self.regrow_cap.map_or(u32::MAX, |(cap, _)| cap).min(self.cap()).min(self.useful)
-    }
-
-    pub fn priority(&self) -> i32 {
-        self.job.trainer.priority
-    }
-
-    pub fn fulfilment(&self) -> Fulfilment {
-        self.fulfilment_at(self.size())
-    }
-
-    /// For a job whose speed is watched, `max` is only how far it may be tried. Its claim goes to twice its preferred size.
-    pub fn fulfilment_at(&self, size: u32) -> Fulfilment {
-        let (sizes, outlook) = (&self.job.sizes, &self.job.outlook);
-        match outlook.preferred.filter(|_| outlook.is_watched) {
-            Some(preferred) => Sizes::range(
-                sizes.min(),
-                sizes.max().min(preferred.max(self.trainers().demand.per_node).saturating_mul(2)),
-            )
-            .fulfilment(size),
-            None => sizes.fulfilment(size),
-        }
-    }
-
-    /// A group that is known to be at work is not restarted over the last trainer of difference.
-    pub fn fulfilment_as_donor(&self, left: u32) -> Fulfilment {
-        self.fulfilment_at(left - u32::from(self.job.is_group && self.job.outlook.has_readings()))
-    }
-
-    pub fn has_minimum(&self) -> bool {
-        self.groups.iter().all(|group| group.size >= group.needed)
-    }
-
-    pub fn can_shrink(&self) -> bool {
-        self.size() > self.job.sizes.min()
-    }
-
-    /// The most trainers it may have for now.
-    pub fn cap(&self) -> u32 {
-        if self.groups.iter().any(|group| group.needed > group.most()) {
-            return 0;
-        }
-        let refused = self.job.backoff.as_ref().and_then(|setback| setback.max_trainers).unwrap_or(u32::MAX);
-        refused.min(self.job.sizes.max()).min(self.trainers().most())
-    }
-
-    /// A job that this plan disturbs anyway may as well take its final size.
-    pub fn is_cooling(&self, now: Time) -> bool {
-        let is_held =
-            (self.job.is_rewinding && self.job.started) || self.job.cooldown_until.is_some_and(|until| now < until);
-        self.moves == 0 && !self.lost_room && is_held
-    }
-}
-
-/// Why a pod is added or removed.
-#[derive(Clone, Copy, Debug)]
-pub struct Motive {
-    pub cause: ResizeCause,
-    /// The job that gets the room.
+#[derive(Clone, Copy)]
+pub struct MoveCause {
+    pub kind: ResizeCause,
+    /// The job that gets the capacity.
     pub for_job: Option<JobId>,
     /// The resource that ran short.
     pub short_of: Option<ResourceId>,
 }
 
-impl From<ResizeCause> for Motive {
-    fn from(cause: ResizeCause) -> Self {
-        Self { cause, for_job: None, short_of: None }
+impl MoveCause {
+    /// Whether the capacity goes to a minimum, to other people's pods or to the ceiling, and not to a better use.
+    pub fn is_forced(&self) -> bool {
+        self.kind.lends_capacity() || self.kind == ResizeCause::WaitingJob
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Move {
-    pub job: JobId,
-    pub group: usize,
-    pub node: NodeId,
-    /// 1 or -1.
-    pub change: i32,
-    pub motive: Motive,
+impl From<ResizeCause> for MoveCause {
+    fn from(kind: ResizeCause) -> Self {
+        Self { kind, for_job: None, short_of: None }
+    }
 }
 
-impl Board<'_> {
+impl<'a> ClusterState<'a> {
+    pub fn nodes(&self) -> &IdVec<NodeId, &'a Node> {
+        &self.nodes
+    }
+
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
-        self.nodes.binary_search_by(|node| (*node.name).cmp(name)).ok()
+        self.nodes.search(|node| (*node.name).cmp(name))
     }
 
-    pub fn meter_id(&self, node: NodeId, resource: ResourceId) -> MeterId {
-        node * self.resources.len() + resource
+    pub fn jobs(&self) -> &IdVec<JobId, JobInfo<'a>> {
+        &self.jobs
     }
 
-    pub fn meter(&self, node: NodeId, resource: ResourceId) -> &Meter {
-        &self.meters[self.meter_id(node, resource)]
+    pub fn job(&self, job: JobId) -> &JobInfo<'a> {
+        &self.jobs[job]
     }
 
-    /// The meters that one pod on `node` counts against, with its amounts.
-    pub fn charges<'d>(&self, demand: &'d Demand, node: NodeId) -> impl Iterator<Item = (MeterId, i128)> + use<'d> {
-        let first = self.meter_id(node, 0);
-        demand
-            .amounts
-            .iter()
-            .map(move |(resource, amount)| (first + resource, *amount))
-            .chain(demand.quotas.iter().copied())
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
     }
 
-    /// How many such pods `node` has room for, where `free` says what a meter has left.
-    pub fn room(&self, amounts: &[(ResourceId, i128)], node: NodeId, free: impl Fn(&Meter) -> i128) -> u32 {
-        let mut pods = u32::MAX;
-        for (resource, amount) in amounts {
-            let free = free(self.meter(node, *resource));
-            if free < *amount {
-                return 0;
-            }
-            // Both fit in 64 bits, where division is several times as fast.
-            pods = pods.min((free as u64 / *amount as u64).try_into().unwrap_or(u32::MAX));
-        }
-        pods
+    pub fn namespaces(&self) -> &Namespaces {
+        &self.namespaces
     }
 
-    /// Counts amounts as in use on a node, or with `times` negative no longer so.
-    pub fn book(&mut self, node: NodeId, amounts: &[(ResourceId, i128)], times: i128) {
-        for (resource, amount) in amounts {
-            let meter = self.meter_id(node, *resource);
-            self.meters[meter].booked += amount * times;
-        }
-        self.note_change(node);
-        for pool in &self.pools_of_node[node] {
-            let load = &mut self.pools[*pool].load;
-            amounts.iter().for_each(|(resource, amount)| load[*resource] += amount * times);
-        }
+    pub fn team_of(&self, job: &JobInfo) -> &TeamInfo {
+        &self.namespaces.teams()[job.team]
     }
 
+    pub fn pools(&self) -> &IdVec<PoolId, Pool> {
+        &self.pools
+    }
+
+    /// In order.
+    pub fn pools_of(&self, node: NodeId) -> &[PoolId] {
+        &self.pools_of_node[node]
+    }
+
+    /// Only one may be held at a time.
+    pub fn free_nodes(&self, class: &PodClass) -> RefMut<'_, FreeNodes> {
+        self.free_capacity.of(class)
+    }
+
+    pub fn victims(&self) -> &VictimIndex {
+        &self.victims
+    }
+
+    pub fn reservation(&self) -> Option<&Reservation> {
+        self.reservation.as_ref()
+    }
+
+    /// All that this plan has done so far, in order.
     pub fn moves(&self) -> &[Move] {
-        &self.log
+        &self.moves
     }
 
-    pub fn add(&mut self, job: JobId, group: usize, node: NodeId, motive: Motive) {
-        self.record(Move { job, group, node, change: 1, motive });
+    /// The class of a pod that exists, and so has passed its quotas.
+    pub fn class_of(&mut self, pod: &'a Arc<PodRequirements>) -> Rc<PodClass> {
+        self.classes.of(&self.ledger, pod)
     }
 
-    pub fn remove(&mut self, job: JobId, group: usize, node: NodeId, motive: Motive) {
-        self.record(Move { job, group, node, change: -1, motive });
+    pub fn class_only_on(&mut self, class: &Rc<PodClass>, keep: impl Fn(&Node) -> bool) -> Rc<PodClass> {
+        self.classes.only_on(class, keep)
     }
 
-    /// Removes all of a job's pods of one role.
-    pub fn vacate(&mut self, job: JobId, group: usize, motive: Motive) {
-        while let Some(&node) = self.jobs[job].groups[group].seats.keys().next() {
-            self.remove(job, group, node, motive);
-        }
+    pub fn add(&mut self, job: JobId, pod_set: PodSetId, node: NodeId, cause: MoveCause) {
+        self.record(Move { job, pod_set, node, is_removal: false, cause });
     }
 
-    pub fn pool_lies_within(&self, inner: usize, outer: usize) -> bool {
-        inner == outer
-            || self.pools[inner].nodes.iter().all(|node| self.pools_of_node[*node].binary_search(&outer).is_ok())
+    pub fn remove(&mut self, job: JobId, pod_set: PodSetId, node: NodeId, cause: MoveCause) {
+        self.record(Move { job, pod_set, node, is_removal: true, cause });
     }
 
-    fn record(&mut self, step: Move) {
-        self.shift(step.job, step.group, step.node, step.change);
-        self.jobs[step.job].moves += 1;
-        self.log.push(step);
+    /// Runs `change`, and rolls its moves back if it fails.
+    pub fn transaction<T, E>(&mut self, change: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let mark = self.moves.len();
+        change(self).inspect_err(|_| self.roll_back(mark))
     }
 
-    /// Runs `attempt`, and takes its moves back if it fails.
-    pub fn attempt<T, E>(&mut self, attempt: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
-        let mark = self.log.len();
-        attempt(self).inspect_err(|_| self.take_back(mark))
+    /// Runs `change` only to see what comes of it.
+    pub fn dry_run<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.moves.len();
+        let result = change(self);
+        self.roll_back(mark);
+        result
     }
 
-    /// Like [`Board::attempt`], but whether it succeeds depends on the counts alone.
+    /// A transaction whose success depends on the counts alone.
     ///
     /// The search is greedy, so a preference such as sparing working trainers can decide its success. Those
     /// preferences change as a plan is carried out, and the next plan would then find a move that this one missed.
-    pub fn attempt_repeatably<E>(&mut self, attempt: impl Fn(&mut Self) -> Result<(), E>) -> Result<(), E> {
-        self.probe(|board| board.blindly(&attempt))?;
-        self.attempt(&attempt).or_else(|_| self.attempt(|board| board.blindly(&attempt)))
+    pub fn repeatable_transaction<E>(&mut self, change: impl Fn(&mut Self) -> Result<(), E>) -> Result<(), E> {
+        self.dry_run(|state| state.with_counts_only(&change))?;
+        self.transaction(&change).or_else(|_| self.transaction(|state| state.with_counts_only(&change)))
     }
 
-    pub fn blindly<T>(&mut self, run: impl FnOnce(&mut Self) -> T) -> T {
-        let was_blind = std::mem::replace(&mut self.is_blind, true);
-        let result = run(self);
-        self.is_blind = was_blind;
+    /// Runs `change` without regard to which pods exist or are still terminating.
+    pub fn with_counts_only<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        let before = std::mem::replace(&mut self.counts_only, true);
+        let result = change(self);
+        self.counts_only = before;
         result
     }
 
-    /// Runs `attempt` only to see what comes of it.
-    pub fn probe<T>(&mut self, attempt: impl FnOnce(&mut Self) -> T) -> T {
-        let mark = self.log.len();
-        let result = attempt(self);
-        self.take_back(mark);
-        result
+    pub fn counts_only(&self) -> bool {
+        self.counts_only
     }
 
-    fn take_back(&mut self, mark: usize) {
-        for step in self.log.split_off(mark).into_iter().rev() {
-            self.shift(step.job, step.group, step.node, -step.change);
-            self.jobs[step.job].moves -= 1;
+    /// The members on `node` that a choice may take into account.
+    pub fn visible_members<'p>(&self, pods: &'p PodSetState, node: NodeId) -> &'p [&'p Member] {
+        if self.counts_only { &[] } else { pods.members_on(node) }
+    }
+
+    /// Plans for `pods` more of these amounts on a node, or for fewer if it is negative. This is not rolled back.
+    pub fn charge_node(&mut self, node: NodeId, amounts: &[(ResourceId, i128)], pods: i128) {
+        for (resource, amount) in amounts {
+            self.ledger.charge(CounterId::Node(node, *resource), Usage::Planned, amount * pods);
+        }
+        for pool in &self.pools_of_node[node] {
+            let loads = &mut self.pools[*pool].loads;
+            amounts.iter().for_each(|(resource, amount)| loads[*resource].planned += amount * pods);
+        }
+        self.free_capacity.update(&self.ledger, node, amounts);
+    }
+
+    /// Counts pods that are about to be made or bound as if they were there. This is not rolled back.
+    pub fn assume(&mut self, charges: impl IntoIterator<Item = (CounterId, i128)>) {
+        charges.into_iter().for_each(|(counter, amount)| self.ledger.charge(counter, Usage::Present, amount));
+    }
+
+    pub fn set_reservation(&mut self, reservation: Option<Reservation>) {
+        let before = std::mem::replace(&mut self.reservation, reservation);
+        for (reservation, sign) in [(&before, -1), (&self.reservation, 1)] {
+            for (counter, amount) in reservation.iter().flat_map(|reservation| &reservation.amounts) {
+                self.ledger.charge(*counter, Usage::Reserved, amount * sign);
+            }
         }
     }
 
-    /// Changes the count of a job's pods on a node, without a trace in the log.
-    pub fn shift(&mut self, job: JobId, group: usize, node: NodeId, change: i32) {
-        let reluctance = self.reluctance(job);
-        let entry = &mut self.jobs[job];
-        let could_shrink = entry.can_shrink();
-        let pods = &mut entry.groups[group];
-        let demand = pods.demand.clone();
-        let on_node = pods.on(node).saturating_add_signed(change);
+    /// Keeps capacity for `held` of the trainers that a job gave up free, in every pool that shares a node with it.
+    pub fn delay_regrowth(&mut self, job: JobId, held: u32, until: Option<Time>) {
+        let job = &mut self.jobs[job];
+        job.regrow_cap = Some((job.workload.size_before_lending - held, until));
+        let class = &job.trainers().class;
+        for pool in self.pools.ids() {
+            let Pool { nodes, loads } = &mut self.pools[pool];
+            if nodes.iter().any(|node| class.can_use(*node)) {
+                class.amounts.iter().for_each(|(resource, amount)| loads[*resource].held += amount * i128::from(held));
+            }
+        }
+    }
+
+    fn record(&mut self, next: Move) {
+        self.shift(next.job, next.pod_set, next.node, if next.is_removal { -1 } else { 1 });
+        self.jobs[next.job].moves += 1;
+        self.moves.push(next);
+    }
+
+    fn roll_back(&mut self, mark: usize) {
+        while self.moves.len() > mark
+            && let Some(last) = self.moves.pop()
+        {
+            self.shift(last.job, last.pod_set, last.node, if last.is_removal { 1 } else { -1 });
+            self.jobs[last.job].moves -= 1;
+        }
+    }
+
+    /// Changes the count of a job's pods on a node, and all that follows from it, without logging a move.
+    fn shift(&mut self, job: JobId, pod_set: PodSetId, node: NodeId, change: i32) {
+        let job = &mut self.jobs[job];
+        let before = job.can_shrink().then(|| job.victim_order());
+        let pods = &mut job.pod_sets[pod_set];
+        let class = pods.class.clone();
         pods.size = pods.size.saturating_add_signed(change);
-        match on_node {
-            0 => pods.seats.remove(&node),
-            _ => pods.seats.insert(node, on_node),
-        };
-        if group == TRAINERS {
-            let mut count = |node: NodeId, trainers: i32| {
-                let first = node * self.resources.len();
-                demand
-                    .amounts
-                    .iter()
-                    .for_each(|(r, amount)| self.meters[first + r].shrinkable += amount * i128::from(trainers));
-                match self.yielding_nodes.get(&node).copied().unwrap_or(0).saturating_add_signed(trainers) {
-                    0 => self.yielding_nodes.remove(&node),
-                    all => self.yielding_nodes.insert(node, all),
-                };
-            };
-            if could_shrink {
-                count(node, change);
-            }
-            if could_shrink != entry.can_shrink() {
-                let sign = if could_shrink { -1 } else { 1 };
-                entry.trainers().seats.iter().for_each(|(node, seated)| count(*node, sign * *seated as i32));
-            }
-            match on_node {
-                0 => self.tenants[node].remove(&job),
-                _ => self.tenants[node].insert(job),
-            };
-            for (resource, _) in &demand.amounts {
-                self.pools[entry.pool].shrinkable[*resource] += i32::from(entry.can_shrink()) - i32::from(could_shrink);
-            }
-            let left = entry.can_shrink().then(|| entry.fulfilment_as_donor(entry.size() - 1));
-            let (team, now_reluctant) = (entry.team, self.reluctance(job));
-            if could_shrink {
-                self.shrinkable[team].remove(&reluctance);
-            }
-            self.shrinkable[team].extend(left.map(|left| (now_reluctant, left)));
+        add_to_count(&mut pods.assigned, node, change);
+        if pod_set == TRAINERS {
+            self.victims.update(&mut self.ledger, job, before, node, change);
+            let more = i32::from(job.can_shrink()) - i32::from(before.is_some());
+            class
+                .amounts
+                .iter()
+                .for_each(|(resource, _)| self.pools[job.pool].loads[*resource].shrinkable_jobs += more);
         }
-        self.book(node, &demand.amounts, change.into());
-        for (meter, amount) in &demand.quotas {
-            self.meters[*meter].booked += amount * i128::from(change);
+        self.charge_node(node, &class.amounts, change.into());
+        for (limit, amount) in &class.limits {
+            self.ledger.charge(CounterId::Limit(*limit), Usage::Planned, amount * i128::from(change));
         }
     }
 }

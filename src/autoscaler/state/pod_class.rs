@@ -1,26 +1,27 @@
-//! What one pod needs, in the board's terms. Pods that are alike share one value, and so the work done for it.
+//! What one pod needs, in the ledger's terms. Pods that are alike share one class, and so the work done for it.
 
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
-use super::board::{Board, MeterId, NodeId, ResourceId};
+use super::{Counter, CounterId, IdVec, Ledger, LimitId, NodeId, PodClassId, ResourceId, ids::Id};
 use crate::model::{Constraints, Node, PodRequirements};
 
-type Charges = Vec<(MeterId, i128)>;
+type LimitCharges = Vec<(LimitId, i128)>;
 
-pub struct Demand {
+#[derive(Clone)]
+pub struct PodClass {
+    pub id: PodClassId,
+    /// The class with the same amounts and nodes that stands for this one where limits do not matter.
+    pub base: PodClassId,
     pub requirements: Arc<PodRequirements>,
+    /// What the pod takes from its node, and from the limits of its quotas and team.
     pub amounts: Vec<(ResourceId, i128)>,
-    /// The caps of quotas and of its team.
-    pub quotas: Vec<(MeterId, i128)>,
-    /// The nodes that would take it if they were empty.
+    pub limits: LimitCharges,
+    /// The nodes that would take it if they were empty, in order, and the most such pods that any of them holds.
     pub nodes: Rc<[NodeId]>,
-    /// The most of it that any of them holds.
     pub per_node: u32,
-    /// Shared by demands with the same amounts and nodes. See [`super::vacancies`].
-    pub class: usize,
 }
 
-impl Demand {
+impl PodClass {
     pub fn amount(&self, resource: ResourceId) -> i128 {
         self.amounts.iter().find(|(known, _)| *known == resource).map_or(0, |(_, amount)| *amount)
     }
@@ -29,84 +30,72 @@ impl Demand {
         self.nodes.binary_search(&node).is_ok()
     }
 
-    /// The same on fewer nodes.
-    pub fn only_on(self: &Rc<Self>, board: &Board, keep: impl Fn(&Node) -> bool) -> Rc<Self> {
-        let nodes: Rc<[NodeId]> = self.nodes.iter().copied().filter(|node| keep(board.nodes[*node])).collect();
-        if nodes.len() == self.nodes.len() {
-            self.clone()
-        } else {
-            Rc::new(Self { nodes, class: board.vacancies.new_class(), ..self.with_quotas(self.quotas.clone()) })
-        }
-    }
-
-    fn with_quotas(&self, quotas: Vec<(MeterId, i128)>) -> Self {
-        Self {
-            requirements: self.requirements.clone(),
-            amounts: self.amounts.clone(),
-            quotas,
-            nodes: self.nodes.clone(),
-            ..*self
-        }
+    /// Every counter that one pod on `node` counts against, with the amount.
+    pub fn charges(&self, node: NodeId) -> impl Iterator<Item = (CounterId, i128)> {
+        let on_node = self.amounts.iter().map(move |(resource, amount)| (CounterId::Node(node, *resource), *amount));
+        on_node.chain(self.limits.iter().map(|(limit, amount)| (CounterId::Limit(*limit), *amount)))
     }
 }
 
-/// Turns shapes into demands, matching each distinct shape against the nodes only once.
+/// Interns classes, so that each distinct pod is matched against the nodes only once.
 #[derive(Default)]
-pub struct Demands<'a> {
+pub struct PodClasses<'a> {
+    nodes: IdVec<NodeId, &'a Node>,
+    /// For each node, the first that has the same capacities.
+    models: IdVec<NodeId, NodeId>,
     matching: HashMap<&'a Constraints, Vec<NodeId>>,
-    by_shape: HashMap<&'a PodRequirements, Rc<Demand>>,
-    by_quotas: HashMap<(usize, Charges), Rc<Demand>>,
+    by_requirements: HashMap<&'a PodRequirements, Rc<PodClass>>,
+    by_limits: HashMap<(PodClassId, LimitCharges), Rc<PodClass>>,
+    made: usize,
 }
 
-impl<'a> Demands<'a> {
-    /// The demand of a pod to be made in `namespace`, or of one that exists and so has passed its quotas.
-    pub fn of(&mut self, board: &Board, requirements: &'a Arc<PodRequirements>, namespace: Option<&str>) -> Rc<Demand> {
-        let matching = &mut self.matching;
-        let plain = self.by_shape.entry(requirements).or_insert_with(|| {
-            let matches = |node: &NodeId| requirements.constraints.mismatch(board.nodes[*node]).is_none();
-            let matching = matching
-                .entry(&requirements.constraints)
-                .or_insert_with(|| (0..board.nodes.len()).filter(matches).collect());
-            let amounts = amounts(board, requirements);
-            let mut by_model = vec![None; board.nodes.len()];
-            let mut holds = |node: &NodeId| {
-                *by_model[board.models[*node]]
-                    .get_or_insert_with(|| board.room(&amounts, *node, |meter| meter.capacity))
+impl<'a> PodClasses<'a> {
+    pub fn new(nodes: IdVec<NodeId, &'a Node>) -> Self {
+        let mut first_with = HashMap::new();
+        let models = nodes.entries().map(|(id, node)| *first_with.entry(&node.allocatable).or_insert(id)).collect();
+        Self { nodes, models, ..Self::default() }
+    }
+
+    /// The class of a pod that counts against no limits.
+    pub fn of(&mut self, ledger: &Ledger, requirements: &'a Arc<PodRequirements>) -> Rc<PodClass> {
+        let class = self.by_requirements.entry(requirements).or_insert_with(|| {
+            let matches = |node: &NodeId| requirements.constraints.mismatch(self.nodes[*node]).is_none();
+            let matching = self.matching.entry(&requirements.constraints);
+            let matching = matching.or_insert_with(|| self.nodes.ids().filter(matches).collect());
+            let (amounts, mut per_node) = (ledger.amounts(requirements), 0);
+            let mut by_model: IdVec<NodeId, _> = self.nodes.ids().map(|_| None).collect();
+            let holds_one = |node: &NodeId| {
+                let count = || ledger.pods_that_fit(&amounts, *node, Counter::capacity);
+                let holds = *by_model[self.models[*node]].get_or_insert_with(count);
+                per_node = per_node.max(holds);
+                holds > 0
             };
-            let mut per_node = 0;
-            let nodes = matching
-                .iter()
-                .filter(|node| {
-                    let holds = holds(node);
-                    per_node = per_node.max(holds);
-                    holds > 0
-                })
-                .copied()
-                .collect();
-            Rc::new(Demand {
-                requirements: requirements.clone(),
-                amounts,
-                quotas: Vec::new(),
-                nodes,
-                per_node,
-                class: board.vacancies.new_class(),
-            })
+            let (id, nodes) = (next_id(&mut self.made), matching.iter().copied().filter(holds_one).collect());
+            let requirements = requirements.clone();
+            Rc::new(PodClass { id, base: id, requirements, amounts, limits: Vec::new(), nodes, per_node })
         });
-        let Some(namespace) = namespace else { return plain.clone() };
-        let mut quotas = quota_charges(board, namespace, requirements);
-        quotas.extend(board.team_charges(namespace, &plain.amounts));
-        let charged = self.by_quotas.entry((plain.class, quotas));
-        charged.or_insert_with_key(|(_, quotas)| Rc::new(plain.with_quotas(quotas.clone()))).clone()
+        class.clone()
+    }
+
+    pub fn with_limits(&mut self, class: &PodClass, limits: LimitCharges) -> Rc<PodClass> {
+        let limited = self.by_limits.entry((class.id, limits)).or_insert_with_key(|(_, limits)| {
+            Rc::new(PodClass { id: next_id(&mut self.made), limits: limits.clone(), ..class.clone() })
+        });
+        limited.clone()
+    }
+
+    /// The same pod on fewer nodes. It is the same class if `keep` rules none out.
+    pub fn only_on(&mut self, class: &Rc<PodClass>, keep: impl Fn(&Node) -> bool) -> Rc<PodClass> {
+        let nodes: Rc<[NodeId]> = class.nodes.iter().copied().filter(|node| keep(self.nodes[*node])).collect();
+        if nodes.len() == class.nodes.len() {
+            return class.clone();
+        }
+        let id = next_id(&mut self.made);
+        Rc::new(PodClass { id, base: id, nodes, ..PodClass::clone(class) })
     }
 }
 
-pub fn amounts(board: &Board, requirements: &PodRequirements) -> Vec<(ResourceId, i128)> {
-    let known = |(name, amount): (_, i64)| Some((board.resources.binary_search(name).ok()?, amount.into()));
-    requirements.requests.iter().filter_map(known).collect()
-}
-
-pub fn quota_charges(board: &Board, namespace: &str, requirements: &PodRequirements) -> Vec<(MeterId, i128)> {
-    let quotas = board.quotas.get(namespace).into_iter().flatten().filter(|(quota, _)| quota.covers(requirements));
-    let charges = quotas.flat_map(|(quota, first)| (*first..).zip(quota.charges(requirements).map(i128::from)));
-    charges.filter(|(_, amount)| *amount > 0).collect()
+fn next_id(made: &mut usize) -> PodClassId {
+    *made += 1;
+    PodClassId::new(*made - 1)
 }

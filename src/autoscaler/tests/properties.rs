@@ -52,8 +52,11 @@ fn twists() -> impl Strategy<Value = Twists> {
     let teams = option::of(vec((0..24_i64, option::weighted(0.3, 0..30_i64), 1..4_u32), 1..3))
         .prop_map(Option::unwrap_or_default);
     let curves = vec(option::of((0.0..1.0, 1..100_000_u64)), 0..4);
-    (prop::sample::select(vec![Policy::Fair, Policy::Speed]), teams, curves)
-        .prop_map(|(policy, teams, curves)| Twists { policy, teams, curves })
+    (prop::sample::select(Policy::ALL), teams, curves).prop_map(|(policy, teams, curves)| Twists {
+        policy,
+        teams,
+        curves,
+    })
 }
 
 impl Twists {

@@ -1,14 +1,16 @@
 //! How both policies use measured speeds.
 
+use clap::ValueEnum;
+
 use super::*;
 
 const LONG: u64 = 1_000_000;
 const SCALES: [(u32, f64); 3] = [(2, 2.0), (4, 3.9), (8, 7.5)];
 const FLAT: [(u32, f64); 3] = [(2, 2.0), (4, 2.05), (8, 2.0)];
 
-fn world(nodes: usize, policy: Policy) -> World {
+fn world(nodes: usize, policy: &str) -> World {
     let mut world = World::new(nodes, "1");
-    world.settings.policy = policy;
+    world.settings.policy = Policy::from_str(policy, false).unwrap();
     world
 }
 
@@ -19,7 +21,7 @@ fn submit(world: &mut World, name: &str, max: u32, outlook: Outlook) {
 
 #[test]
 fn a_measured_job_grows_to_twice_its_largest_size_and_no_further_than_it_gains() {
-    for policy in [Policy::Fair, Policy::Speed] {
+    for policy in ["fair", "speed"] {
         let mut world = world(4, policy);
         submit(&mut world, "scales", 32, measured(&SCALES, LONG));
         submit(&mut world, "flat", 32, measured(&FLAT, LONG));
@@ -30,7 +32,7 @@ fn a_measured_job_grows_to_twice_its_largest_size_and_no_further_than_it_gains()
 
 #[test]
 fn the_spare_room_goes_to_the_job_that_turns_out_to_scale() {
-    for policy in [Policy::Fair, Policy::Speed] {
+    for policy in ["fair", "speed"] {
         let mut world = world(1, policy);
         ["flat", "scales"].into_iter().for_each(|name| submit(&mut world, name, 8, Outlook::default()));
         assert_eq!(world.sizes(), [4, 4]);
@@ -44,7 +46,7 @@ fn the_spare_room_goes_to_the_job_that_turns_out_to_scale() {
 #[test]
 fn speed_finds_out_which_of_two_equal_jobs_scales_and_then_settles() {
     for scaler in [0, 1] {
-        let mut world = world(0, Policy::Speed);
+        let mut world = world(0, "speed");
         world.snapshot.nodes.push(Arc::new(node("n1", 4)));
         ["a", "b"].into_iter().for_each(|name| submit(&mut world, name, 3, Outlook::default()));
         let (mut seen, mut history) = ([Vec::new(), Vec::new()], Vec::new());
@@ -60,7 +62,7 @@ fn speed_finds_out_which_of_two_equal_jobs_scales_and_then_settles() {
 
 #[test]
 fn speed_favours_the_job_with_less_left_without_starving_the_other() {
-    let mut world = world(2, Policy::Speed);
+    let mut world = world(2, "speed");
     submit(&mut world, "long", 16, measured(&SCALES, LONG));
     submit(&mut world, "short", 16, measured(&SCALES, 20_000));
     let sizes = world.sizes();
@@ -69,7 +71,7 @@ fn speed_favours_the_job_with_less_left_without_starving_the_other() {
 
 #[test]
 fn a_resize_that_would_not_repay_its_pause_is_not_made() {
-    for policy in [Policy::Fair, Policy::Speed] {
+    for policy in ["fair", "speed"] {
         for (left, size) in [(100, 4), (LONG, 8)] {
             let mut world = world(1, policy);
             submit(&mut world, "a", 4, measured(&SCALES, left));
@@ -83,7 +85,7 @@ fn a_resize_that_would_not_repay_its_pause_is_not_made() {
 
 #[test]
 fn under_speed_jobs_without_readings_share_evenly_and_fill_the_cluster() {
-    let mut world = world(4, Policy::Speed);
+    let mut world = world(4, "speed");
     submit(&mut world, "a", 32, Outlook::default());
     assert_eq!(world.sizes(), [32]);
     submit(&mut world, "b", 32, Outlook::default());
@@ -94,7 +96,7 @@ fn under_speed_jobs_without_readings_share_evenly_and_fill_the_cluster() {
 
 #[test]
 fn a_group_that_restarts_anyway_is_moved_onto_fewer_nodes() {
-    for policy in [Policy::Fair, Policy::Speed] {
+    for policy in ["fair", "speed"] {
         let mut world = world(3, policy);
         for (node, taken) in [("n1", 6), ("n2", 6), ("n3", 8)] {
             world.add_pod(node, gpus(taken), Some(node));
@@ -108,7 +110,7 @@ fn a_group_that_restarts_anyway_is_moved_onto_fewer_nodes() {
 
 #[test]
 fn priority_comes_before_speed() {
-    let mut world = world(1, Policy::Speed);
+    let mut world = world(1, "speed");
     submit(&mut world, "quick", 8, measured(&SCALES, 20_000));
     world.carry_out();
     world.submit("urgent", 1, 8, PodRequirements { priority: 1, ..gpus(1) }).outlook = measured(&SCALES, LONG);
@@ -117,7 +119,7 @@ fn priority_comes_before_speed() {
 
 #[test]
 fn a_job_that_rewinds_is_resized_only_to_make_room() {
-    let mut world = world(1, Policy::Fair);
+    let mut world = world(1, "fair");
     submit(&mut world, "a", 8, Outlook::default());
     world.carry_out();
     world.job("a").is_rewinding = true;
@@ -129,7 +131,7 @@ fn a_job_that_rewinds_is_resized_only_to_make_room() {
 
 #[test]
 fn a_shrink_is_urgent_only_while_somebody_who_cannot_work_waits_for_it() {
-    let mut world = world(1, Policy::Fair);
+    let mut world = world(1, "fair");
     world.submit("a", 1, 8, gpus(1));
     world.submit("b", 1, 2, gpus(1));
     world.carry_out();

@@ -104,7 +104,7 @@ fn a_whole_node_is_emptied_for_a_job_that_needs_one() {
     assert!(nodes_of(a).is_disjoint(&nodes_of(whole)));
     assert_eq!(
         a.change,
-        Some(ResizeReason { cause: ResizeCause::WaitingJob, message: "to make room for job whole".into() })
+        Some(ResizeReason { cause: ResizeCause::WaitingJob, message: "to free capacity for job whole".into() })
     );
 }
 
@@ -130,7 +130,7 @@ fn nobody_shrinks_for_a_job_that_would_still_not_fit() {
         (
             "wide",
             Reason::InsufficientCapacity,
-            "needs 17 trainers of 1 GPU each; shrinking other jobs makes room for 16, and their minimums or other pods hold the rest",
+            "needs 17 trainers of 1 GPU each; shrinking other jobs frees capacity for 16, and their minimums or other pods hold the rest",
         ),
         ("huge", Reason::TooLarge, "a trainer needs 9 GPUs on one node; the largest node it can use has 8 GPUs"),
         (
@@ -409,7 +409,7 @@ fn reserved_room_turns_newcomers_away_but_is_not_left_idle_by_older_jobs() {
     world.end("other");
     world.submit("late", 1, 1, gpus(1));
     assert_eq!(world.sizes(), [8, 0, 0]);
-    let why = "needs 1 trainer; the room is reserved for job large, which has waited longer";
+    let why = "needs 1 trainer; the capacity is reserved for job large, which has waited longer";
     assert_eq!(world.says("late"), (Reason::Reserved, why.into()));
 }
 
@@ -428,7 +428,7 @@ fn a_job_that_could_never_fit_reserves_nothing() {
 fn a_job_in_another_namespace_is_never_named() {
     let mut world = full();
     world.submit("secret", 8, 8, gpus(1)).key.namespace = "other".into();
-    assert_eq!(world.target("a").change.unwrap().message, "to make room for a job in another namespace");
+    assert_eq!(world.target("a").change.unwrap().message, "to free capacity for a job in another namespace");
 }
 
 #[test]
@@ -441,7 +441,10 @@ fn a_group_on_a_cordoned_node_grows_only_if_all_of_it_can_move() {
     world.end("blocker");
     assert_eq!(nodes_of(&world.target("a")), ["n1"].into());
     assert!(
-        world.says("a").1.ends_with("node n1 takes no new pods, and growing would need other room for 8 of them too")
+        world
+            .says("a")
+            .1
+            .ends_with("node n1 takes no new pods, and growing would need other capacity for 8 of them too")
     );
     world.snapshot.nodes.push(Arc::new(node("n3", 2)));
     let target = world.target("a");

@@ -75,7 +75,7 @@ fn a_borrowing_job_is_sent_back_only_after_its_minimum_runtime_and_the_newest_go
     world.wait(20);
     assert_eq!(
         world.target("d").change.unwrap().message,
-        "it was sent back to wait for a job in another namespace, which has its team's guarantee or a higher priority"
+        "it was preempted for a job in another namespace, which has its team's guarantee or a higher priority"
     );
     assert_eq!(world.sizes(), [8, 8, 8, 0, 8]);
     // Its team's guarantee has room for 8 more, and the other team keeps its own.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::Policy;
+use super::Scheduler;
 use crate::{
     autoscaler::{self, Member, Memory, PodSet, Settings, Snapshot, Workload, size_before_lending},
     model::{
@@ -49,11 +49,11 @@ fn resources(needs: Needs, pods: i64) -> Resources {
 
 impl Bellows {
     pub fn new(policy: autoscaler::Policy, setup: &Setup) -> Self {
-        let room = Needs { gpus: setup.gpus_per_node.into(), millicores: i64::from(setup.cpus_per_node) * 1000 };
+        let capacity = Needs { gpus: setup.gpus_per_node.into(), millicores: i64::from(setup.cpus_per_node) * 1000 };
         let node = |number| {
             Arc::new(Node {
                 name: format!("{number:06}").into(),
-                allocatable: resources(room, 1 << 20),
+                allocatable: resources(capacity, 1 << 20),
                 ..Node::default()
             })
         };
@@ -80,9 +80,9 @@ impl Bellows {
         self.statuses.retain(|id, _| world.jobs[*id].finished.is_none());
         for id in &world.active[self.statuses.len()..] {
             self.statuses.insert(*id, Status::default());
-            self.snapshot.jobs.push(contender(*id, &world.jobs[*id]));
+            self.snapshot.jobs.push(workload(*id, &world.jobs[*id]));
         }
-        for ((id, status), contender) in self.statuses.iter_mut().zip(&mut self.snapshot.jobs) {
+        for ((id, status), workload) in self.statuses.iter_mut().zip(&mut self.snapshot.jobs) {
             let (job, progress) = (&world.jobs[*id], &mut status.progress);
             status.unread_seconds += job.trained;
             if status.unread_seconds >= READING_SECONDS {
@@ -93,7 +93,7 @@ impl Bellows {
                 progress.total = (!world.setup.hide_totals).then(|| job.spec.work.total_iterations() as u64);
                 progress.pause_seconds =
                     (!status.resizes.is_empty()).then_some(world.setup.restart_cost.as_secs() as u32);
-                contender.outlook = Outlook::new(Some(progress), Some(job.spec.requested), None);
+                workload.outlook = Outlook::new(Some(progress), Some(job.spec.requested), None);
             }
         }
         let members = self.snapshot.jobs.iter().flat_map(|job| &job.members).filter_map(|member| member.pod.clone());
@@ -116,7 +116,7 @@ impl Bellows {
     }
 }
 
-impl Policy for Bellows {
+impl Scheduler for Bellows {
     fn decide(&mut self, world: &mut World) {
         self.observe(world);
         let mut plan = autoscaler::plan(&self.snapshot, &self.settings, &self.memory);
@@ -154,7 +154,7 @@ impl Policy for Bellows {
     }
 }
 
-fn contender(id: JobId, job: &Job) -> Workload {
+fn workload(id: JobId, job: &Job) -> Workload {
     let requirements = |needs| {
         Arc::new(PodRequirements {
             requests: resources(needs, 1),

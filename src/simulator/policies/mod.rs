@@ -4,68 +4,92 @@ mod bellows;
 mod paddle;
 mod published;
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
+
+use clap::{ValueEnum, builder::PossibleValue};
 
 use super::{
     Setup,
     trace::{Needs, TraceJob},
     world::{Seats, World, emptiest},
 };
-use crate::autoscaler;
+use crate::autoscaler::Policy;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug)]
 pub enum PolicyName {
-    /// The daemon's default
-    Fair,
-    /// The daemon's, from noisy readings
-    Speed,
-    /// Reimplemented baseline: requested sizes, first come, first served
+    /// The daemon's autoscaler, with any of its policies.
+    Bellows(Policy),
     Fixed,
-    /// Reimplemented baseline: requested sizes, and jobs past 16 GPU-hours yield
     Tiresias,
-    /// Reimplemented baseline: elastic, and told the true curves and work left
     Optimus,
-    /// Reimplemented baseline: the Paddle operator's autoscaler
     Paddle,
 }
 
-pub trait Policy {
+pub trait Scheduler {
     fn decide(&mut self, world: &mut World);
 }
 
 impl PolicyName {
     pub fn is_baseline(self) -> bool {
-        !matches!(self, Self::Fair | Self::Speed)
+        !matches!(self, Self::Bellows(_))
+    }
+
+    pub fn has_ceiling(self) -> bool {
+        matches!(self, Self::Bellows(_) | Self::Paddle)
     }
 
     pub(super) fn least_size(self, job: &TraceJob) -> u32 {
         if matches!(self, Self::Fixed | Self::Tiresias) { job.requested } else { job.sizes.min() }
     }
 
-    pub(super) fn start(self, setup: &Setup) -> Box<dyn Policy> {
+    pub(super) fn start(self, setup: &Setup) -> Box<dyn Scheduler> {
         match self {
-            Self::Fair => Box::new(bellows::Bellows::new(autoscaler::Policy::Fair, setup)),
-            Self::Speed => Box::new(bellows::Bellows::new(autoscaler::Policy::Speed, setup)),
+            Self::Bellows(policy) => Box::new(bellows::Bellows::new(policy, setup)),
             Self::Fixed => Box::new(published::Fixed),
             Self::Tiresias => Box::new(published::Tiresias::default()),
             Self::Optimus => Box::new(published::Optimus),
             Self::Paddle => Box::new(paddle::Paddle::default()),
         }
     }
+
+    fn name_and_help(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Bellows(policy) => (policy.name, policy.help),
+            Self::Fixed => ("fixed", "Reimplemented baseline: requested sizes, first come, first served"),
+            Self::Tiresias => ("tiresias", "Reimplemented baseline: requested sizes, and jobs past 16 GPU-hours yield"),
+            Self::Optimus => ("optimus", "Reimplemented baseline: elastic, and told the true curves and work left"),
+            Self::Paddle => ("paddle", "Reimplemented baseline: the Paddle operator's autoscaler"),
+        }
+    }
+}
+
+impl ValueEnum for PolicyName {
+    fn value_variants<'a>() -> &'a [Self] {
+        use PolicyName::*;
+        static ALL: LazyLock<Vec<PolicyName>> = LazyLock::new(|| {
+            Policy::ALL.iter().copied().map(Bellows).chain([Fixed, Tiresias, Optimus, Paddle]).collect()
+        });
+        &ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = self.name_and_help();
+        Some(PossibleValue::new(name).help(help))
+    }
 }
 
 impl fmt::Display for PolicyName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(self.name_and_help().0)
     }
 }
 
 /// Adds up to `pods` to `seats`, filling the emptiest node first. Returns whether all fitted.
 fn fill_emptiest(free: &mut [Needs], seats: &mut Seats, needs: Needs, mut pods: u32) -> bool {
     while pods > 0
-        && let Some((node, room)) = emptiest(free, needs)
+        && let Some((node, fitting)) = emptiest(free, needs)
     {
-        let taken = room.min(pods);
+        let taken = fitting.min(pods);
         free[node].add(needs, -i64::from(taken));
         *seats.entry(node).or_default() += taken;
         pods -= taken;

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Policy, fill_emptiest};
+use super::{Scheduler, fill_emptiest};
 use crate::{
     model::{CPU, Sizes},
     simulator::{
@@ -96,7 +96,7 @@ pub struct Paddle {
     last_tick: f64,
 }
 
-impl Policy for Paddle {
+impl Scheduler for Paddle {
     fn decide(&mut self, world: &mut World) {
         self.parallelism.retain(|id, _| world.jobs[*id].finished.is_none());
         for id in &world.active {

@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{Policy, fill_emptiest};
+use super::{Scheduler, fill_emptiest};
 use crate::simulator::{
     trace::Needs,
     world::{Job, JobId, Seats, World},
@@ -14,7 +14,7 @@ const DEMOTION_GPU_SECONDS: f64 = 16.0 * 3600.0;
 
 pub struct Fixed;
 
-impl Policy for Fixed {
+impl Scheduler for Fixed {
     fn decide(&mut self, world: &mut World) {
         for id in world.active.clone() {
             if world.jobs[id].size() == 0 && !start(world, id, world.jobs[id].spec.requested) {
@@ -30,14 +30,14 @@ pub struct Tiresias {
     demoted: Vec<JobId>,
 }
 
-impl Policy for Tiresias {
+impl Scheduler for Tiresias {
     fn decide(&mut self, world: &mut World) {
         self.demoted.retain(|id| world.jobs[*id].finished.is_none());
         let (fresh, old): (Vec<JobId>, Vec<JobId>) =
             world.active.iter().partition(|id| world.jobs[**id].gpu_seconds < DEMOTION_GPU_SECONDS);
         let newly_demoted: Vec<JobId> = old.into_iter().filter(|id| !self.demoted.contains(id)).collect();
         self.demoted.extend(newly_demoted);
-        let mut left = room_for_jobs(world);
+        let mut left = capacity_for_jobs(world);
         let size = |id: &JobId| {
             let job = &world.jobs[*id];
             (*id, if take(&mut left, job, job.spec.requested) { job.spec.requested } else { 0 })
@@ -49,9 +49,9 @@ impl Policy for Tiresias {
 
 pub struct Optimus;
 
-impl Policy for Optimus {
+impl Scheduler for Optimus {
     fn decide(&mut self, world: &mut World) {
-        let mut left = room_for_jobs(world);
+        let mut left = capacity_for_jobs(world);
         let least = |id: &JobId| {
             let job = &world.jobs[*id];
             (*id, if take(&mut left, job, job.spec.sizes.min()) { job.spec.sizes.min() } else { 0 })
@@ -85,11 +85,11 @@ impl Policy for Optimus {
 }
 
 /// The whole cluster less what services want, as if it were one node.
-fn room_for_jobs(world: &World) -> Needs {
-    let mut room = Needs::default();
-    room.add(world.capacity, world.setup.nodes.into());
-    world.services.iter().for_each(|pod| room.add(pod.needs, -1));
-    room
+fn capacity_for_jobs(world: &World) -> Needs {
+    let mut capacity = Needs::default();
+    capacity.add(world.capacity, world.setup.nodes.into());
+    world.services.iter().for_each(|pod| capacity.add(pod.needs, -1));
+    capacity
 }
 
 fn take(left: &mut Needs, job: &Job, size: u32) -> bool {

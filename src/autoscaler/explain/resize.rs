@@ -1,0 +1,68 @@
+//! Why a job's placement changes.
+
+use super::{limited_by, other_job};
+use crate::{
+    autoscaler::{
+        max_load::MaxLoad,
+        snapshot::Member,
+        state::{ClusterState, JobInfo, MoveCause},
+    },
+    model::{ResizeCause, ResizeReason},
+};
+
+/// `first_loss` is the cause of the first pod that the job lost in this plan.
+pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: Option<MoveCause>) -> ResizeReason {
+    let before = job.workload.members.iter().filter(|member| member.slot.is_trainer()).count() as u32;
+    let cause = match first_loss {
+        _ if job.size() > before && (1..job.trainers().min).contains(&before) => ResizeCause::SpecChanged.into(),
+        _ if job.lost_capacity => ResizeCause::RoomLost.into(),
+        _ if job.size() > before => ResizeCause::IdleCapacity.into(),
+        Some(cause) => cause,
+        None => ResizeCause::SpecChanged.into(),
+    };
+    let taker = other_job(state, job, cause.for_job);
+    let message = match cause.kind {
+        ResizeCause::IdleCapacity => "there was idle capacity".into(),
+        ResizeCause::FairShare => format!("to give {taker} its share"),
+        ResizeCause::Priority => format!("for {taker}, which has a higher priority"),
+        ResizeCause::WaitingJob => format!("to free capacity for {taker}"),
+        ResizeCause::OtherPods => "to free capacity for pods that could not be scheduled".into(),
+        ResizeCause::OverCeiling => {
+            let name = cause.short_of.map_or("", |resource| &state.ledger().resources()[resource]);
+            format!("the load of {name} was above --max-load {}", max_load.share(name))
+        }
+        ResizeCause::Speed => "other jobs gain more from the capacity than it does".into(),
+        ResizeCause::NoGain => format!("it was no faster with more than {}", job.useful_size),
+        ResizeCause::TeamShare => "to give another team its share".into(),
+        ResizeCause::Guarantee => "another team takes back the guarantee that it had lent".into(),
+        ResizeCause::TeamLimit => "its team was above its limit".into(),
+        ResizeCause::Preempted => {
+            format!("it was preempted for {taker}, which has its team's guarantee or a higher priority")
+        }
+        ResizeCause::SpecChanged => format!("the spec asks for {} trainers", job.sizes()),
+        ResizeCause::RoomLost => lost_capacity(state, job),
+        ResizeCause::Unknown(word) => word.into(),
+    };
+    ResizeReason { cause: cause.kind, message }
+}
+
+fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
+    if let Some(backoff) = &job.workload.backoff {
+        return backoff.message.clone();
+    }
+    if let Some(limit) = job.lost_to_limit {
+        return limited_by(state, limit).1;
+    }
+    let is_lost = |member: &&Member| {
+        let Some(node) = state.node_id(&member.node) else { return true };
+        !job.pod_sets.iter().any(|pods| pods.members_on(node).iter().any(|kept| kept.slot == member.slot))
+    };
+    let Some(name) = job.workload.members.iter().filter(is_lost).map(|member| &member.node).min() else {
+        return "it lost some of its capacity".into();
+    };
+    match state.node_id(name).map(|node| state.nodes()[node]) {
+        Some(node) if node.is_leaving => format!("node {name} is about to be terminated"),
+        Some(node) if node.down_since.is_none() => format!("node {name} no longer has capacity for it"),
+        _ => format!("node {name} was lost"),
+    }
+}

@@ -1,0 +1,147 @@
+//! Why a running job is no larger than it is.
+
+use std::collections::HashMap;
+
+use super::{Explanation, amount_of, backing_off, limited_by};
+use crate::{
+    autoscaler::{
+        placement::{GrowthStep, Obstacle, grow},
+        policy::Policy,
+        settings::Settings,
+        state::{ClusterState, JobId, JobInfo, PoolId, PoolLoad, Usage},
+    },
+    model::{Fulfilment, Reason, TimeExt, count},
+};
+
+/// What was found out for one job and holds for its like.
+#[derive(Default)]
+pub struct Memo {
+    free_capacity: HashMap<GrowthStep, Result<(), Obstacle>>,
+    /// The least fulfilment at which a step was found not to be owed.
+    unowed: HashMap<GrowthStep, Fulfilment>,
+    /// Up to two jobs that could shrink, on each pool's nodes.
+    shrinkable: HashMap<PoolId, Vec<JobId>>,
+}
+
+pub fn why(state: &mut ClusterState, settings: &Settings, id: JobId, memo: &mut Memo) -> Explanation {
+    let (sizes, size) = (&state.job(id).workload.sizes, state.job(id).size());
+    let Some(next) = sizes.above(size) else {
+        let all = if sizes.is_elastic() { "its maximum of" } else { "its" };
+        return (Reason::AtMaximum, format!("has {all} {}", count(size, "trainer")));
+    };
+    let own = own_limit(state.job(id), next, settings.policy);
+    let (reason, why) = own.unwrap_or_else(|| try_growing(state, settings, id, next, memo));
+    (reason, format!("has {size} of {sizes} trainers; {why}"))
+}
+
+/// What would keep the job from its next size however much capacity were free.
+fn own_limit(job: &JobInfo, next: u32, policy: Policy) -> Option<Explanation> {
+    let outlook = &job.workload.outlook;
+    Some(if let Some(backoff) = &job.workload.backoff {
+        backing_off(backoff)
+    } else if next > job.trainers().max() {
+        (Reason::InsufficientCapacity, "each needs a node of its own for its host ports".into())
+    } else if job.workload.is_rewinding {
+        let why =
+            "resizes keep sending it back to its first step, so it is left alone; have it resume from a checkpoint";
+        (Reason::Rewinding, why.into())
+    } else if next > job.useful_size {
+        match outlook.plateau().map(|(size, gain)| (size, (gain - 1.0) * 100.0)) {
+            Some((size, gain)) => {
+                (Reason::NoGain, format!("beyond {size}, twice the trainers changed its speed by {gain:+.0}%"))
+            }
+            None => (Reason::Measuring, "it grows further once its speed at this size is known".into()),
+        }
+    } else if let Some((_, until)) = job.regrow_cap.filter(|(cap, _)| next > *cap) {
+        let until = until.map_or_else(|| "for the regrow delay".into(), |until| format!("until {}", until.stamp()));
+        (Reason::RegrowDelay, format!("the capacity it gave to other pods stays free {until}, in case they return"))
+    } else if !policy.rules.wants_more(job) || job.next_worthwhile_size().is_none() {
+        let pause = outlook.pause_seconds;
+        (Reason::BestUse, format!("more would not end it enough sooner to repay a pause of {pause:.0} s"))
+    } else {
+        return None;
+    })
+}
+
+/// Tries the next step, with cooldowns set aside, to see what stops it.
+fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u32, memo: &mut Memo) -> Explanation {
+    let job = state.job(id);
+    let (step, fulfilment, cap) = (GrowthStep::of(state, job), job.fulfilment(), job.growth_cap());
+    let free = match step {
+        Some(step) => *memo.free_capacity.entry(step).or_insert_with(|| grow::fits_free_capacity(state, id)),
+        None => grow::fits_free_capacity(state, id),
+    };
+    if let Err(obstacle) = free {
+        let is_unowed = step.and_then(|step| memo.unowed.get(&step)).is_some_and(|least| fulfilment >= *least);
+        let victims = settings.policy.victims_for(state, id, false);
+        if is_unowed || state.dry_run(|state| grow::step_up(state, id, cap, victims)).is_err() {
+            memo.unowed.extend(step.filter(|_| !is_unowed).map(|step| (step, fulfilment)));
+            let (job, trainers) = (state.job(id), next - state.job(id).size());
+            return on_unschedulable_node(state, job).unwrap_or_else(|| match obstacle {
+                Obstacle::Limit(limit) => limited_by(state, limit),
+                Obstacle::Ceiling(pool, r) => {
+                    let more = job.trainers().class.amount(r) * i128::from(trainers);
+                    at_ceiling(settings, &state.ledger().resources()[r], &state.pools()[pool].loads[r], more)
+                }
+                Obstacle::Nodes => full_nodes(state, settings.policy, job, trainers, memo),
+            });
+        }
+    }
+    let job = state.job(id);
+    match job.workload.cooldown_until.filter(|_| job.is_in_cooldown(state.now)) {
+        Some(until) => (Reason::Cooldown, format!("it was just resized, and grows again at {}", until.stamp())),
+        None if job.workload.outlook.has_readings() && (free.is_ok() || job.next_worthwhile_size() > Some(next)) => {
+            (Reason::BestUse, "the capacity that it could have would not repay a resize".into())
+        }
+        None => {
+            (Reason::Cooldown, "the job that owes it capacity was just resized, and gives it after its cooldown".into())
+        }
+    }
+}
+
+fn on_unschedulable_node(state: &ClusterState, job: &JobInfo) -> Option<Explanation> {
+    let node = job.unschedulable_nodes.iter().filter(|node| job.trainers().on(**node) > 0).min()?;
+    let (node, moving) = (state.nodes()[*node], job.trainers_on_unschedulable_nodes());
+    let fault = if node.down_since.is_some() { "is not ready" } else { "takes no new pods" };
+    let why = format!("node {} {fault}, and growing would need other capacity for {moving} of them too", node.name);
+    Some((Reason::InsufficientCapacity, why))
+}
+
+/// `more` is how much of the resource the next step takes.
+fn at_ceiling(settings: &Settings, resource: &str, load: &PoolLoad, more: i128) -> Explanation {
+    let [held, allowed, total] = [load.held, load.ceiling, load.total].map(|amount| amount_of(resource, amount));
+    if load.planned + more <= load.ceiling {
+        return (Reason::RegrowDelay, format!("capacity for {held} stays free, in case the pods that used it return"));
+    }
+    let share = settings.max_load.share(resource);
+    (Reason::AtCeiling, format!("--max-load {share} allows {allowed} in use, out of {total} on its nodes"))
+}
+
+fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32, memo: &mut Memo) -> Explanation {
+    let (class, team) = (&job.trainers().class, state.team_of(job));
+    let more = format!("{trainers} more of {}", class.requirements.requests);
+    let fits = |class| state.free_nodes(class).total >= trainers.into();
+    let shrinkable = memo.shrinkable.entry(job.pool).or_insert_with(|| {
+        let jobs = class.nodes.iter().flat_map(|node| &state.victims().jobs_on[*node]);
+        let mut jobs = jobs.copied().filter(|other| state.job(*other).can_shrink());
+        let first = jobs.next();
+        first.into_iter().chain(jobs.find(|other| Some(*other) != first)).collect()
+    });
+    if fits(&job.growth_class) {
+        (Reason::Reserved, format!("the capacity for {more} is reserved for a job that has waited longer"))
+    } else if fits(class) {
+        (Reason::InsufficientCapacity, format!("the nodes of --grow-node-selector have no capacity for {more}"))
+    } else if shrinkable.iter().all(|other| *other == job.id) {
+        (Reason::InsufficientCapacity, format!("its nodes have no capacity for {more}"))
+    } else if let Some(spec) = &team.spec {
+        let (ledger, resource) = (state.ledger(), job.main_resource);
+        let amounts = [ledger.of_limit(team.limits[resource]).used(Usage::Planned), team.guarantees[resource]];
+        let [used, guaranteed] = amounts.map(|amount| amount_of(&ledger.resources()[resource], amount));
+        let share =
+            format!("team {} uses {used}, with {guaranteed} guaranteed and a weight of {}", spec.name, spec.weight);
+        (Reason::TeamShare, format!("its nodes have no capacity for {more}; {share}"))
+    } else {
+        let (reason, why) = policy.rules.why_peers_keep_theirs();
+        (reason, format!("its nodes have no capacity for {more}, and {why}"))
+    }
+}

@@ -1,0 +1,100 @@
+//! Frees capacity for a pod on one node, by evicting the trainers there that cost least.
+
+use std::{cmp::Reverse, collections::HashSet};
+
+use super::{PlacementRequest, SHORTLIST, shrink::harm, victims};
+use crate::autoscaler::state::{ClusterState, JobId, MoveCause, NodeId, PodClass, ResourceId, TRAINERS, Usage};
+
+/// Up to this many nodes that could be freed are all looked at, which is quicker than coming upon them by their jobs.
+const FEW: usize = 64;
+
+type Shortfall = Vec<(ResourceId, i128)>;
+/// How many trainers each job loses.
+type Evictions = Vec<(JobId, u32)>;
+
+pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &PlacementRequest) -> Option<NodeId> {
+    let (node, evictions) = options(state, class, request)?.into_iter().min_by_key(|(node, evictions)| {
+        let losers = || evictions.iter().map(|(job, taken)| (state.job(*job), *taken));
+        (
+            losers().map(|(job, _)| (victims::team_order(state, job), job.priority())).max(),
+            losers().map(|(job, taken)| harm(state, job, *node, taken)).max(),
+            Reverse(losers().map(|(job, taken)| job.fulfilment_at(job.size() - taken)).min()),
+            request.owner.is_none_or(|(job, pod_set)| state.job(job).pod_sets[pod_set].on(*node) == 0),
+            losers().map(|(job, _)| job.trainers().on(*node)).sum::<u32>(),
+            Reverse(*node),
+        )
+    })?;
+    let short_of = shortfall(state, class, node, request).first().map(|(resource, _)| *resource);
+    for (victim, trainers) in evictions {
+        let cause = MoveCause { short_of, ..victims::cause(state, victim, request) };
+        (0..trainers).for_each(|_| state.remove(victim, TRAINERS, node, cause));
+    }
+    Some(node)
+}
+
+/// What `node` would lack for one more pod, even after every victim there had given all it can.
+pub fn least_shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {
+    let mut lacking = shortfall(state, class, node, request);
+    evictions_on(state, node, &mut lacking, request);
+    lacking.retain(|(_, amount)| *amount > 0);
+    lacking
+}
+
+/// Some nodes that could be freed, each with what that takes. `None` if no job can shrink at all.
+fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -> Option<Vec<(NodeId, Evictions)>> {
+    victims::in_order(state, request.victims).next()?;
+    let could_help = |node: &NodeId| {
+        let could_free = |(resource, amount): &(ResourceId, i128)| {
+            let counter = state.ledger().on_node(*node, *resource);
+            request.free(counter) + counter.used(Usage::Shrinkable) >= *amount
+        };
+        class.amounts.iter().all(could_free) && class.can_use(*node) && !request.avoids(state, *node)
+    };
+    let option = |node: NodeId| {
+        let mut lacking = shortfall(state, class, node, request);
+        let evictions = evictions_on(state, node, &mut lacking, request);
+        (!evictions.is_empty() && lacking.iter().all(|(_, amount)| *amount <= 0)).then_some((node, evictions))
+    };
+    let few: Vec<NodeId> = match class.nodes.len() < state.victims().nodes.len() {
+        true => class.nodes.iter().copied().filter(could_help).take(FEW + 1).collect(),
+        false => state.victims().nodes.keys().copied().filter(could_help).take(FEW + 1).collect(),
+    };
+    if few.len() <= FEW {
+        return Some(few.into_iter().filter_map(option).collect());
+    }
+    let mut seen = HashSet::new();
+    let nodes = victims::in_order(state, request.victims)
+        .flat_map(|job| state.job(job).trainers().assigned.keys().rev().map(move |node| (job, *node)))
+        .filter(|(job, node)| could_help(node) && victims::can_give(state, *job, 1, request) && seen.insert(*node));
+    Some(nodes.filter_map(|(_, node)| option(node)).take(SHORTLIST).collect())
+}
+
+fn shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {
+    let lacking = class.amounts.iter().map(|(r, amount)| (*r, amount - request.free(state.ledger().on_node(node, *r))));
+    lacking.filter(|(_, amount)| *amount > 0).collect()
+}
+
+/// Picks trainers on `node` to make up for `lacking`, and takes what they free off it.
+fn evictions_on(state: &ClusterState, node: NodeId, lacking: &mut Shortfall, request: &PlacementRequest) -> Evictions {
+    let mut evictions: Evictions = state.victims().jobs_on[node].iter().map(|job| (*job, 0)).collect();
+    evictions.sort_by_key(|(job, _)| (victims::team_order(state, state.job(*job)), state.job(*job).victim_order()));
+    let frees = |job: JobId, resource: ResourceId| state.job(job).trainers().class.amount(resource);
+    for (job, taken) in &mut evictions {
+        while *taken < state.job(*job).trainers().on(node)
+            && victims::can_give(state, *job, *taken + 1, request)
+            && lacking.iter().any(|(resource, amount)| *amount > 0 && frees(*job, *resource) > 0)
+        {
+            *taken += 1;
+            lacking.iter_mut().for_each(|(resource, amount)| *amount -= frees(*job, *resource));
+        }
+    }
+    // A large trainer taken late can make earlier ones needless.
+    for (job, taken) in &mut evictions {
+        while *taken > 0 && lacking.iter().all(|(resource, amount)| amount + frees(*job, *resource) <= 0) {
+            *taken -= 1;
+            lacking.iter_mut().for_each(|(resource, amount)| *amount += frees(*job, *resource));
+        }
+    }
+    evictions.retain(|(_, taken)| *taken > 0);
+    evictions
+}

@@ -1,0 +1,5 @@
+//! The rules above the minimums that hold under every policy.
+
+pub mod growth;
+pub mod limits;
+pub mod regrow;

@@ -1,0 +1,21 @@
+//! The administrator's choices, which hold for every plan.
+
+use std::time::Duration;
+
+use super::{max_load::MaxLoad, policy::Policy};
+use crate::model::Term;
+
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub policy: Policy,
+    pub max_load: MaxLoad,
+    pub regrow_delay: Duration,
+    /// How long the oldest pending job lets others pass.
+    pub reserve_after: Duration,
+    /// How long after its start a job is safe from preemption.
+    pub min_runtime: Duration,
+    /// The only nodes for trainers above a job's minimum.
+    pub growth_nodes: Option<Term>,
+    /// Pending jobs may ask for nodes.
+    pub shows_demand: bool,
+}

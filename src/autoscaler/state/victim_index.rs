@@ -1,0 +1,50 @@
+//! Which jobs could shrink, and on which nodes. In a full cluster most searches fail, and with this they fail fast.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{CounterId, IdVec, JobId, JobInfo, Ledger, NodeId, Usage, ids::TeamId, job::VictimOrder};
+use crate::model::Fulfilment;
+
+pub struct VictimIndex {
+    /// Each team's jobs that are above their minimum, with the most fulfilment that each would have left.
+    pub by_team: IdVec<TeamId, BTreeMap<VictimOrder, Fulfilment>>,
+    /// The nodes with trainers of such jobs, and how many.
+    pub nodes: BTreeMap<NodeId, u32>,
+    /// The jobs with trainers on each node, whether or not they could shrink.
+    pub jobs_on: IdVec<NodeId, BTreeSet<JobId>>,
+}
+
+impl VictimIndex {
+    /// Follows a change in a job's trainers on `node`. `was` is its earlier place in the order, if it had one.
+    pub fn update(&mut self, ledger: &mut Ledger, job: &JobInfo, was: Option<VictimOrder>, node: NodeId, change: i32) {
+        let mut count = |node: NodeId, trainers: i32| {
+            for (resource, amount) in &job.trainers().class.amounts {
+                ledger.charge(CounterId::Node(node, *resource), Usage::Shrinkable, amount * i128::from(trainers));
+            }
+            add_to_count(&mut self.nodes, node, trainers);
+        };
+        if let Some(was) = &was {
+            count(node, change);
+            self.by_team[job.team].remove(was);
+        }
+        if was.is_some() != job.can_shrink() {
+            let sign = if job.can_shrink() { 1 } else { -1 };
+            job.trainers().assigned.iter().for_each(|(node, trainers)| count(*node, sign * *trainers as i32));
+        }
+        if job.can_shrink() {
+            self.by_team[job.team].insert(job.victim_order(), job.fulfilment_as_victim(job.size() - 1));
+        }
+        match job.trainers().on(node) {
+            0 => self.jobs_on[node].remove(&job.id),
+            _ => self.jobs_on[node].insert(job.id),
+        };
+    }
+}
+
+/// A node whose count comes to zero leaves the map.
+pub fn add_to_count(counts: &mut BTreeMap<NodeId, u32>, node: NodeId, change: i32) {
+    match counts.get(&node).copied().unwrap_or(0).saturating_add_signed(change) {
+        0 => counts.remove(&node),
+        count => counts.insert(node, count),
+    };
+}
