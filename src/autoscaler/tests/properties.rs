@@ -200,7 +200,7 @@ fn can_use(requirements: &PodRequirements, node: &Node) -> bool {
     requirements.constraints.mismatch(node).is_none() && node.allocatable.covers(&requirements.requests)
 }
 
-/// Plays a scheduler that takes the first node with room, whatever the plan had in mind.
+/// Plays a scheduler that takes the first node that fits, whatever the plan had in mind.
 fn bind_waiting_pods(world: &mut World) {
     for at in 0..world.snapshot.pods.len() {
         let pod = world.snapshot.pods[at].clone();

@@ -78,7 +78,7 @@ fn a_borrowing_job_is_sent_back_only_after_its_minimum_runtime_and_the_newest_go
         "it was preempted for a job in another namespace, which has its team's guarantee or a higher priority"
     );
     assert_eq!(world.sizes(), [8, 8, 8, 0, 8]);
-    // Its team's guarantee has room for 8 more, and the other team keeps its own.
+    // Its team's guarantee has capacity for 8 more, and the other team keeps its own.
     submit(&mut world, "speech", "f", (16, 16), 0);
     world.wait(1000);
     assert_eq!(world.sizes(), [8, 8, 8, 0, 8, 0]);
