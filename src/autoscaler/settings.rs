@@ -17,5 +17,5 @@ pub struct Settings {
     /// The only nodes for trainers above a job's minimum.
     pub growth_nodes: Option<Term>,
     /// Pending jobs may ask for nodes.
-    pub shows_demand: bool,
+    pub makes_placeholders: bool,
 }

@@ -15,7 +15,7 @@ pub use super::values::{duration, interval, namespace};
 use super::{storage_flags::StorageFlags, values::label_selector};
 use crate::{
     api,
-    autoscaler::{self, MaxLoad},
+    autoscaler::{self, MaxLoad, Policy},
     cluster::{self, Login},
     controller, lifecycle,
     model::Term,
@@ -174,14 +174,6 @@ impl LogFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Policy {
-    /// Equal fulfilment: (size - min) / (max - min)
-    Fair,
-    /// The least mean completion time, by the speed that jobs' logs show
-    Speed,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
     Text,
     /// One object on each line
@@ -217,16 +209,13 @@ impl RunFlags {
         } = *self;
         let demand = self.demand_priority_class.clone().filter(|class| !class.is_empty());
         let scaling = autoscaler::Settings {
-            policy: match self.policy {
-                Policy::Fair => autoscaler::Policy::Fair,
-                Policy::Speed => autoscaler::Policy::Speed,
-            },
+            policy: self.policy,
             max_load: self.max_load.clone(),
             regrow_delay,
             reserve_after,
             min_runtime: self.min_runtime,
             growth_nodes: self.grow_node_selector.clone().filter(|term| !term.match_expressions.is_empty()),
-            shows_demand: demand.is_some(),
+            makes_placeholders: demand.is_some(),
         };
         controller::Config {
             scaling,

@@ -107,7 +107,7 @@ pub async fn run(
     }
     let worker = |_| {
         let (handles, updater, collector) = (handles.clone(), updater.clone(), collector.clone());
-        async move { returned(work(&handles.signals.queue, |job| pass(&handles, &updater, &collector, job)).await) }
+        async move { work(&handles.signals.queue, |job| pass(&handles, &updater, &collector, job)).map(returned).await }
     };
     let mut workers: JoinSet<Error> = (0..handles.config.workers).map(worker).collect();
 

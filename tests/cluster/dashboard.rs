@@ -59,7 +59,7 @@ fn a_job_appears_and_resizes_without_a_reload_and_markup_in_its_failure_stays_te
     );
 
     browser.evaluate("document.querySelector('td a[href$=\"/a\"]').click()");
-    browser.shows("16 → 10 WaitingJob to make room for job b");
+    browser.shows("16 → 10 WaitingJob to free capacity for job b");
     browser.evaluate("location.hash = '#/jobs/default/b'");
     stage.exit(&pods[0], 1, MARKUP);
     browser.shows(MARKUP);

@@ -59,11 +59,6 @@ impl Policy {
     /// The first is the default.
     pub const ALL: &[Self] = &[fair::POLICY, speed::POLICY];
 
-    #[allow(non_upper_case_globals)]
-    pub const Fair: Self = fair::POLICY;
-    #[allow(non_upper_case_globals)]
-    pub const Speed: Self = speed::POLICY;
-
     /// The jobs that `job` may shrink in order to grow.
     pub(super) fn victims_for(self, state: &ClusterState, job: JobId, heeds_cooldown: bool) -> Victims {
         let (share, peers_above) =

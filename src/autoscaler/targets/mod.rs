@@ -56,7 +56,7 @@ pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings,
         }
         (target.reason, target.message) = if pods.is_empty() {
             let (pending_on, explanation) = explain::pending::why(state, id, &mut pending_memo);
-            target.wants_nodes = settings.shows_demand
+            target.wants_nodes = settings.makes_placeholders
                 && matches!(pending_on, PendingOn::Nodes | PendingOn::Reservation)
                 && take_quota_for_placeholders(state, state.job(id), &mut placeholders);
             explanation

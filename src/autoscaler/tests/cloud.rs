@@ -49,7 +49,7 @@ fn a_groups_first_trainer_avoids_spot_nodes_if_it_can() {
 #[test]
 fn only_a_job_that_more_nodes_would_help_asks_for_them() {
     let mut world = World::new(1, "1");
-    world.settings.shows_demand = true;
+    world.settings.makes_placeholders = true;
     world.snapshot.quotas.push(Arc::new(Quota {
         namespace: "team".into(),
         requests: vec![(GPU.into(), 24)],
@@ -68,7 +68,7 @@ fn only_a_job_that_more_nodes_would_help_asks_for_them() {
             .collect::<Vec<_>>()
     };
     assert_eq!(asking(&world), ["waits".into()]);
-    world.settings.shows_demand = false;
+    world.settings.makes_placeholders = false;
     assert_eq!(asking(&world), []);
 }
 

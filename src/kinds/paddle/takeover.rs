@@ -28,6 +28,8 @@ use crate::{
 const JOBS: Resource = Resource::new("batch/v1", "Job", "jobs");
 const REPLICA_SETS: Resource = Resource::new("apps/v1", "ReplicaSet", "replicasets");
 
+type Leftovers = (Vec<Arc<Pod>>, Option<Arc<OldWorkload>>);
+
 pub struct Takeover {
     /// The trainers' batch Jobs.
     trainers: Store<OldWorkload>,
@@ -58,7 +60,7 @@ impl Takeover {
     }
 
     /// The pods and the trainers' batch Job that were left under a TrainingJob's name.
-    fn leftovers(&self, cluster: &Cluster, job: &JobKey) -> Option<(Vec<Arc<Pod>>, Option<Arc<OldWorkload>>)> {
+    fn leftovers(&self, cluster: &Cluster, job: &JobKey) -> Option<Leftovers> {
         let name = (job.kind == KIND).then(|| JobName::new(&job.namespace, &job.name))?;
         let (pods, trainers) =
             (cluster.caches.pods_with::<Leftover>(name.as_str()), self.trainers.in_group(name.as_str()).pop());
