@@ -4,12 +4,24 @@ use std::{
     fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
+    sync::LazyLock,
 };
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use regex::{Captures, Regex};
 
 use super::*;
+
+/// The fields that the daemon words afresh on each pass. A job's conditions repeat its message, and so does a
+/// TrainingJob's `reason`.
+static SENTENCES: LazyLock<Regex> = LazyLock::new(|| {
+    let fields = [
+        r": \.status(\.bellows)?\.message$",
+        r"^(Elastic|Training)Job .*\.conditions\[\d+\]\.message$",
+        r"^TrainingJob .*: \.status\.reason$",
+    ];
+    Regex::new(&fields.join("|")).unwrap()
+});
 
 pub struct Recording(PathBuf);
 
@@ -72,9 +84,6 @@ impl Cluster {
 }
 
 fn compare(at: &str, then: &Value, now: &Value, lost: &mut Vec<String>) {
-    // A TrainingJob's reason is a sentence.
-    let is_wording = [" .status.message", " .status.bellows.message"].iter().any(|path| at.ends_with(path))
-        || (at.starts_with("TrainingJob ") && at.ends_with(" .status.reason"));
     match (then, now) {
         (Value::Object(fields), Value::Object(_)) => {
             fields.iter().for_each(|(key, then)| compare(&format!("{at}.{key}"), then, &now[key], lost));
@@ -85,7 +94,7 @@ fn compare(at: &str, then: &Value, now: &Value, lost: &mut Vec<String>) {
                 .enumerate()
                 .for_each(|(index, then)| compare(&format!("{at}[{index}]"), then, &now[index], lost));
         }
-        (_, Value::String(_)) if is_wording => {}
+        (_, Value::String(_)) if SENTENCES.is_match(at) => {}
         _ if then == now => {}
         (Value::Object(_), _) => lost.push(format!("{at} is gone")),
         _ => lost.push(format!("{at} was {then} and is {now}")),
