@@ -82,11 +82,11 @@ class Burst:
 
         return self._run(manager, _BATCH_JOBS, job)
 
-    def bellows(self) -> Result:
+    def bellows(self, binary: Path | None = None) -> Result:
         def job(number: int) -> Json:
             return elastic_job(f"job-{number}", _TRAINERS, _TRAINERS, {"spec": self._spec(number)})
 
-        return self._run(self.rig.start_daemon(self.binary), ELASTIC_JOBS, job)
+        return self._run(self.rig.start_daemon(binary or self.binary), ELASTIC_JOBS, job)
 
     def _run(self, controller: Service, path: str, job: Callable[[int], Json]) -> Result:
         jobs, before = [job(number) for number in range(self.jobs)], self.rig.writes()
@@ -128,24 +128,28 @@ def _report(name: str, results: list[Result], jobs: int) -> Result:
 def compare(binary: Path, options: Namespace) -> None:
     with rig("--no-scheduler", f"--nodes={options.jobs // 2}x8") as cluster:
         burst = Burst(cluster, binary, options.jobs, options.distinct)
-        arms = {
+        arms: dict[str, Callable[[], Result]] = {
             "Bare client": burst.bare_client,
             "Job controller": burst.job_controller,
             "Bellows": burst.bellows,
         }
+        if options.baseline:
+            arms["Baseline"] = lambda: burst.bellows(options.baseline)
         results: dict[str, list[Result]] = {name: [] for name in arms}
         # They take turns at going first, since the control plane warms up and its history grows.
         for turn in range(options.rounds):
-            for name in (list(arms) * 2)[turn % 3 :][:3]:
+            for name in (list(arms) * 2)[turn % len(arms) :][: len(arms)]:
                 burst.clear()
                 results[name].append(arms[name]())
-        bare, peer, ours = (_report(name, results[name], options.jobs) for name in arms)
-    print(
-        f"Bellows over the Job controller: time {ours.seconds / peer.seconds:.2f},"
-        f" memory {ours.mebibytes / peer.mebibytes:.2f},"
-        f" CPU {ours.cpu_seconds / peer.cpu_seconds:.2f}."
-        f" Over the bare client: time {ours.seconds / bare.seconds:.2f}"
-    )
+        medians = {name: _report(name, results[name], options.jobs) for name in arms}
+    ours, bare = medians.pop("Bellows"), medians.pop("Bare client")
+    for name, other in medians.items():
+        print(
+            f"Bellows / {name}: time {ours.seconds / other.seconds:.2f},"
+            f" memory {ours.mebibytes / other.mebibytes:.2f},"
+            f" CPU {ours.cpu_seconds / other.cpu_seconds:.2f}"
+        )
+    print(f"Bellows / Bare client: time {ours.seconds / bare.seconds:.2f}")
 
 
 def scale(binary: Path, options: Namespace) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 
 from ..launch import daemon_binary
 from . import burst, bystanders, edge, settled, transfers
@@ -24,6 +25,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3, help="(default: %(default)s)")
     parser.add_argument(
         "--distinct", action="store_true", help="let jobs differ in more than their command"
+    )
+    parser.add_argument(
+        "--baseline", type=Path, metavar="BINARY", help="another build, for `burst` to run in turn"
     )
     arguments = parser.parse_args()
     binary = daemon_binary("--release")
