@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::core::ObjectMeta;
 
-use super::object::{API_VERSION, EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState};
+use super::object::{API_VERSION, EdgeKey, EdgeKind, EdgeObject, ROUND_LABEL, Worker, WorkerState};
 use crate::{
     cluster::{
         Context,
@@ -76,7 +76,7 @@ pub fn worker(Object { metadata, spec, status, .. }: &Wire<Pod>, _: bool) -> Opt
         container: spec.containers.first().map(|container| container.name.clone()).unwrap_or_default(),
         job,
         job_uid,
-        round: labels.get(crate::edge::object::ROUND_LABEL).and_then(|round| round.parse().ok()).unwrap_or(0),
+        round: labels.get(ROUND_LABEL).and_then(|round| round.parse().ok()).unwrap_or(0),
         state,
         restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
         trouble: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),

@@ -3,13 +3,11 @@
 use chrono::SubsecRound;
 
 use super::{
+    api::{CycleStatus, Stage, StageCondition, State},
     location::file_name,
     wire::{Data, Files, ModelInfo},
 };
-use crate::{
-    edge::api::{CycleStatus, Stage, StageCondition, State},
-    model::Time,
-};
+use crate::model::Time;
 
 /// Some four rounds. Entries quote their round's number, so one makes way for each digit that it gains, and the object does not grow.
 pub(super) fn most_conditions(round: u32) -> usize {

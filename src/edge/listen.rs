@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{
-    hub::{Door, Hub},
+    hub::{self, Door, Hub},
     requests, trust,
 };
 use crate::cluster::Client;
@@ -46,7 +46,7 @@ pub async fn serve(
             }
         }
     };
-    tokio::join!(hub.serve(listener, door.clone()), follow_secret);
+    tokio::join!(hub::serve(hub, listener, door.clone()), follow_secret);
     Ok(())
 }
 

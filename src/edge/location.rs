@@ -1,6 +1,6 @@
 //! Sedna's URLs: a path on the node, or an address with a scheme.
 
-use crate::edge::EdgeKey;
+use super::EdgeKey;
 
 /// Where an inference worker sees its job's hot-update folder.
 pub const HOT_UPDATE_MOUNT: &str = "/model-hot-update";

@@ -4,27 +4,26 @@ use std::{cmp::Ordering, time::Duration};
 
 use serde_json::Value;
 
-use super::{location, wire::ModelInfo};
-use crate::{
-    edge::api::{Cycle, Trigger},
-    model::keep_start,
+use super::{
+    api::{Cycle, Trigger},
+    location,
+    wire::ModelInfo,
 };
+use crate::model::keep_start;
 
 const SAMPLES: &str = "num_of_samples";
 
-impl Cycle {
-    /// The first thing wrong with it, outside its templates.
-    pub(super) fn check(&self) -> Result<(), String> {
-        if self.train_share <= 0.0 || self.train_share > 1.0 {
-            return Err(format!("spec.dataset.trainProb: {} is not above 0 and at most 1", self.train_share));
-        } else if self.train_trigger.condition.metric != SAMPLES {
-            return Err(format!("spec.trainSpec.trigger.condition.metric: the only one is {SAMPLES}"));
-        }
-        location::check_storage(&self.output_dir).map_err(|why| format!("spec.outputDir: {why}"))?;
-        self.train_trigger.check().map_err(|why| format!("spec.trainSpec.trigger.{why}"))?;
-        let deploying = self.incremental.iter().try_for_each(|each| each.deploy_trigger.check());
-        deploying.map_err(|why| format!("spec.deploySpec.trigger.{why}"))
+/// The first thing wrong with a job, outside its templates.
+pub fn check_cycle(cycle: &Cycle) -> Result<(), String> {
+    if cycle.train_share <= 0.0 || cycle.train_share > 1.0 {
+        return Err(format!("spec.dataset.trainProb: {} is not above 0 and at most 1", cycle.train_share));
+    } else if cycle.train_trigger.condition.metric != SAMPLES {
+        return Err(format!("spec.trainSpec.trigger.condition.metric: the only one is {SAMPLES}"));
     }
+    location::check_storage(&cycle.output_dir).map_err(|why| format!("spec.outputDir: {why}"))?;
+    cycle.train_trigger.check().map_err(|why| format!("spec.trainSpec.trigger.{why}"))?;
+    let deploying = cycle.incremental.iter().try_for_each(|each| each.deploy_trigger.check());
+    deploying.map_err(|why| format!("spec.deploySpec.trigger.{why}"))
 }
 
 impl Trigger {

@@ -6,14 +6,11 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use super::Credential;
-use crate::{
-    edge::{
-        API_VERSION, EdgeKey, EdgeKind, EdgeObject,
-        api::{Stage, State},
-    },
-    model::{Time, is_name},
+use super::{
+    API_VERSION, Credential, EdgeKey, EdgeKind, EdgeObject,
+    api::{Stage, State},
 };
+use crate::model::{Time, is_name};
 
 pub const NODE_HEADER: &str = "node-name";
 /// In the handshake of a peer that knows [`Operation::Ack`] and [`Operation::Synced`].

@@ -2,6 +2,7 @@
 //!
 //! Time goes in rounds. At each, the policy decides who has which nodes; until the next, jobs train on what they have.
 
+mod application;
 mod policies;
 mod report;
 mod table;

@@ -75,7 +75,7 @@ impl Report {
         Self {
             policy: world.setup.policy.to_string(),
             reimplementation: world.setup.policy.is_baseline(),
-            max_load: world.setup.max_load.share(if usage.unit == "GPUs" { "nvidia.com/gpu" } else { CPU }),
+            max_load: world.setup.max_load.share(if world.has_gpu_jobs { "nvidia.com/gpu" } else { CPU }),
             jobs: world.jobs.len(),
             finished: times.len(),
             avg_jct_s: (!times.is_empty()).then(|| tenths(times.iter().sum::<f64>() / times.len() as f64)),

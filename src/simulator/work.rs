@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use super::trace::pollux::Application;
+use super::application::Application;
 
 pub enum Work {
     /// A share of each iteration does not get faster with more trainers.

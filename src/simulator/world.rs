@@ -27,7 +27,7 @@ pub struct World<'a> {
     pub service_use: Vec<(f64, f64)>,
     services_begun: Vec<bool>,
     pods_made: usize,
-    has_gpu_jobs: bool,
+    pub has_gpu_jobs: bool,
 }
 
 pub struct Job<'a> {
@@ -63,21 +63,6 @@ impl Job<'_> {
     /// It has all that it needs in order to train.
     fn is_whole(&self) -> bool {
         self.size() >= self.spec.sizes.min() && self.support.values().sum::<u32>() >= self.spec.support.0
-    }
-}
-
-impl Needs {
-    /// How many pods with these needs fit into `free`.
-    pub fn times_in(self, free: Self) -> u32 {
-        let each = [(free.gpus, self.gpus), (free.millicores, self.millicores)]
-            .into_iter()
-            .filter_map(|(free, needed)| free.max(0).checked_div(needed));
-        each.min().map_or(u32::MAX, |pods| pods.try_into().unwrap_or(u32::MAX))
-    }
-
-    pub fn add(&mut self, other: Self, times: i64) {
-        self.gpus += other.gpus * times;
-        self.millicores += other.millicores * times;
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Agent, credential_of,
     files::{Site, at},
-    lists::List,
+    lists::{self, List},
     pools::{Done, Duty, Progress, size},
 };
 use crate::{
@@ -18,6 +18,7 @@ use crate::{
         EdgeKind, EdgeObject,
         api::{Cycle, CycleStatus, Incremental, ModelSpec, Stage, State, read_cycle, read_spec, read_status},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, below, file_name, hot_update_folder, is_host, join},
+        trigger::check_cycle,
         wire::{Files, ModelInfo, Report},
     },
     model::fingerprint,
@@ -39,39 +40,37 @@ fn minute_of_day() -> u32 {
     Local::now().num_seconds_from_midnight() / 60
 }
 
-impl Agent {
-    /// Returns what the job is waiting for, if that is up to this node, and when to look again.
-    pub(super) async fn do_duty(&self, job: &EdgeObject) -> (Option<Report>, Duration) {
-        let (status, pause): (CycleStatus, _) = (read_status(job), self.config.interval);
-        // The hub shows what is wrong with a spec.
-        let Some(cycle) = read_cycle(job).ok().filter(|cycle| cycle.check().is_ok()) else { return (None, pause) };
-        let latest = status.folder_round();
-        let progress = self.database.progress(job);
-        let (stage, duty, round) = match status.state() {
-            Some((stage @ Stage::Train, State::Waiting)) => {
-                let ours = progress.as_ref().map_or(0, Progress::next_round);
-                (stage, Some(Duty::Train), ours.max(latest.max(status.round).saturating_add(1)))
-            }
-            Some((stage @ Stage::Eval, State::Waiting)) => (stage, Some(Duty::Eval), latest),
-            Some((stage, State::Waiting)) => (stage, Some(Duty::Decide), latest),
-            Some((stage @ Stage::Deploy, State::Running)) if cycle.hot_update().is_some() => {
-                (stage, Some(Duty::Swap), latest)
-            }
-            _ => (Stage::Train, None, latest),
-        };
-        let pause = pause.min(cycle.train_trigger.period());
-        let result = async {
-            let mut turn = Turn { agent: self, job, cycle, status, round, progress: progress? };
-            turn.take_samples()?;
-            let is_for_dataset_node = matches!(duty, Some(Duty::Train | Duty::Eval));
-            match duty.filter(|_| !is_for_dataset_node || turn.dataset().is_some()) {
-                Some(duty) => turn.take(stage, duty).await,
-                None => Ok(()),
-            }
-        };
-        let note = |why| Report { message: Some(why), round: Some(round), ..Report::of(stage, State::Running) };
-        (result.await.err().map(note), pause)
-    }
+/// Returns what the job is waiting for, if that is up to this node, and when to look again.
+pub async fn do_duty(agent: &Agent, job: &EdgeObject) -> (Option<Report>, Duration) {
+    let (status, pause): (CycleStatus, _) = (read_status(job), agent.config.interval);
+    // The hub shows what is wrong with a spec.
+    let Some(cycle) = read_cycle(job).ok().filter(|cycle| check_cycle(cycle).is_ok()) else { return (None, pause) };
+    let latest = status.folder_round();
+    let progress = agent.database.progress(job);
+    let (stage, duty, round) = match status.state() {
+        Some((stage @ Stage::Train, State::Waiting)) => {
+            let ours = progress.as_ref().map_or(0, Progress::next_round);
+            (stage, Some(Duty::Train), ours.max(latest.max(status.round).saturating_add(1)))
+        }
+        Some((stage @ Stage::Eval, State::Waiting)) => (stage, Some(Duty::Eval), latest),
+        Some((stage, State::Waiting)) => (stage, Some(Duty::Decide), latest),
+        Some((stage @ Stage::Deploy, State::Running)) if cycle.hot_update().is_some() => {
+            (stage, Some(Duty::Swap), latest)
+        }
+        _ => (Stage::Train, None, latest),
+    };
+    let pause = pause.min(cycle.train_trigger.period());
+    let result = async {
+        let mut turn = Turn { agent, job, cycle, status, round, progress: progress? };
+        turn.take_samples()?;
+        let is_for_dataset_node = matches!(duty, Some(Duty::Train | Duty::Eval));
+        match duty.filter(|_| !is_for_dataset_node || turn.dataset().is_some()) {
+            Some(duty) => turn.take(stage, duty).await,
+            None => Ok(()),
+        }
+    };
+    let note = |why| Report { message: Some(why), round: Some(round), ..Report::of(stage, State::Running) };
+    (result.await.err().map(note), pause)
 }
 
 impl Turn<'_> {
@@ -186,7 +185,8 @@ impl Turn<'_> {
             trigger.awaited(samples, minute_of_day()).or(later).map_or(Ok(()), Err)?;
             self.progress.trained = std::mem::take(&mut self.progress.train);
         }
-        let written = self.agent.write_list(self.job, &list, &self.progress.trained, &self.folder("data/train")).await;
+        let written =
+            lists::write(&list, &self.progress.trained, &self.folder("data/train"), self.job, self.agent).await;
         // A failure does not use up the trigger's check, so it stays in view and is tried again soon.
         let files = written.inspect_err(|_| _ = self.agent.last_moves.lock().remove(&self.job.key))?;
         let models =
@@ -209,7 +209,7 @@ impl Turn<'_> {
             ),
         };
         let files =
-            self.agent.write_list(self.job, &self.list()?, &self.progress.eval, &self.folder("data/eval")).await?;
+            lists::write(&self.list()?, &self.progress.eval, &self.folder("data/eval"), self.job, self.agent).await?;
         Ok(models.map(|models| ready(Stage::Eval, Files { models: Some(models), output_dir, ..files })))
     }
 

@@ -3,14 +3,14 @@
 use std::{
     fs::{self, File},
     io::{self, BufReader, BufWriter, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use tokio::task::block_in_place;
 
 use super::{
-    Agent, credential_of,
+    Agent, Roots, credential_of,
     files::{Site, at},
     pools::Batches,
     samples::{self, Format, Tally},
@@ -38,79 +38,62 @@ pub struct List {
     pub tally: Tally,
 }
 
-impl Agent {
-    pub(super) async fn count(&self, dataset: &EdgeObject) -> Result<u64, String> {
-        let old = self.lists.lock().get(&dataset.key).cloned();
-        let new = self.read_list(dataset, old.as_ref()).await;
-        if new.as_ref().ok() != old.as_ref() {
-            let mut lists = self.lists.lock();
-            lists.remove(&dataset.key);
-            lists.extend(new.clone().map(|list| (dataset.key.clone(), list)));
-            drop(lists);
-            self.wake_jobs(&dataset.key.namespace);
-        }
-        new.map(|list| list.tally.samples)
-    }
+pub async fn read(dataset: &EdgeObject, old: Option<&List>, roots: &Roots, scratch: &Path) -> Result<List, String> {
+    let DatasetSpec { url, format, .. } = read_spec(dataset)?;
+    let (format, site) = (Format::named(&format)?, Site::of(&url, credential_of(dataset), roots));
+    let path = match site.map_err(|why| format!("spec.url: {why}"))? {
+        Site::Local(path) => path,
+        bucket => bucket.fetch(&scratch.join(fingerprint(&url))).await?,
+    };
+    let read = || {
+        let facts = path.metadata()?;
+        // Opening a pipe would never return.
+        facts.is_file().then_some(()).ok_or(io::Error::other("it is not a file"))?;
+        let stamp = (facts.len(), facts.modified()?);
+        let is_settled = is_s3(&url) || stamp.1.elapsed().unwrap_or_else(|ahead| ahead.duration()) >= SETTLING;
+        let known = old.filter(|old| {
+            (&old.path, old.format, old.stamp, old.tally.is_settled) == (&path, format, stamp, is_settled)
+        });
+        let count = || samples::count(BufReader::with_capacity(1 << 16, File::open(&path)?), format, is_settled);
+        Ok::<_, io::Error>((stamp, known.map_or_else(count, |known| Ok(known.tally.clone()))?))
+    };
+    let (stamp, tally) = block_in_place(read).map_err(|error| format!("cannot read {url}: {error}"))?;
+    Ok(List { url, format, path, stamp, tally })
+}
 
-    async fn read_list(&self, dataset: &EdgeObject, old: Option<&List>) -> Result<List, String> {
-        let DatasetSpec { url, format, .. } = read_spec(dataset)?;
-        let (format, site) = (Format::named(&format)?, Site::of(&url, credential_of(dataset), &self.config.roots));
-        let path = match site.map_err(|why| format!("spec.url: {why}"))? {
-            Site::Local(path) => path,
-            bucket => bucket.fetch(&self.scratch(&dataset.key).join(fingerprint(&url))).await?,
-        };
-        let read = || {
-            let facts = path.metadata()?;
-            // Opening a pipe would never return.
-            facts.is_file().then_some(()).ok_or(io::Error::other("it is not a file"))?;
-            let stamp = (facts.len(), facts.modified()?);
-            let is_settled = is_s3(&url) || stamp.1.elapsed().unwrap_or_else(|ahead| ahead.duration()) >= SETTLING;
-            let known = old.filter(|old| {
-                (&old.path, old.format, old.stamp, old.tally.is_settled) == (&path, format, stamp, is_settled)
-            });
-            let count = || samples::count(BufReader::with_capacity(1 << 16, File::open(&path)?), format, is_settled);
-            Ok::<_, io::Error>((stamp, known.map_or_else(count, |known| Ok(known.tally.clone()))?))
-        };
-        let (stamp, tally) = block_in_place(read).map_err(|error| format!("cannot read {url}: {error}"))?;
-        Ok(List { url, format, path, stamp, tally })
+/// Writes these samples into `folder`, and returns where they are.
+pub async fn write(
+    list: &List,
+    batches: &Batches,
+    folder: &str,
+    job: &EdgeObject,
+    agent: &Agent,
+) -> Result<Files, String> {
+    let (scratch, has_index) = (agent.scratch(&job.key), list.format == Format::Text && is_s3(&list.url));
+    let (chosen, index) = (scratch.join("chosen"), scratch.join("index"));
+    let write = || {
+        fs::create_dir_all(&scratch)?;
+        let mut files = has_index.then(|| File::create(&index).map(BufWriter::new)).transpose()?;
+        files.iter_mut().try_for_each(|files| writeln!(files, "{}", parent(&list.url)))?;
+        samples::select(
+            BufReader::new(File::open(&list.path)?),
+            list.format,
+            batches,
+            BufWriter::new(File::create(&chosen)?),
+            files,
+        )
+    };
+    block_in_place(write).map_err(|error| format!("cannot take samples from {}: {error}", list.url))?;
+    let files = Files {
+        data_url: join(folder, if list.format == Format::Csv { "data.csv" } else { "data.txt" }),
+        index_url: if has_index { join(folder, "dataIndex.txt") } else { String::new() },
+        ..Files::default()
+    };
+    for (path, url) in
+        [(chosen, &files.data_url), (index, &files.index_url)].into_iter().filter(|(_, url)| !url.is_empty())
+    {
+        Site::Local(path.clone()).copy_to(&Site::of(url, credential_of(job), &agent.config.roots)?, &scratch).await?;
+        fs::remove_file(&path).map_err(at(&path))?;
     }
-
-    /// Writes these samples into `folder`, and returns where they are.
-    pub(super) async fn write_list(
-        &self,
-        job: &EdgeObject,
-        list: &List,
-        batches: &Batches,
-        folder: &str,
-    ) -> Result<Files, String> {
-        let (scratch, has_index) = (self.scratch(&job.key), list.format == Format::Text && is_s3(&list.url));
-        let (chosen, index) = (scratch.join("chosen"), scratch.join("index"));
-        let write = || {
-            fs::create_dir_all(&scratch)?;
-            let mut files = has_index.then(|| File::create(&index).map(BufWriter::new)).transpose()?;
-            files.iter_mut().try_for_each(|files| writeln!(files, "{}", parent(&list.url)))?;
-            samples::select(
-                BufReader::new(File::open(&list.path)?),
-                list.format,
-                batches,
-                BufWriter::new(File::create(&chosen)?),
-                files,
-            )
-        };
-        block_in_place(write).map_err(|error| format!("cannot take samples from {}: {error}", list.url))?;
-        let files = Files {
-            data_url: join(folder, if list.format == Format::Csv { "data.csv" } else { "data.txt" }),
-            index_url: if has_index { join(folder, "dataIndex.txt") } else { String::new() },
-            ..Files::default()
-        };
-        for (path, url) in
-            [(chosen, &files.data_url), (index, &files.index_url)].into_iter().filter(|(_, url)| !url.is_empty())
-        {
-            Site::Local(path.clone())
-                .copy_to(&Site::of(url, credential_of(job), &self.config.roots)?, &scratch)
-                .await?;
-            fs::remove_file(&path).map_err(at(&path))?;
-        }
-        Ok(files)
-    }
+    Ok(files)
 }

@@ -32,12 +32,11 @@ pub use roots::Roots;
 use tokio::{net::TcpListener, sync::Notify, task::JoinSet, time::Instant};
 
 use super::{
-    Credential,
+    Credential, EdgeKey, EdgeKind, EdgeObject,
     location::hot_update_folder,
     wire::{CREDENTIAL, Report},
 };
 use crate::{
-    edge::{EdgeKey, EdgeKind, EdgeObject},
     model::fingerprint,
     workqueue::{Outcome, WorkQueue},
 };
@@ -76,8 +75,8 @@ pub async fn run(config: Config) -> Result<(), String> {
     let (address, listener) = listener.map_err(|error| format!("cannot listen for workers at {wanted}: {error}"))?;
     agent.objects.lock().keys().for_each(|key| agent.queue.add(key));
     let mut tasks: JoinSet<()> = (0..AT_ONCE).map(|_| agent.clone().work()).collect();
-    tasks.spawn(agent.clone().stay_connected());
-    tasks.spawn(agent.serve_workers(listener));
+    tasks.spawn(link::stay_connected(agent.clone()));
+    tasks.spawn(workers::serve(agent, listener));
     tracing::info!("ready, with the workers' API at http://{address}/");
     Err(format!("an internal task stopped: {:?}", tasks.join_next().await))
 }
@@ -115,7 +114,7 @@ impl Agent {
                     Report { number_of_samples: counted.clone().ok(), message: counted.err(), ..Report::default() };
                 (Some(note), self.config.interval)
             }
-            _ => self.do_duty(object).await,
+            _ => duties::do_duty(self, object).await,
         };
         let (note, mut notes) = (note.map(|note| Report { uid: Some(object.uid.clone()), ..note }), self.notes.lock());
         if notes.get(&object.key) != note.as_ref() {
@@ -127,6 +126,19 @@ impl Agent {
             self.has_news.notify_one();
         }
         Outcome::Again(pause)
+    }
+
+    async fn count(&self, dataset: &EdgeObject) -> Result<u64, String> {
+        let old = self.lists.lock().get(&dataset.key).cloned();
+        let new = lists::read(dataset, old.as_ref(), &self.config.roots, &self.scratch(&dataset.key)).await;
+        if new.as_ref().ok() != old.as_ref() {
+            let mut lists = self.lists.lock();
+            lists.remove(&dataset.key);
+            lists.extend(new.clone().map(|list| (dataset.key.clone(), list)));
+            drop(lists);
+            self.wake_jobs(&dataset.key.namespace);
+        }
+        new.map(|list| list.tally.samples)
     }
 
     fn held(&self, key: &EdgeKey) -> Option<Arc<EdgeObject>> {

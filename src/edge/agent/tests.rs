@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::{
     edge::{
-        api::{CycleStatus, Stage, State},
+        api::{CycleStatus, Stage, State, read_status},
         wire,
     },
     model::{Time, TimeExt},
@@ -62,7 +62,7 @@ impl Node {
     }
 
     fn enter(&mut self, stage: Stage, state: State, data: Value) {
-        let mut status: CycleStatus = crate::edge::api::read_status(&self.job);
+        let mut status: CycleStatus = read_status(&self.job);
         status.append(stage, state, Time::UNIX_EPOCH).data = data.to_string();
         self.job.status = json!(status);
     }
@@ -72,7 +72,7 @@ impl Node {
         let Self { agent, job, .. } = self;
         agent.keep(&job.key, Some(job.clone())).unwrap();
         agent.tend(&agent.held(&job.key.beside(EdgeKind::Dataset, "points")).unwrap()).await;
-        let (note, _) = agent.do_duty(job).await;
+        let (note, _) = duties::do_duty(agent, job).await;
         note.map_or(Ok(()), |note| Err(note.message.unwrap()))?;
         let (id, _, report) = agent.database.report_after(0).unwrap().unwrap();
         agent.database.acknowledge(id).unwrap();

@@ -13,9 +13,11 @@ pub use status::{
 };
 use status::{DatasetStatus, ModelStatus};
 
-use crate::api::crd::{column, definition, for_each_schema, structural};
-use crate::api::decode;
-use crate::edge::{EdgeKind, EdgeObject};
+use super::{EdgeKind, EdgeObject};
+use crate::api::{
+    crd::{column, definition, for_each_schema, structural},
+    decode,
+};
 
 const VERSION: &str = "v1alpha1";
 

@@ -205,6 +205,12 @@ pub struct FederatedStatus {
     pub scheduled: bool,
 }
 
+impl FederatedStatus {
+    pub fn has_ended(&self) -> bool {
+        self.conditions.iter().any(|each| each.kind != "Training")
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FederatedCondition {

@@ -85,111 +85,104 @@ impl Callback for Greeting<'_> {
     }
 }
 
-impl Hub {
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, door: Arc<Door>) {
-        let mut connections = JoinSet::new();
-        loop {
-            let accepted = listener.accept().await;
-            while connections.try_join_next().is_some() {}
-            match accepted {
-                Ok((stream, peer)) if connections.len() < MOST_CONNECTIONS => {
-                    let (hub, door) = (self.clone(), door.clone());
-                    connections.spawn(async move {
-                        let Err(why) = hub.secure(stream, &door).await;
-                        tracing::debug!(%peer, why, "a connection to the hub ended");
-                    });
-                }
-                Ok(_) => tracing::warn!("the hub has its {MOST_CONNECTIONS} connections, and refuses another"),
-                Err(error) => {
-                    tracing::warn!(%error, "the hub cannot accept a connection");
-                    sleep(Duration::from_secs(1)).await;
-                }
+pub async fn serve(hub: Arc<Hub>, listener: TcpListener, door: Arc<Door>) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((stream, peer)) if connections.len() < MOST_CONNECTIONS => {
+                let (hub, door) = (hub.clone(), door.clone());
+                connections.spawn(async move {
+                    let Err(why) = secure(&hub, stream, &door).await;
+                    tracing::debug!(%peer, why, "a connection to the hub ended");
+                });
+            }
+            Ok(_) => tracing::warn!("the hub has its {MOST_CONNECTIONS} connections, and refuses another"),
+            Err(error) => {
+                tracing::warn!(%error, "the hub cannot accept a connection");
+                sleep(Duration::from_secs(1)).await;
             }
         }
     }
+}
 
-    async fn secure(&self, stream: TcpStream, door: &Door) -> Result<Never, String> {
-        let _ = stream.set_nodelay(true);
-        match door {
-            Door::Open => self.converse(stream, door).await,
-            Door::Guarded(tls, _) => self.converse(within(HANDSHAKE, tls.accept(stream)).await?, door).await,
+async fn secure(hub: &Hub, stream: TcpStream, door: &Door) -> Result<Never, String> {
+    let _ = stream.set_nodelay(true);
+    match door {
+        Door::Open => converse(hub, stream, door).await,
+        Door::Guarded(tls, _) => converse(hub, within(HANDSHAKE, tls.accept(stream)).await?, door).await,
+    }
+}
+
+pub async fn converse(hub: &Hub, stream: impl AsyncRead + AsyncWrite + Unpin, door: &Door) -> Result<Never, String> {
+    let (mut caller, limits) = (Caller::default(), socket::limits(socket::MOST_UPSTREAM_BYTES));
+    let socket = within(HANDSHAKE, accept_hdr_async_with_config(stream, Greeting(door, &mut caller), limits)).await?;
+    let ((sink, frames), session) = (socket.split(), hub.join(&caller.node, caller.is_bellows));
+    let frames = frames.inspect(|_| *session.heard.lock() = Instant::now());
+    let (receipts, settled) = mpsc::channel(MOST_UNSETTLED);
+    tracing::info!(node = caller.node, "connected");
+    let Err(why) = tokio::select! {
+        result = listen(hub, &session, frames, receipts) => result,
+        result = speak(hub, &session, sink, settled, || door.admits(&caller)) => result,
+        () = session.replaced.notified() => Err("a newer connection has replaced it".into()),
+    };
+    hub.leave(&session);
+    tracing::info!(node = caller.node, why, "disconnected");
+    Err(why)
+}
+
+async fn listen(
+    hub: &Hub,
+    session: &Session,
+    mut frames: impl Stream<Item = tungstenite::Result<Frame>> + Unpin,
+    receipts: mpsc::Sender<Option<u64>>,
+) -> Result<Never, String> {
+    loop {
+        let Message { key, operation, id, content } = socket::receive(&mut frames).await?;
+        let permit = receipts.clone().reserve_owned().await.map_err(|error| error.to_string())?;
+        match key.filter(|_| operation == Operation::Status).zip(Report::read(&content)) {
+            Some((key, report)) => {
+                hub.receive(
+                    &key,
+                    PendingReport { node: session.node.clone(), report, received: Utc::now() },
+                    (permit, id),
+                );
+            }
+            None => {
+                if !content.is_empty() {
+                    tracing::warn!(node = session.node, "skipped a message of an unknown kind or shape");
+                }
+                permit.send(id);
+            }
         }
     }
+}
 
-    pub(super) async fn converse(
-        &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
-        door: &Door,
-    ) -> Result<Never, String> {
-        let (mut caller, limits) = (Caller::default(), socket::limits(socket::MOST_UPSTREAM_BYTES));
-        let socket =
-            within(HANDSHAKE, accept_hdr_async_with_config(stream, Greeting(door, &mut caller), limits)).await?;
-        let ((sink, frames), session) = (socket.split(), self.join(&caller.node, caller.is_bellows));
-        let frames = frames.inspect(|_| *session.heard.lock() = Instant::now());
-        let (receipts, settled) = mpsc::channel(MOST_UNSETTLED);
-        tracing::info!(node = caller.node, "connected");
-        let Err(why) = tokio::select! {
-            result = self.listen(&session, frames, receipts) => result,
-            result = self.speak(&session, sink, settled, || door.admits(&caller)) => result,
-            () = session.replaced.notified() => Err("a newer connection has replaced it".into()),
+async fn speak(
+    hub: &Hub,
+    session: &Arc<Session>,
+    mut sink: impl Sink<Frame, Error = tungstenite::Error> + Unpin,
+    mut settled: mpsc::Receiver<Option<u64>>,
+    is_admitted: impl Fn() -> bool,
+) -> Result<Never, String> {
+    let (mut messages, mut pings) = (hub.news(session, true), interval(PING_EVERY));
+    pings.reset();
+    loop {
+        if !is_admitted() {
+            return Err("its enrolment has been revoked or replaced".into());
+        }
+        for message in messages {
+            socket::send(&mut sink, Frame::text(message.encode())).await?;
+        }
+        messages = tokio::select! {
+            () = session.changed.notified() => hub.news(session, false),
+            Some(id) = settled.recv() => Vec::from_iter(id.map(|_| Message { operation: Operation::Ack, id, ..Message::default() })),
+            _ = pings.tick() => {
+                socket::send(&mut sink, Frame::Ping(Default::default())).await?;
+                // Sedna's local controller handles messages in any order, and counts on being told again.
+                if session.is_bellows { Vec::new() } else { hub.news(session, true) }
+            }
         };
-        self.leave(&session);
-        tracing::info!(node = caller.node, why, "disconnected");
-        Err(why)
-    }
-
-    async fn listen(
-        &self,
-        session: &Session,
-        mut frames: impl Stream<Item = tungstenite::Result<Frame>> + Unpin,
-        receipts: mpsc::Sender<Option<u64>>,
-    ) -> Result<Never, String> {
-        loop {
-            let Message { key, operation, id, content } = socket::receive(&mut frames).await?;
-            let permit = receipts.clone().reserve_owned().await.map_err(|error| error.to_string())?;
-            match key.filter(|_| operation == Operation::Status).zip(Report::read(&content)) {
-                Some((key, report)) => {
-                    self.receive(
-                        &key,
-                        PendingReport { node: session.node.clone(), report, received: Utc::now() },
-                        (permit, id),
-                    );
-                }
-                None => {
-                    if !content.is_empty() {
-                        tracing::warn!(node = session.node, "skipped a message of an unknown kind or shape");
-                    }
-                    permit.send(id);
-                }
-            }
-        }
-    }
-
-    async fn speak(
-        &self,
-        session: &Arc<Session>,
-        mut sink: impl Sink<Frame, Error = tungstenite::Error> + Unpin,
-        mut settled: mpsc::Receiver<Option<u64>>,
-        is_admitted: impl Fn() -> bool,
-    ) -> Result<Never, String> {
-        let (mut messages, mut pings) = (self.news(session, true), interval(PING_EVERY));
-        pings.reset();
-        loop {
-            if !is_admitted() {
-                return Err("its enrolment has been revoked or replaced".into());
-            }
-            for message in messages {
-                socket::send(&mut sink, Frame::text(message.encode())).await?;
-            }
-            messages = tokio::select! {
-                () = session.changed.notified() => self.news(session, false),
-                Some(id) = settled.recv() => Vec::from_iter(id.map(|_| Message { operation: Operation::Ack, id, ..Message::default() })),
-                _ = pings.tick() => {
-                    socket::send(&mut sink, Frame::Ping(Default::default())).await?;
-                    // Sedna's local controller handles messages in any order, and counts on being told again.
-                    if session.is_bellows { Vec::new() } else { self.news(session, true) }
-                }
-            };
-        }
     }
 }

@@ -14,7 +14,7 @@ use std::{
 };
 
 use chrono::Utc;
-pub use connection::Door;
+pub use connection::{Door, serve};
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -26,14 +26,12 @@ use tokio::{
 };
 
 use super::{
+    EdgeKey, EdgeKind,
     rules::{Need, Parcel, PendingReport, ReportOutcome},
     socket::PING_EVERY,
     wire::{Message, Operation, write_object},
 };
-use crate::{
-    edge::{EdgeKey, EdgeKind},
-    model::Time,
-};
+use crate::model::Time;
 
 pub struct Hub {
     nodes: Mutex<Nodes>,

@@ -29,7 +29,7 @@ fn route(hub: &Hub, name: &str, node: &str) {
 /// With why the hub's end of it stops.
 async fn connect(hub: &Arc<Hub>, node: &str) -> (Socket, JoinHandle<String>) {
     let ((ours, theirs), hub) = (tokio::io::duplex(4 << 20), hub.clone());
-    let end = tokio::spawn(async move { hub.converse(theirs, &Door::Open).await.unwrap_err() });
+    let end = tokio::spawn(async move { connection::converse(&hub, theirs, &Door::Open).await.unwrap_err() });
     let mut request = "ws://hub/any/path".into_client_request().unwrap();
     request.headers_mut().insert(wire::NODE_HEADER, node.parse().unwrap());
     (client_async(request, ours).await.unwrap().0, end)

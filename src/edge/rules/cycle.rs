@@ -4,15 +4,17 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 
-use super::{EdgeReconciliation, Observed, brief, cycle_pods::secret};
+use super::{
+    EdgeReconciliation, Observed, brief, cycle_job::CycleJob, cycle_pods::manifest, manifest::secret, reports,
+};
 use crate::{
     edge::{
         EdgeKind, EdgeObject, WorkerState,
-        api::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State, read_cycle, read_status},
+        api::{Cycle, CycleStatus, Stage, State, read_cycle, read_status},
         location::{HOT_UPDATE_FILE, hot_update_folder, join},
+        trigger::check_cycle,
     },
     kinds::elastic::check_template,
-    lifecycle::Event,
     model::{Pod, Time, TimeExt},
 };
 
@@ -22,14 +24,6 @@ const ABSENCE: Duration = Duration::from_secs(24 * 3600);
 const SWAP: Duration = Duration::from_secs(600);
 /// A failed inference pod is replaced no more often than this.
 const INFERENCE_RETRY: Duration = Duration::from_secs(60);
-
-/// A step in the making.
-pub(super) struct Round<'a> {
-    pub seen: Observed<'a>,
-    pub cycle: Cycle,
-    pub status: CycleStatus,
-    pub events: Vec<Event>,
-}
 
 pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     let mut status: CycleStatus = read_status(seen.object);
@@ -49,252 +43,200 @@ pub(super) fn step(seen: Observed) -> EdgeReconciliation {
             };
         }
     };
-    let mut round = Round { seen, cycle, status, events: Vec::new() };
-    let problem = check(seen.object, &round.cycle).err();
-    round.status.scheduled |= seen.has_rejected_pod();
-    round.record_nodes();
-    let advance = |round: &mut Round| while problem.is_none() && round.advance().is_some() {};
+    let job = &mut CycleJob { seen, cycle, status, events: Vec::new() };
+    let problem = check(seen.object, &job.cycle).err();
+    job.status.scheduled |= seen.has_rejected_pod();
+    record_nodes(job);
+    let catch_up = |job: &mut CycleJob| while problem.is_none() && advance(job).is_some() {};
     // What a worker has said goes before what became of its pod.
     let outcomes = Observed::judge_in_order(seen.pending_reports, |letter| {
-        if round.status.state().is_none_or(|(_, state)| !matches!(state, State::Starting | State::Running)) {
-            advance(&mut round);
+        if job.status.state().is_none_or(|(_, state)| !matches!(state, State::Starting | State::Running)) {
+            catch_up(job);
         }
-        round.hear(letter)
+        reports::hear(job, letter)
     });
-    advance(&mut round);
-    let mut step = EdgeReconciliation { outcomes, annotations: round.annotations(), ..EdgeReconciliation::default() };
-    round.status.message = match problem {
+    catch_up(job);
+    let mut step = EdgeReconciliation { outcomes, annotations: annotations(job), ..EdgeReconciliation::default() };
+    job.status.message = match problem {
         Some(problem) => brief(&problem),
         None => {
-            step.removals = round.removals();
-            let obstacles = round.make_pods(&mut step);
-            obstacles.into_iter().next().unwrap_or_else(|| round.describe())
+            step.removals = removals(job);
+            let obstacles = make_pods(job, &mut step);
+            obstacles.into_iter().next().unwrap_or_else(|| describe(job))
         }
     };
-    EdgeReconciliation { status: json!(round.status), events: round.events, ..step }
+    EdgeReconciliation { status: json!(job.status), events: std::mem::take(&mut job.events), ..step }
 }
 
 fn check(job: &EdgeObject, cycle: &Cycle) -> Result<(), String> {
     if job.key.name.len() > 63 {
         return Err("metadata.name: longer than 63 characters, which a label cannot hold".into());
     }
-    cycle.check()?;
+    check_cycle(cycle)?;
     let mut templates = ["train", "eval", "deploy"].into_iter().zip(&cycle.templates);
     templates.try_for_each(|(stage, template)| check_template(&format!("spec.{stage}Spec.template"), template))
 }
 
-impl Round<'_> {
-    pub(super) fn enter(&mut self, stage: Stage, state: State) -> Option<()> {
-        self.status.note = None;
-        self.status.append(stage, state, self.seen.now);
-        Some(())
+/// As soon as a pod is bound, so that its node has the job before the quickest worker reports.
+fn record_nodes(job: &mut CycleJob) {
+    for stage in job.status.working().into_iter().chain([Stage::Deploy]) {
+        let Some((pod, _)) = job.seen.pod(&job.pod_name(stage)) else { continue };
+        job.status.has_pod |= stage != Stage::Deploy;
+        job.status.nodes.extend(pod.node.as_ref().map(|node| (stage, node.to_string())));
     }
+}
 
-    fn fail(&mut self, stage: Stage, reason: &str, message: String) -> Option<()> {
-        self.enter(stage, State::Failed);
-        let last = self.status.conditions.last_mut()?;
-        (last.reason, last.message) = (reason.into(), brief(&message));
-        self.decide(false, format!("{stage:?} failed: {message}"));
-        Some(())
-    }
-
-    pub(super) fn decide(&mut self, promoted: bool, message: String) {
-        let (round, message) = (self.status.round, brief(&message));
-        let reason = if promoted { "Promoted" } else { "NotPromoted" }.into();
-        let is_warning = self.status.state().is_some_and(|(_, state)| state == State::Failed);
-        self.events.push(Event { is_warning, reason, message: format!("round {round}: {message}") });
-        self.status.decision = Some(Decision { round, promoted, message });
-    }
-
-    pub(super) fn set_note(&mut self, node: &str, note: &str) {
-        self.status.note = Some(format!("on {node}, {}", brief(note)));
-    }
-
-    /// As soon as a pod is bound, so that its node has the job before the quickest worker reports.
-    fn record_nodes(&mut self) {
-        for stage in self.status.working().into_iter().chain([Stage::Deploy]) {
-            let Some((pod, _)) = self.seen.pod(&self.pod_name(stage)) else { continue };
-            self.status.has_pod |= stage != Stage::Deploy;
-            self.status.nodes.extend(pod.node.as_ref().map(|node| (stage, node.to_string())));
+/// Appends the next condition, if one is due.
+fn advance(job: &mut CycleJob) -> Option<()> {
+    let Some((stage, state)) = job.status.state() else { return job.enter(Stage::Train, State::Waiting) };
+    match (stage, state) {
+        // The evaluation's node decides, and no edit could name another.
+        (Stage::Deploy, State::Waiting)
+            if job.cycle.incremental.is_some() && is_overdue(job, Stage::Eval, job.status.since(), SWAP * 6) =>
+        {
+            job.fail(stage, "NoReport", "the evaluation's node never decided on the candidate".into())
         }
-    }
-
-    /// Appends the next condition, if one is due.
-    fn advance(&mut self) -> Option<()> {
-        let Some((stage, state)) = self.status.state() else { return self.enter(Stage::Train, State::Waiting) };
-        match (stage, state) {
-            // The evaluation's node decides, and no edit could name another.
-            (Stage::Deploy, State::Waiting)
-                if self.cycle.incremental.is_some() && self.is_overdue(Stage::Eval, self.status.since(), SWAP * 6) =>
-            {
-                self.fail(stage, "NoReport", "the evaluation's node never decided on the candidate".into())
-            }
-            (_, State::Waiting) => None,
-            (Stage::Train, State::Completed) => self.enter(Stage::Eval, State::Waiting),
-            (Stage::Eval, State::Completed) => self.enter(Stage::Deploy, State::Waiting),
-            (_, State::Completed | State::Failed) => self.enter(Stage::Train, State::Waiting),
-            (Stage::Deploy, _) => self.deploy(state),
-            (_, State::Ready) => {
-                (self.status.attempt, self.status.has_pod) = (0, false);
-                self.manifest(stage).ok()?;
-                self.status.nodes.remove(&stage);
-                self.enter(stage, State::Starting)
-            }
-            _ => self.follow_pod(stage, state),
+        (_, State::Waiting) => None,
+        (Stage::Train, State::Completed) => job.enter(Stage::Eval, State::Waiting),
+        (Stage::Eval, State::Completed) => job.enter(Stage::Deploy, State::Waiting),
+        (_, State::Completed | State::Failed) => job.enter(Stage::Train, State::Waiting),
+        (Stage::Deploy, _) => deploy(job, state),
+        (_, State::Ready) => {
+            (job.status.attempt, job.status.has_pod) = (0, false);
+            manifest(job, stage).ok()?;
+            job.status.nodes.remove(&stage);
+            job.enter(stage, State::Starting)
         }
+        _ => follow_pod(job, stage, state),
     }
+}
 
-    fn follow_pod(&mut self, stage: Stage, state: State) -> Option<()> {
-        let (seen, name) = (self.seen, self.pod_name(stage));
-        let Some((pod, worker)) = seen.pod(&name).filter(|(_, worker)| worker.state != WorkerState::Rejected) else {
-            if std::mem::take(&mut self.status.has_pod) {
-                self.status.attempt = self.status.attempt.saturating_add(1);
-            }
-            let message = format!("its pod was deleted or turned away {} times", self.status.attempt);
-            // Not even a limit of 0 should cost a round for a node that was full.
-            return (self.status.attempt > seen.settings.restart_limit.max(1))
-                .then(|| self.fail(stage, "PodLost", message))?;
+fn follow_pod(job: &mut CycleJob, stage: Stage, state: State) -> Option<()> {
+    let (seen, name) = (job.seen, job.pod_name(stage));
+    let Some((pod, worker)) = seen.pod(&name).filter(|(_, worker)| worker.state != WorkerState::Rejected) else {
+        if std::mem::take(&mut job.status.has_pod) {
+            job.status.attempt = job.status.attempt.saturating_add(1);
+        }
+        let message = format!("its pod was deleted or turned away {} times", job.status.attempt);
+        // Not even a limit of 0 should cost a round for a node that was full.
+        return (job.status.attempt > seen.settings.restart_limit.max(1))
+            .then(|| job.fail(stage, "PodLost", message))?;
+    };
+    match (seen.failure(pod, worker), worker.state) {
+        (Some(why), _) => job.fail(stage, "WorkerFailed", why),
+        (_, WorkerState::Running) if state == State::Starting => job.enter(stage, State::Running),
+        (_, WorkerState::Succeeded(time)) if is_overdue(job, stage, time, Duration::ZERO) => {
+            job.fail(stage, "NoReport", format!("pod {name} succeeded, but its result was never reported"))
+        }
+        _ => None,
+    }
+}
+
+fn deploy(job: &mut CycleJob, state: State) -> Option<()> {
+    job.status.deployed_round = job.status.round;
+    let Some(period) = job.cycle.hot_update() else { return job.enter(Stage::Deploy, State::Completed) };
+    let inference = job.seen.pod(&job.pod_name(Stage::Deploy)).map(|(_, worker)| worker.state);
+    match state {
+        State::Ready => job.enter(Stage::Deploy, State::Starting),
+        State::Starting if inference == Some(WorkerState::Running) => job.enter(Stage::Deploy, State::Running),
+        _ if is_overdue(job, Stage::Deploy, job.status.since(), SWAP.saturating_add(Duration::from_secs(period))) => {
+            job.fail(Stage::Deploy, "NoReport", "the inference worker never reported that it loaded the model".into())
+        }
+        _ => None,
+    }
+}
+
+/// The time that a node is away does not count against its report, up to a point.
+fn is_overdue(job: &CycleJob, stage: Stage, due: Time, allowance: Duration) -> bool {
+    let (start, patience) = match job.status.nodes.get(&stage).and_then(|node| (job.seen.connected)(node)) {
+        Some(connected) => (due.max(connected), job.seen.settings.report_timeout),
+        None => (due, ABSENCE),
+    };
+    job.seen.now.since(start) >= patience.saturating_add(allowance)
+}
+
+fn wanted_pods(job: &CycleJob) -> impl Iterator<Item = Stage> + use<> {
+    let serves = job.cycle.incremental.is_some() || job.status.deployed_round > 0;
+    job.status.working().into_iter().chain(serves.then_some(Stage::Deploy))
+}
+
+fn is_inference(job: &CycleJob, pod: &Pod) -> bool {
+    pod.name.starts_with(&format!("{}-inference-", job.seen.object.key.name))
+}
+
+/// Ended pods of the latest two rounds stay for their logs.
+fn removals(job: &CycleJob) -> Vec<Arc<Pod>> {
+    let wanted: Vec<String> = wanted_pods(job).map(|stage| job.pod_name(stage)).collect();
+    let has_failed = job.status.has_round_failed();
+    let unwanted = job.seen.workers().filter(|(pod, worker)| match (wanted.contains(&pod.name), worker.state) {
+        (_, WorkerState::Rejected) => true,
+        (true, WorkerState::Failed) => is_inference(job, pod) && job.seen.now.since(pod.created) >= INFERENCE_RETRY,
+        (true, _) => false,
+        _ if is_inference(job, pod) => true,
+        _ if pod.ended => worker.round.saturating_add(1) < job.status.round,
+        _ => worker.round < job.status.round || has_failed,
+    });
+    unwanted.map(|(pod, _)| pod.clone()).collect()
+}
+
+/// Returns what stands in the way.
+fn make_pods(job: &CycleJob, step: &mut EdgeReconciliation) -> Vec<String> {
+    let is_ready = |(stage, state): (Stage, State)| (state == State::Ready).then_some(stage);
+    let mut obstacles =
+        Vec::from_iter(job.status.state().and_then(is_ready).and_then(|stage| manifest(job, stage).err()));
+    for stage in wanted_pods(job) {
+        let name = job.pod_name(stage);
+        // Two inference pods would want the same ports of their node.
+        let is_in_the_way = |pod: &Arc<Pod>| {
+            pod.name == name || (stage == Stage::Deploy && is_inference(job, pod) && !pod.is_overdue(job.seen.now))
         };
-        match (seen.failure(pod, worker), worker.state) {
-            (Some(why), _) => self.fail(stage, "WorkerFailed", why),
-            (_, WorkerState::Running) if state == State::Starting => self.enter(stage, State::Running),
-            (_, WorkerState::Succeeded(time)) if self.is_overdue(stage, time, Duration::ZERO) => {
-                self.fail(stage, "NoReport", format!("pod {name} succeeded, but its result was never reported"))
+        if !job.seen.pods.values().copied().any(is_in_the_way) {
+            match manifest(job, stage) {
+                Ok(manifest) => step.new_pods.push(manifest),
+                Err(why) => obstacles.push(why),
             }
-            _ => None,
+            obstacles.extend(job.seen.refusal.and(job.seen.hold_up(&name)));
         }
     }
+    obstacles
+}
 
-    fn deploy(&mut self, state: State) -> Option<()> {
-        self.status.deployed_round = self.status.round;
-        let Some(period) = self.cycle.hot_update() else { return self.enter(Stage::Deploy, State::Completed) };
-        let inference = self.seen.pod(&self.pod_name(Stage::Deploy)).map(|(_, worker)| worker.state);
-        match state {
-            State::Ready => self.enter(Stage::Deploy, State::Starting),
-            State::Starting if inference == Some(WorkerState::Running) => self.enter(Stage::Deploy, State::Running),
-            _ if self.is_overdue(
-                Stage::Deploy,
-                self.status.since(),
-                SWAP.saturating_add(Duration::from_secs(period)),
-            ) =>
-            {
-                self.fail(
-                    Stage::Deploy,
-                    "NoReport",
-                    "the inference worker never reported that it loaded the model".into(),
-                )
-            }
-            _ => None,
-        }
+fn annotations(job: &CycleJob) -> BTreeMap<String, String> {
+    let (object, is_hot) = (job.seen.object, job.cycle.hot_update().is_some());
+    let nodes = job.status.nodes.iter().filter(|(stage, _)| is_hot || **stage != Stage::Deploy);
+    let file = is_hot
+        .then(|| ("sedna.io/model-hot-update-config".into(), join(&hot_update_folder(&object.key), HOT_UPDATE_FILE)));
+    let all = nodes.map(|(stage, node)| (format!("sedna.io/{stage:?}"), node.clone())).chain(file);
+    all.filter(|(name, value)| object.annotations.get(name) != Some(value)).collect()
+}
+
+fn describe(job: &CycleJob) -> String {
+    let (seen, (stage, state)) = (job.seen, job.status.state().unwrap_or_default());
+    let absence =
+        |node: &str| (seen.connected)(node).is_none().then(|| format!("waiting for the agent on {node} to connect"));
+    if state == State::Waiting {
+        let missing =
+            job.cycle.models().find_map(|name| seen.spec_of::<serde_json::Value>(EdgeKind::Model, name).err());
+        let locked = secret(&job.cycle.credential_name).and_then(|name| seen.credential(name).err());
+        return job.mover(stage).map_or_else(
+            |why| why,
+            |node| {
+                missing.or(locked).or(absence(&node)).or(job.status.note.clone()).unwrap_or_else(|| match stage {
+                    Stage::Train => format!("waiting for {} on {node}", job.cycle.train_trigger.rule()),
+                    Stage::Eval => format!("waiting for {node} to write the evaluation's samples"),
+                    Stage::Deploy => format!("waiting for {node} to decide on the candidate"),
+                })
+            },
+        );
     }
-
-    /// The time that a node is away does not count against its report, up to a point.
-    fn is_overdue(&self, stage: Stage, due: Time, allowance: Duration) -> bool {
-        let (start, patience) = match self.status.nodes.get(&stage).and_then(|node| (self.seen.connected)(node)) {
-            Some(connected) => (due.max(connected), self.seen.settings.report_timeout),
-            None => (due, ABSENCE),
-        };
-        self.seen.now.since(start) >= patience.saturating_add(allowance)
-    }
-
-    fn wanted_pods(&self) -> impl Iterator<Item = Stage> {
-        let serves = self.cycle.incremental.is_some() || self.status.deployed_round > 0;
-        self.status.working().into_iter().chain(serves.then_some(Stage::Deploy))
-    }
-
-    fn is_inference(&self, pod: &Pod) -> bool {
-        pod.name.starts_with(&format!("{}-inference-", self.seen.object.key.name))
-    }
-
-    /// Ended pods of the latest two rounds stay for their logs.
-    fn removals(&self) -> Vec<Arc<Pod>> {
-        let wanted: Vec<String> = self.wanted_pods().map(|stage| self.pod_name(stage)).collect();
-        let has_failed = self.status.has_round_failed();
-        let unwanted = self.seen.workers().filter(|(pod, worker)| match (wanted.contains(&pod.name), worker.state) {
-            (_, WorkerState::Rejected) => true,
-            (true, WorkerState::Failed) => {
-                self.is_inference(pod) && self.seen.now.since(pod.created) >= INFERENCE_RETRY
-            }
-            (true, _) => false,
-            _ if self.is_inference(pod) => true,
-            _ if pod.ended => worker.round.saturating_add(1) < self.status.round,
-            _ => worker.round < self.status.round || has_failed,
-        });
-        unwanted.map(|(pod, _)| pod.clone()).collect()
-    }
-
-    /// Returns what stands in the way.
-    fn make_pods(&self, step: &mut EdgeReconciliation) -> Vec<String> {
-        let is_ready = |(stage, state): (Stage, State)| (state == State::Ready).then_some(stage);
-        let mut obstacles =
-            Vec::from_iter(self.status.state().and_then(is_ready).and_then(|stage| self.manifest(stage).err()));
-        for stage in self.wanted_pods() {
-            let name = self.pod_name(stage);
-            // Two inference pods would want the same ports of their node.
-            let is_in_the_way = |pod: &Arc<Pod>| {
-                pod.name == name || (stage == Stage::Deploy && self.is_inference(pod) && !pod.is_overdue(self.seen.now))
-            };
-            if !self.seen.pods.values().copied().any(is_in_the_way) {
-                match self.manifest(stage) {
-                    Ok(manifest) => step.new_pods.push(manifest),
-                    Err(why) => obstacles.push(why),
-                }
-                obstacles.extend(self.seen.refusal.and(self.seen.hold_up(&name)));
-            }
-        }
-        obstacles
-    }
-
-    fn annotations(&self) -> BTreeMap<String, String> {
-        let (job, is_hot) = (self.seen.object, self.cycle.hot_update().is_some());
-        let nodes = self.status.nodes.iter().filter(|(stage, _)| is_hot || **stage != Stage::Deploy);
-        let file = is_hot
-            .then(|| ("sedna.io/model-hot-update-config".into(), join(&hot_update_folder(&job.key), HOT_UPDATE_FILE)));
-        let all = nodes.map(|(stage, node)| (format!("sedna.io/{stage:?}"), node.clone())).chain(file);
-        all.filter(|(name, value)| job.annotations.get(name) != Some(value)).collect()
-    }
-
-    pub(super) fn dataset_node(&self) -> Result<String, String> {
-        self.seen.spec_of(EdgeKind::Dataset, &self.cycle.dataset).map(|dataset: DatasetSpec| dataset.node_name)
-    }
-
-    /// The node that makes the next move from `stage`'s Waiting.
-    pub(super) fn mover(&self, stage: Stage) -> Result<String, String> {
-        let evaluator =
-            self.status.nodes.get(&Stage::Eval).filter(|_| stage == Stage::Deploy && self.cycle.incremental.is_some());
-        evaluator.map_or_else(|| self.dataset_node(), |node| Ok(node.clone()))
-    }
-
-    fn describe(&self) -> String {
-        let (seen, (stage, state)) = (self.seen, self.status.state().unwrap_or_default());
-        let absence = |node: &str| {
-            (seen.connected)(node).is_none().then(|| format!("waiting for the agent on {node} to connect"))
-        };
-        if state == State::Waiting {
-            let missing =
-                self.cycle.models().find_map(|name| seen.spec_of::<serde_json::Value>(EdgeKind::Model, name).err());
-            let locked = secret(&self.cycle.credential_name).and_then(|name| seen.credential(name).err());
-            return self.mover(stage).map_or_else(
-                |why| why,
-                |node| {
-                    missing.or(locked).or(absence(&node)).or(self.status.note.clone()).unwrap_or_else(|| match stage {
-                        Stage::Train => format!("waiting for {} on {node}", self.cycle.train_trigger.rule()),
-                        Stage::Eval => format!("waiting for {node} to write the evaluation's samples"),
-                        Stage::Deploy => format!("waiting for {node} to decide on the candidate"),
-                    })
-                },
-            );
-        }
-        let (name, node) = (self.pod_name(stage), self.status.nodes.get(&stage).map_or("", String::as_str));
-        let doing =
-            seen.hold_up(&name).or(self.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
-                (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
-                (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
-                _ => format!("pod {name} is at work on {node}"),
-            });
-        match absence(node).filter(|_| !node.is_empty()) {
-            Some(absence) => format!("{doing}; {absence}"),
-            None => doing,
-        }
+    let (name, node) = (job.pod_name(stage), job.status.nodes.get(&stage).map_or("", String::as_str));
+    let doing = seen.hold_up(&name).or(job.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
+        (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
+        (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
+        _ => format!("pod {name} is at work on {node}"),
+    });
+    match absence(node).filter(|_| !node.is_empty()) {
+        Some(absence) => format!("{doing}; {absence}"),
+        None => doing,
     }
 }

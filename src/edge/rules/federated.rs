@@ -5,8 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     EdgeReconciliation, Observed, PendingReport, ReportOutcome, brief,
-    cycle_pods::secret,
-    manifest::{Draft, Source, labels, metadata, suffix},
+    manifest::{Draft, Source, labels, metadata, secret, suffix},
     no_role,
 };
 use crate::{
@@ -72,12 +71,6 @@ fn check(job: &EdgeKey, spec: &FederatedSpec) -> Result<(), String> {
     check_template("spec.aggregationWorker.template", &spec.aggregation_worker.template)?;
     let mut trainers = spec.training_workers.iter().enumerate();
     trainers.try_for_each(|(at, each)| check_template(&format!("spec.trainingWorkers[{at}].template"), &each.template))
-}
-
-impl FederatedStatus {
-    pub fn has_ended(&self) -> bool {
-        self.conditions.iter().any(|each| each.kind != "Training")
-    }
 }
 
 impl Federation<'_> {

@@ -11,6 +11,7 @@ use crate::{
         API_VERSION, EdgeObject,
         credential::KEYS,
         location::{self, is_host, is_s3, parent},
+        object::ROUND_LABEL,
     },
     lifecycle::{pin, push},
     model::{fingerprint, keep_end, keep_start},
@@ -22,6 +23,10 @@ const DOWNLOADS: &str = "sedna-storage-initializer";
 /// A URL, and the name of the Secret for it.
 #[derive(Clone, Copy)]
 pub struct Source<'a>(pub &'a str, pub Option<&'a str>);
+
+pub fn secret(name: &Option<String>) -> Option<&str> {
+    name.as_deref().filter(|name| !name.is_empty())
+}
 
 pub struct Draft<'a> {
     seen: Observed<'a>,
@@ -61,7 +66,7 @@ impl<'a> Draft<'a> {
         let (mut metadata, mut spec) = (metadata(job, name, task), template["spec"].clone());
         let ours = std::mem::replace(&mut metadata["labels"], theirs["labels"].clone());
         ours.as_object().into_iter().flatten().for_each(|(name, value)| metadata["labels"][name] = value.clone());
-        metadata["labels"][crate::edge::object::ROUND_LABEL] = round.to_string().into();
+        metadata["labels"][ROUND_LABEL] = round.to_string().into();
         metadata["generateName"] = format!("{}-{task}-", job.key.name).into();
         ["annotations", "finalizers"].into_iter().for_each(|key| metadata[key] = theirs[key].clone());
         if task != "inference" && spec["restartPolicy"].is_null() {

@@ -4,6 +4,7 @@
 //! daemon dies, the next step finishes the work and counts nothing twice.
 
 mod cycle;
+mod cycle_job;
 mod cycle_pods;
 mod federated;
 mod manifest;
@@ -23,12 +24,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 pub use summary::{Summary, summary};
 
-use super::{Credential, wire::Report};
+use super::{
+    Credential, EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState,
+    api::{FederatedSpec, read_cycle, read_spec},
+    wire::Report,
+};
 use crate::{
-    edge::{
-        EdgeKey, EdgeKind, EdgeObject, Worker, WorkerState,
-        api::{FederatedSpec, read_cycle, read_spec},
-    },
     lifecycle::Event,
     model::{Pod, Time, TimeExt, keep_start, printable},
 };

@@ -3,7 +3,11 @@
 
 use serde_json::json;
 
-use super::{PendingReport, ReportOutcome, cycle::Round, cycle_pods::worker_name, no_role};
+use super::{
+    PendingReport, ReportOutcome,
+    cycle_job::{CycleJob, worker_name},
+    no_role,
+};
 use crate::{
     edge::{
         EdgeKind,
@@ -19,167 +23,153 @@ const MOST_DATA_BYTES: usize = 24 << 10;
 /// How many rounds back a worker is known by its name.
 const REMEMBERED_ROUNDS: u32 = 16;
 
-impl Round<'_> {
-    pub(super) fn hear(&mut self, letter: &PendingReport) -> ReportOutcome {
-        let PendingReport { node, report, .. } = letter;
-        let (Some(stage), Some(state)) = (report.stage(), report.state()) else { return ReportOutcome::Stale };
-        let Some((_, present)) = self.status.state().filter(|(present, _)| *present == stage) else {
-            return ReportOutcome::Stale;
-        };
-        let speaker = match (present, stage, state) {
-            _ if self.is_of_another_round(letter, stage, present) => return ReportOutcome::Stale,
-            (State::Waiting, _, State::Ready | State::Running)
-            | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
-            | (State::Waiting, Stage::Deploy, State::Completed) => self.mover(stage).ok(),
-            (State::Starting, Stage::Deploy, _)
-            | (_, _, State::Ready)
-            | (_, Stage::Train | Stage::Eval, State::Running) => return ReportOutcome::Stale,
-            (State::Starting | State::Running, ..) => match self.status.nodes.get(&stage) {
-                None => return self.seen.too_early(letter),
-                // Its pod has been replaced, perhaps on this node.
-                Some(known) if known != node && stage != Stage::Deploy && !self.status.has_pod => {
-                    return self.seen.too_early(letter);
-                }
-                known => known.cloned(),
-            },
-            _ => return ReportOutcome::Stale,
-        };
-        if speaker.as_ref() != Some(node) {
-            return no_role();
-        } else if state == State::Running {
-            report.message.iter().for_each(|note| self.set_note(node, note));
-            return ReportOutcome::Taken;
-        }
-        let mut data = report.data();
-        data.output.take_if(|_| present == State::Waiting);
-        if stage == Stage::Train && json!(data).to_string().len() > MOST_DATA_BYTES {
-            // They may be a whole history of epochs, and nothing is decided by them.
-            data.output.iter_mut().for_each(Files::forget_metrics);
-        }
-        // Only the metrics of an incremental job's evaluation are used, and its URLs are those inside the pod.
-        let made = data.output.iter().filter(|_| stage == Stage::Train || self.cycle.incremental.is_none());
-        let places = data.input.iter().chain(made).flat_map(|files| {
-            let lists =
-                [&files.data_url, &files.index_url, &files.output_dir].into_iter().filter(|url| !url.is_empty());
-            files.models().iter().map(|model| &model.url).chain(lists)
-        });
-        let places: Vec<&String> = places.collect();
-        if let Some(url) = places.iter().find(|url| !self.covers(url)) {
-            let why = format!("{} is not in the job's outputDir, nor one of its Models", keep_start(url, 200));
-            self.set_note(node, &format!("a report was refused: {why}"));
-            return ReportOutcome::Refused(why);
-        }
-        if self.has_output_of_another_round(stage, &data) {
-            return ReportOutcome::Stale;
-        } else if state == State::Ready && stage != Stage::Deploy && !self.is_enough(stage, &data) {
-            return ReportOutcome::Refused("its input is incomplete".into());
-        }
-        self.take(report, stage, state, &data);
-        ReportOutcome::Taken
-    }
-
-    fn is_of_another_round(
-        &self,
-        PendingReport { node, report, .. }: &PendingReport,
-        stage: Stage,
-        present: State,
-    ) -> bool {
-        let (job, round) = (self.seen.object, self.status.folder_round());
-        let is_earlier_worker = |name: &String| {
-            let rounds = self.status.round.saturating_sub(REMEMBERED_ROUNDS)..self.status.round;
-            let is_named = |round| worker_name(job, stage, round) == *name;
-            stage != Stage::Deploy && !is_named(self.status.round) && rounds.into_iter().any(is_named)
-        };
-        let is_past = match (stage, present, &report.input) {
-            (Stage::Train, State::Waiting, input) => {
-                let is_repeat = input.as_ref().is_some_and(|input| file_name(&input.output_dir).parse() == Ok(round));
-                (is_repeat && !self.may_have_started_over(node))
-                    || report.round.is_some_and(|its| its <= self.status.round)
+pub fn hear(job: &mut CycleJob, letter: &PendingReport) -> ReportOutcome {
+    let PendingReport { node, report, .. } = letter;
+    let (Some(stage), Some(state)) = (report.stage(), report.state()) else { return ReportOutcome::Stale };
+    let Some((_, present)) = job.status.state().filter(|(present, _)| *present == stage) else {
+        return ReportOutcome::Stale;
+    };
+    let speaker = match (present, stage, state) {
+        _ if is_of_another_round(job, letter, stage, present) => return ReportOutcome::Stale,
+        (State::Waiting, _, State::Ready | State::Running)
+        | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
+        | (State::Waiting, Stage::Deploy, State::Completed) => job.mover(stage).ok(),
+        (State::Starting, Stage::Deploy, _)
+        | (_, _, State::Ready)
+        | (_, Stage::Train | Stage::Eval, State::Running) => return ReportOutcome::Stale,
+        (State::Starting | State::Running, ..) => match job.status.nodes.get(&stage) {
+            None => return job.seen.too_early(letter),
+            // Its pod has been replaced, perhaps on this node.
+            Some(known) if known != node && stage != Stage::Deploy && !job.status.has_pod => {
+                return job.seen.too_early(letter);
             }
-            _ => report.round.is_some_and(|its| its != round),
-        };
-        is_past
-            || report.uid.as_ref().is_some_and(|uid| *uid != job.uid)
-            || report.worker.as_ref().is_some_and(is_earlier_worker)
+            known => known.cloned(),
+        },
+        _ => return ReportOutcome::Stale,
+    };
+    if speaker.as_ref() != Some(node) {
+        return no_role();
+    } else if state == State::Running {
+        report.message.iter().for_each(|note| job.set_note(node, note));
+        return ReportOutcome::Taken;
     }
-
-    /// A failed first training crashes Sedna's local controller, which comes back and announces round 1 again.
-    fn may_have_started_over(&self, node: &str) -> bool {
-        let began = self.status.this_round().first().and_then(|ready| ready.last_transition_time);
-        self.status.has_round_failed() && (self.seen.connected)(node) > began
+    let mut data = report.data();
+    data.output.take_if(|_| present == State::Waiting);
+    if stage == Stage::Train && json!(data).to_string().len() > MOST_DATA_BYTES {
+        // They may be a whole history of epochs, and nothing is decided by them.
+        data.output.iter_mut().for_each(Files::forget_metrics);
     }
-
-    /// Only models are judged, and by their stage's folder, since Sedna's local controller may lose count within a round.
-    fn has_output_of_another_round(&self, stage: Stage, data: &Data) -> bool {
-        let round_of = |url: &str| round_of(url, &self.cycle.output_dir).filter(|_| !self.is_model(url));
-        let folders = [Stage::Train, Stage::Eval].map(|stage| round_of(&self.status.input(stage)?.output_dir));
-        let models = data.input.iter().filter(|_| stage != Stage::Train).chain(&data.output).flat_map(Files::models);
-        models.filter_map(|model| round_of(&model.url)).any(|round| !folders.contains(&Some(round)))
+    // Only the metrics of an incremental job's evaluation are used, and its URLs are those inside the pod.
+    let made = data.output.iter().filter(|_| stage == Stage::Train || job.cycle.incremental.is_none());
+    let places = data.input.iter().chain(made).flat_map(|files| {
+        let lists = [&files.data_url, &files.index_url, &files.output_dir].into_iter().filter(|url| !url.is_empty());
+        files.models().iter().map(|model| &model.url).chain(lists)
+    });
+    let places: Vec<&String> = places.collect();
+    if let Some(url) = places.iter().find(|url| !covers(job, url)) {
+        let why = format!("{} is not in the job's outputDir, nor one of its Models", keep_start(url, 200));
+        job.set_note(node, &format!("a report was refused: {why}"));
+        return ReportOutcome::Refused(why);
     }
-
-    fn is_model(&self, url: &str) -> bool {
-        let mut models = self.seen.related.iter().filter(|each| each.key.kind == EdgeKind::Model);
-        models.any(|model| model.spec["url"] == url)
+    if has_output_of_another_round(job, stage, &data) {
+        return ReportOutcome::Stale;
+    } else if state == State::Ready && stage != Stage::Deploy && !is_enough(job, stage, &data) {
+        return ReportOutcome::Refused("its input is incomplete".into());
     }
+    take(job, report, stage, state, &data);
+    ReportOutcome::Taken
+}
 
-    /// A URL's parent gets mounted, so `outputDir` itself will not do. What was trained stays good after an edit of that.
-    fn covers(&self, url: &str) -> bool {
-        self.is_model(url)
-            || below(url, &self.cycle.output_dir).is_some_and(|rest| !rest.is_empty())
-            || self.status.trained().iter().any(|model| model.url == url)
-    }
-
-    fn is_enough(&self, stage: Stage, data: &Data) -> bool {
-        let is_lifelong = self.cycle.incremental.is_none();
-        data.input.as_ref().is_some_and(|input| {
-            let has_folder = !input.output_dir.is_empty() || (stage == Stage::Eval && !is_lifelong);
-            let has_model = !input.models().is_empty() || (stage == Stage::Train && is_lifelong);
-            !input.data_url.is_empty() && has_folder && has_model
-        })
-    }
-
-    fn take(&mut self, report: &Report, stage: Stage, state: State, data: &Data) {
-        let (was_waiting, text) = (self.status.state() == Some((stage, State::Waiting)), json!(data).to_string());
-        let made = data.output.as_ref().map_or(&[][..], |output| output.models());
-        let flaw = match (stage, state) {
-            _ if text.len() > MOST_DATA_BYTES => {
-                Some(format!("its report is above the limit of {} KiB", MOST_DATA_BYTES >> 10))
-            }
-            (Stage::Train, State::Completed) if made.is_empty() => Some("it reported no model".into()),
-            _ => None,
-        };
-        if (stage, state) == (Stage::Train, State::Ready) {
-            self.status.round = self.status.round.saturating_add(1);
+fn is_of_another_round(job: &CycleJob, letter: &PendingReport, stage: Stage, present: State) -> bool {
+    let PendingReport { node, report, .. } = letter;
+    let (object, round) = (job.seen.object, job.status.folder_round());
+    let is_earlier_worker = |name: &String| {
+        let rounds = job.status.round.saturating_sub(REMEMBERED_ROUNDS)..job.status.round;
+        let is_named = |round| worker_name(object, stage, round) == *name;
+        stage != Stage::Deploy && !is_named(job.status.round) && rounds.into_iter().any(is_named)
+    };
+    let is_past = match (stage, present, &report.input) {
+        (Stage::Train, State::Waiting, input) => {
+            let is_repeat = input.as_ref().is_some_and(|input| file_name(&input.output_dir).parse() == Ok(round));
+            (is_repeat && !may_have_started_over(job, node)) || report.round.is_some_and(|its| its <= job.status.round)
         }
-        let state = if flaw.is_some() { State::Failed } else { state };
-        self.enter(stage, state);
-        if let Some(last) = self.status.conditions.last_mut() {
-            (last.message, last.data) =
-                flaw.clone().map_or(("reported by lc".into(), text), |flaw| (flaw, String::new()));
-        }
-        self.status.round = self.status.round.max(self.status.folder_round());
-        if self.cycle.incremental.is_none() && !made.is_empty() && flaw.is_none() {
-            self.status.knowledge_base = Some(knowledge_base(made));
-        }
-        let said = flaw.or(report.message.clone());
-        match (stage, state) {
-            (_, State::Failed) => {
-                self.decide(false, format!("{stage:?} failed: {}", said.unwrap_or("its worker said so".into())))
-            }
-            (Stage::Deploy, _) if was_waiting => {
-                let why = said.unwrap_or_else(|| self.guess_why(state == State::Ready));
-                self.decide(state == State::Ready, why);
-            }
-            _ => {}
-        }
-    }
+        _ => report.round.is_some_and(|its| its != round),
+    };
+    is_past
+        || report.uid.as_ref().is_some_and(|uid| *uid != object.uid)
+        || report.worker.as_ref().is_some_and(is_earlier_worker)
+}
 
-    /// Sedna's local controller gives no reason.
-    fn guess_why(&self, is_promoted: bool) -> String {
-        let judged =
-            self.cycle.incremental.as_ref().map(|each| each.deploy_trigger.judge(&self.status.output(Stage::Eval)));
-        judged.filter(|(outcome, _)| *outcome == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
+/// A failed first training crashes Sedna's local controller, which comes back and announces round 1 again.
+fn may_have_started_over(job: &CycleJob, node: &str) -> bool {
+    let began = job.status.this_round().first().and_then(|ready| ready.last_transition_time);
+    job.status.has_round_failed() && (job.seen.connected)(node) > began
+}
+
+/// Only models are judged, and by their stage's folder, since Sedna's local controller may lose count within a round.
+fn has_output_of_another_round(job: &CycleJob, stage: Stage, data: &Data) -> bool {
+    let round_of = |url: &str| round_of(url, &job.cycle.output_dir).filter(|_| !is_model(job, url));
+    let folders = [Stage::Train, Stage::Eval].map(|stage| round_of(&job.status.input(stage)?.output_dir));
+    let models = data.input.iter().filter(|_| stage != Stage::Train).chain(&data.output).flat_map(Files::models);
+    models.filter_map(|model| round_of(&model.url)).any(|round| !folders.contains(&Some(round)))
+}
+
+fn is_model(job: &CycleJob, url: &str) -> bool {
+    let mut models = job.seen.related.iter().filter(|each| each.key.kind == EdgeKind::Model);
+    models.any(|model| model.spec["url"] == url)
+}
+
+/// A URL's parent gets mounted, so `outputDir` itself will not do. What was trained stays good after an edit of that.
+fn covers(job: &CycleJob, url: &str) -> bool {
+    is_model(job, url)
+        || below(url, &job.cycle.output_dir).is_some_and(|rest| !rest.is_empty())
+        || job.status.trained().iter().any(|model| model.url == url)
+}
+
+fn is_enough(job: &CycleJob, stage: Stage, data: &Data) -> bool {
+    let is_lifelong = job.cycle.incremental.is_none();
+    data.input.as_ref().is_some_and(|input| {
+        let has_folder = !input.output_dir.is_empty() || (stage == Stage::Eval && !is_lifelong);
+        let has_model = !input.models().is_empty() || (stage == Stage::Train && is_lifelong);
+        !input.data_url.is_empty() && has_folder && has_model
+    })
+}
+
+fn take(job: &mut CycleJob, report: &Report, stage: Stage, state: State, data: &Data) {
+    let (was_waiting, text) = (job.status.state() == Some((stage, State::Waiting)), json!(data).to_string());
+    let made = data.output.as_ref().map_or(&[][..], |output| output.models());
+    let flaw = match (stage, state) {
+        _ if text.len() > MOST_DATA_BYTES => {
+            Some(format!("its report is above the limit of {} KiB", MOST_DATA_BYTES >> 10))
+        }
+        (Stage::Train, State::Completed) if made.is_empty() => Some("it reported no model".into()),
+        _ => None,
+    };
+    if (stage, state) == (Stage::Train, State::Ready) {
+        job.status.round = job.status.round.saturating_add(1);
     }
+    let state = if flaw.is_some() { State::Failed } else { state };
+    job.enter(stage, state);
+    if let Some(last) = job.status.conditions.last_mut() {
+        (last.message, last.data) = flaw.clone().map_or(("reported by lc".into(), text), |flaw| (flaw, String::new()));
+    }
+    job.status.round = job.status.round.max(job.status.folder_round());
+    if job.cycle.incremental.is_none() && !made.is_empty() && flaw.is_none() {
+        job.status.knowledge_base = Some(knowledge_base(made));
+    }
+    let said = flaw.or(report.message.clone());
+    if state == State::Failed {
+        job.decide(false, format!("{stage:?} failed: {}", said.unwrap_or("its worker said so".into())));
+    } else if stage == Stage::Deploy && was_waiting {
+        let why = said.unwrap_or_else(|| guess_why(job, state == State::Ready));
+        job.decide(state == State::Ready, why);
+    }
+}
+
+/// Sedna's local controller gives no reason.
+fn guess_why(job: &CycleJob, is_promoted: bool) -> String {
+    let judged = job.cycle.incremental.as_ref().map(|each| each.deploy_trigger.judge(&job.status.output(Stage::Eval)));
+    judged.filter(|(outcome, _)| *outcome == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
 }
 
 fn knowledge_base(models: &[ModelInfo]) -> KnowledgeBase {

@@ -2,7 +2,7 @@
 
 mod itp;
 mod own;
-pub(super) mod pollux;
+mod pollux;
 
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,19 @@ pub struct Needs {
 
 impl Needs {
     const ONE_GPU: Self = Self { gpus: 1, millicores: 0 };
+
+    /// How many pods with these needs fit into `free`.
+    pub fn times_in(self, free: Self) -> u32 {
+        let each = [(free.gpus, self.gpus), (free.millicores, self.millicores)]
+            .into_iter()
+            .filter_map(|(free, needed)| free.max(0).checked_div(needed));
+        each.min().map_or(u32::MAX, |pods| pods.try_into().unwrap_or(u32::MAX))
+    }
+
+    pub fn add(&mut self, other: Self, times: i64) {
+        self.gpus += other.gpus * times;
+        self.millicores += other.millicores * times;
+    }
 }
 
 pub fn read_trace(file: &Path, curves: Option<&Path>) -> Result<Trace, InputError> {
