@@ -118,11 +118,8 @@ impl Extension for EdgeExtension {
     }
 
     fn watches<'a>(&'a self, cluster: &'a Cluster) -> Vec<Watch<'a>> {
-        self.stores
-            .0
-            .iter()
-            .map(|(kind, store)| cluster.caches.follow(&cluster.client, store, kind.kind().0, None))
-            .collect()
+        let stores = self.stores.0.iter();
+        stores.map(|(kind, store)| cluster.caches.follow(&cluster.client, store, kind.kind().0, None)).collect()
     }
 
     fn pod_reader(&self) -> Option<PodReader> {

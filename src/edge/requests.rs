@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{decode::edge_owner, object::EdgeKey};
+use super::{decode::edge_owner, object::EdgeKey, rules::service_name};
 use crate::{
     cluster::{
         Client, Error, Request,
@@ -31,9 +31,10 @@ pub async fn owner_of(client: &Client, path: &str) -> Result<Option<(Option<(Edg
     Ok(found.map(|found| (edge_owner(&found.metadata), found.metadata.uid.unwrap_or_default())))
 }
 
-/// Makes the job's Service of this name, or with no manifest removes it. One that an earlier job left is replaced, and
+/// Makes the job's Service, or with no manifest removes it. One that an earlier job left is replaced, and
 /// anyone else's is left alone.
-pub async fn keep_service(client: &Client, job: &EdgeKey, name: &str, manifest: Option<&Value>) -> Result<(), Error> {
+pub async fn keep_service(client: &Client, job: &EdgeKey, manifest: Option<&Value>) -> Result<(), Error> {
+    let name = &service_name(job);
     let path = paths::object(&SERVICES, &job.namespace, name);
     if let Some((owner, service_uid)) = if is_name(name) { owner_of(client, &path).await? } else { None } {
         let Some((_, uid)) = owner.filter(|(owner, _)| owner == job) else { return Ok(()) };

@@ -85,11 +85,8 @@ impl Trigger {
     /// What a training pool of this size waits for.
     pub(super) fn awaited(&self, samples: u64, minute: u32) -> Option<String> {
         if samples == 0 || !self.holds(samples as f64) {
-            return Some(format!(
-                "has {samples} of {} samples; it trains at {}",
-                self.condition.threshold,
-                self.rule()
-            ));
+            let (threshold, rule) = (self.condition.threshold, self.rule());
+            return Some(format!("has {samples} of {threshold} samples; it trains at {rule}"));
         }
         self.closure(minute).map(|why| format!("has its {samples} samples, but {why}"))
     }

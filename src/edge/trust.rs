@@ -72,14 +72,12 @@ impl Ticket {
         let mut roots = RootCertStore::empty();
         let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok();
         certificate.and_then(|certificate| roots.add(certificate).ok()).ok_or("the ticket's certificate is damaged")?;
-        Ok(Arc::new(
-            ClientConfig::builder_with_provider(cryptography().into())
-                .with_safe_default_protocol_versions()
-                .map_err(|error| error.to_string())?
-                .with_root_certificates(roots)
-                .with_no_client_auth(),
-        )
-        .into())
+        let config = ClientConfig::builder_with_provider(cryptography().into())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Arc::new(config).into())
     }
 }
 

@@ -65,12 +65,8 @@ fn is_due(last: Option<Instant>, pause: Duration) -> bool {
 }
 
 impl<'a> EdgeUpdater<'a> {
-    pub fn new(
-        Handles { cluster, events, .. }: &'a Handles,
-        settings: &'a Settings,
-        hub: &'a Hub,
-        stores: &'a Stores,
-    ) -> Self {
+    pub fn new(handles: &'a Handles, settings: &'a Settings, hub: &'a Hub, stores: &'a Stores) -> Self {
+        let Handles { cluster, events, .. } = handles;
         Self { cluster, events, settings, hub, stores, routed: Mutex::default(), caches: Mutex::default() }
     }
 
@@ -92,10 +88,8 @@ impl<'a> EdgeUpdater<'a> {
 
     pub async fn pass(&self, key: &EdgeKey) -> Result<Outcome, Error> {
         let Some((object, version)) = self.stores.get(key) else { return self.collect(key).await };
-        let (pods, strays): (Vec<_>, Vec<_>) = self
-            .workers_of(key)
-            .into_iter()
-            .partition(|pod| pod.details::<Worker>().is_some_and(|worker| worker.job_uid == object.uid));
+        let is_its_own = |pod: &Arc<Pod>| pod.details::<Worker>().is_some_and(|worker| worker.job_uid == object.uid);
+        let (pods, strays): (Vec<_>, Vec<_>) = self.workers_of(key).into_iter().partition(is_its_own);
         let related: Vec<_> =
             rules::references(&object).iter().filter_map(|key| Some(self.stores.get(key)?.0)).collect();
         let (cache, pending_reports) = (self.read_credentials(&object, &related).await?, self.hub.pending_reports(key));
@@ -191,13 +185,7 @@ impl<'a> EdgeUpdater<'a> {
         }
         let create = async {
             if step.service.is_some() && (is_due(checked, REREAD) || !step.new_pods.is_empty()) {
-                requests::keep_service(
-                    &self.cluster.client,
-                    &job.key,
-                    &rules::service_name(&job.key),
-                    step.service.as_ref(),
-                )
-                .await?;
+                requests::keep_service(&self.cluster.client, &job.key, step.service.as_ref()).await?;
                 self.caches.lock().entry(job.key.clone()).or_default().service_checked = Some(Instant::now());
             }
             for manifest in &step.new_pods {
@@ -232,12 +220,10 @@ impl<'a> EdgeUpdater<'a> {
         let (pods, pending_reports) = (self.workers_of(key), self.hub.pending_reports(key).len());
         self.hub.settle(key, &vec![ReportOutcome::Stale; pending_reports]);
         self.hub.publish(key, BTreeMap::new());
-        let was_known = self.routed.lock().contains(key) || !pods.is_empty();
-        if key.kind == EdgeKind::Federated
-            && was_known
-            && self.cluster.uid_under_name(&key.with_uid("")).await?.is_none()
-        {
-            requests::keep_service(&self.cluster.client, key, &rules::service_name(key), None).await?;
+        let may_have_service =
+            key.kind == EdgeKind::Federated && (self.routed.lock().contains(key) || !pods.is_empty());
+        if may_have_service && self.cluster.uid_under_name(&key.with_uid("")).await?.is_none() {
+            requests::keep_service(&self.cluster.client, key, None).await?;
         }
         self.remove_strays(key, &pods).await?;
         self.routed.lock().remove(key);

@@ -55,12 +55,9 @@ impl OtherJob for EdgeObject {
             vec![vec![span(name, Tone::Strong), plain(format!(" is at {state}"))], vec![plain(format!("  {message}"))]];
         let (places, history): (String, Vec<Line>) = if self.key.kind == EdgeKind::Federated {
             let entries = read_status::<FederatedStatus>(self).conditions.into_iter();
-            (
-                nodes.join(", "),
-                entries
-                    .map(|each| vec![ago(each.last_heartbeat_time), plain(each.kind), plain(each.message)])
-                    .collect(),
-            )
+            let entries =
+                entries.map(|each| vec![ago(each.last_heartbeat_time), plain(each.kind), plain(each.message)]);
+            (nodes.join(", "), entries.collect())
         } else {
             let CycleStatus { nodes, conditions, .. } = read_status(self);
             let places: Vec<_> = nodes.iter().map(|(stage, node)| format!("{stage:?} on {node}")).collect();

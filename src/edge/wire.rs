@@ -152,6 +152,10 @@ impl Report {
         Self { phase: format!("{stage:?}"), status: format!("{state:?}"), ..Self::default() }
     }
 
+    pub fn because(self, why: impl Into<String>) -> Self {
+        Self { message: Some(why.into()), ..self }
+    }
+
     /// Reads a report that may have to be held, and so keeps no more of a large one than can be used.
     pub fn read(content: &[u8]) -> Option<Self> {
         let mut report: Self = serde_json::from_slice(content).ok()?;
@@ -159,8 +163,8 @@ impl Report {
             report.output.iter_mut().for_each(|output| output.files.forget_metrics());
         }
         if content.len() > MOST_HELD_BYTES && json!(report).to_string().len() > MOST_HELD_BYTES {
-            let (stage, message) = (report.stage()?, Some("its report is far too large".into()));
-            report = Self { round: report.round, message, ..Self::of(stage, State::Failed) };
+            let failed = Self::of(report.stage()?, State::Failed).because("its report is far too large");
+            report = Self { round: report.round, ..failed };
         }
         Some(report)
     }

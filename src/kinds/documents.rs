@@ -130,10 +130,8 @@ impl Node {
                 let mut map = serde_json::Map::new();
                 for (line, key, value) in entries {
                     if map.insert(key.clone(), value.to_value(warnings)).is_some() {
-                        warnings.push(Remark {
-                            line: Some(*line),
-                            message: format!("{key}: given twice; only this one counts"),
-                        });
+                        let message = format!("{key}: given twice; only this one counts");
+                        warnings.push(Remark { line: Some(*line), message });
                     }
                 }
                 map.into()

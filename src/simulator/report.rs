@@ -63,13 +63,8 @@ impl Report {
             services: world.service_use.clone(),
             jobs: world.jobs.iter().map(|job| (job.spec.name.clone(), job.history.clone())).collect(),
         };
-        let used: f64 = usage
-            .jobs
-            .iter()
-            .map(|(_, history)| history)
-            .chain([&usage.services])
-            .map(|history| used_between(history, from, until))
-            .sum();
+        let histories = usage.jobs.iter().map(|(_, history)| history).chain([&usage.services]);
+        let used: f64 = histories.map(|history| used_between(history, from, until)).sum();
         let waited: f64 = world.jobs.iter().map(|job| job.started.unwrap_or(until) - job.spec.submitted).sum();
         let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0;
         Self {

@@ -98,13 +98,10 @@ impl Table {
             return Err(self.error(format!("the column {twice} is there twice")));
         }
         match self.rows().find(|row| row.cells.iter().skip(self.columns.len()).any(|cell| !cell.is_empty())) {
-            Some(row) => Err(InputError(format!(
-                "{}, line {}: {} cells under {} columns",
-                self.file,
-                row.line,
-                row.cells.len(),
-                self.columns.len()
-            ))),
+            Some(Row { line, cells, .. }) => {
+                let (file, columns) = (&self.file, self.columns.len());
+                Err(InputError(format!("{file}, line {line}: {} cells under {columns} columns", cells.len())))
+            }
             None if self.rows.is_empty() => Err(self.error("there are no rows under the header".into())),
             None => Ok(()),
         }

@@ -14,18 +14,11 @@ const COLOURS: [&str; 8] = ["#4e79a7", "#f28e2b", "#59a14f", "#e15759", "#76b7b2
 pub fn timeline(reports: &[Report]) -> String {
     let span = reports.iter().map(|report| report.usage.until - report.usage.from).fold(1.0, f64::max);
     let (width, height) = (WIDTH as f64 + LEFT + 30.0, PANEL * reports.len() as f64);
-    let panels: String = reports
-        .iter()
-        .enumerate()
-        .map(|(at, report)| {
-            format!(
-                "<g transform=\"translate({LEFT} {})\">\n{}{}</g>\n",
-                TOP + PANEL * at as f64,
-                areas(report, span),
-                axes(report, span)
-            )
-        })
-        .collect();
+    let mut panels = String::new();
+    for (at, report) in reports.iter().enumerate() {
+        let (top, areas, axes) = (TOP + PANEL * at as f64, areas(report, span), axes(report, span));
+        panels += &format!("<g transform=\"translate({LEFT} {top})\">\n{areas}{axes}</g>\n");
+    }
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
          font-family=\"sans-serif\" font-size=\"12\">\n<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n{panels}</svg>\n"
@@ -52,12 +45,11 @@ fn areas(report: &Report, span: f64) -> String {
         upper.dedup();
         format!("<polygon fill=\"{colour}\" points=\"{}\"><title>{}</title></polygon>\n", upper.join(" "), escape(name))
     };
-    let services = band("services", &usage.services, "#bab0ac");
-    usage
-        .jobs
-        .iter()
-        .zip(COLOURS.iter().cycle())
-        .fold(services, |all, ((name, history), colour)| all + &band(name, history, colour))
+    let mut svg = band("services", &usage.services, "#bab0ac");
+    for ((name, history), colour) in usage.jobs.iter().zip(COLOURS.iter().cycle()) {
+        svg += &band(name, history, colour);
+    }
+    svg
 }
 
 fn axes(report: &Report, span: f64) -> String {
@@ -71,11 +63,8 @@ fn axes(report: &Report, span: f64) -> String {
         report.policy, usage.unit, report.max_load,
     );
     for share in [0.0, 0.5, 1.0] {
-        svg += &format!(
-            "<text x=\"-6\" y=\"{}\" text-anchor=\"end\">{:.0}</text>\n",
-            HEIGHT * (1.0 - share) + 4.0,
-            usage.capacity * share
-        );
+        let (y, amount) = (HEIGHT * (1.0 - share) + 4.0, usage.capacity * share);
+        svg += &format!("<text x=\"-6\" y=\"{y}\" text-anchor=\"end\">{amount:.0}</text>\n");
     }
     let (unit, seconds) = [("d", 86_400.0), ("h", 3600.0), ("min", 60.0)]
         .into_iter()
@@ -83,11 +72,8 @@ fn axes(report: &Report, span: f64) -> String {
         .unwrap_or(("s", 1.0));
     let step = (span / seconds / 10.0).ceil();
     for tick in (0..=10).map(|at| f64::from(at) * step).take_while(|tick| tick * seconds <= span) {
-        svg += &format!(
-            "<text x=\"{:.1}\" y=\"{}\" text-anchor=\"middle\">{tick} {unit}</text>\n",
-            tick * seconds / span * WIDTH as f64,
-            HEIGHT + 16.0
-        );
+        let (x, y) = (tick * seconds / span * WIDTH as f64, HEIGHT + 16.0);
+        svg += &format!("<text x=\"{x:.1}\" y=\"{y}\" text-anchor=\"middle\">{tick} {unit}</text>\n");
     }
     svg
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Setup,
-    trace::{Needs, Trace, TraceJob},
+    trace::{Needs, Service, Trace, TraceJob},
     work::{Pace, Position},
 };
 
@@ -107,14 +107,9 @@ impl<'a> World<'a> {
 
     pub fn next_arrival(&self) -> Option<f64> {
         let job = self.trace.jobs.get(self.jobs.len())?.submitted;
-        let services = self
-            .trace
-            .services
-            .iter()
-            .zip(&self.services_begun)
-            .filter(|(_, has_begun)| !**has_begun)
-            .map(|(service, _)| service.from);
-        Some(services.chain(self.services.iter().map(|pod| pod.until)).fold(job, f64::min))
+        let services = self.trace.services.iter().zip(&self.services_begun);
+        let starts = services.filter(|(_, has_begun)| !**has_begun).map(|(service, _)| service.from);
+        Some(starts.chain(self.services.iter().map(|pod| pod.until)).fold(job, f64::min))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,14 +157,11 @@ impl<'a> World<'a> {
         }
         for (service, has_begun) in self.trace.services.iter().zip(&mut self.services_begun) {
             if service.from <= time && !std::mem::replace(has_begun, true) && time < service.until {
-                let serials = self.pods_made..self.pods_made + service.pods as usize;
-                self.pods_made = serials.end;
-                self.services.extend(serials.map(|serial| ServicePod {
-                    serial,
-                    needs: service.needs,
-                    until: service.until,
-                    node: None,
-                }));
+                for _ in 0..service.pods {
+                    let Service { needs, until, .. } = *service;
+                    self.services.push(ServicePod { serial: self.pods_made, needs, until, node: None });
+                    self.pods_made += 1;
+                }
             }
         }
         self.place_services();
@@ -237,10 +229,6 @@ impl<'a> World<'a> {
 
 /// The first of the nodes with room for most such pods, and how many that is.
 pub fn emptiest(free: &[Needs], needs: Needs) -> Option<(usize, u32)> {
-    free.iter()
-        .map(|free| needs.times_in(*free))
-        .enumerate()
-        .rev()
-        .max_by_key(|(_, pods)| *pods)
-        .filter(|(_, pods)| *pods > 0)
+    let fitting = free.iter().map(|free| needs.times_in(*free)).enumerate();
+    fitting.rev().max_by_key(|(_, pods)| *pods).filter(|(_, pods)| *pods > 0)
 }

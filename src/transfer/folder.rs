@@ -72,10 +72,8 @@ pub struct Destination {
 
 impl Destination {
     pub fn open(root: &Path) -> Result<Self, Failure> {
-        fs::create_dir_all(root)
-            .and_then(|()| root.canonicalize())
-            .map(|real| Self { root: real.into(), writer: 0 })
-            .map_err(Failure::at(root))
+        let real = fs::create_dir_all(root).and_then(|()| root.canonicalize()).map_err(Failure::at(root))?;
+        Ok(Self { root: real.into(), writer: 0 })
     }
 
     /// Pods on scratch all store in one place at once.

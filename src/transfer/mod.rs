@@ -15,7 +15,6 @@ mod web;
 mod tests;
 
 use std::{
-    iter::Sum,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -45,12 +44,6 @@ impl Tally {
     }
 }
 
-impl Sum for Tally {
-    fn sum<I: Iterator<Item = Self>>(tallies: I) -> Self {
-        tallies.fold(Self::default(), |all, one| Self { files: all.files + one.files, bytes: all.bytes + one.bytes })
-    }
-}
-
 /// What every part of one leg needs.
 struct Context<'a> {
     patience: Duration,
@@ -72,17 +65,13 @@ pub async fn run(
     for leg in &itinerary.legs {
         // `echo` leaves a line end in many a Secret.
         let secret = |name: &str| variable(&format!("{}{name}", leg.credentials)).map(|value| value.trim().to_owned());
+        let receipts = leg.receipts.as_deref().filter(|_| leg.task == Task::Store);
         let context = Context {
             patience: Duration::from_secs(itinerary.patience_seconds),
             secret: &secret,
             say: &say,
             linkable: if leg.task == Task::Store { &itinerary.linkable } else { &[] },
-            unchanged: leg
-                .receipts
-                .as_deref()
-                .filter(|_| leg.task == Task::Store)
-                .map(Receipts::read)
-                .unwrap_or_default(),
+            unchanged: receipts.map(Receipts::read).unwrap_or_default(),
         };
         let (verb, whither) = match leg.task {
             Task::Fetch | Task::Unpack => ("fetch", format!("from {}", leg.from)),
@@ -97,13 +86,15 @@ pub async fn run(
             Err(Failure { fault, message }) => {
                 let message =
                     printable(keep_start(&format!("cannot {verb} {what} {whither}: {message}"), MESSAGE_BYTES));
-                match first_failure {
-                    Some(_) => say(&message),
-                    None => {
-                        first_failure =
-                            Some(TransferResult::Failed { task: leg.task, folder: leg.folder, fault, message })
-                    }
+                if first_failure.is_some() {
+                    say(&message);
                 }
+                first_failure.get_or_insert(TransferResult::Failed {
+                    task: leg.task,
+                    folder: leg.folder,
+                    fault,
+                    message,
+                });
                 if leg.task != Task::Store {
                     break;
                 }
@@ -170,6 +161,7 @@ where
             running.spawn(work);
         }
         let Some(done) = running.join_next().await else { return Ok(total) };
-        total = [total, done??].into_iter().sum();
+        let done = done??;
+        total = Tally { files: total.files + done.files, bytes: total.bytes + done.bytes };
     }
 }

@@ -15,7 +15,10 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder},
     path::Path as Key,
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::spawn_blocking,
+};
 
 use super::{
     Context, FILES_AT_ONCE, Failure, Tally, blocking,
@@ -50,24 +53,20 @@ impl Store {
     pub fn open(bucket: &Bucket, context: &Context) -> Result<Self, Failure> {
         choose_cryptography();
         let secret = context.secret;
+        let token = secret("AWS_SESSION_TOKEN");
+        let is_word = |text: &String| text.chars().all(|c| c.is_ascii_graphic());
         let mut builder = match (secret("AWS_ACCESS_KEY_ID"), secret("AWS_SECRET_ACCESS_KEY")) {
             // They go into a header, and the library panics on what cannot.
-            (Some(id), Some(key))
-                if [&id, &secret("AWS_SESSION_TOKEN").unwrap_or_default()]
-                    .iter()
-                    .all(|text| text.chars().all(|c| c.is_ascii_graphic())) =>
-            {
+            (Some(id), Some(key)) if is_word(&id) && token.iter().all(is_word) => {
                 let builder = AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(key);
-                secret("AWS_SESSION_TOKEN").into_iter().fold(builder, AmazonS3Builder::with_token)
+                token.into_iter().fold(builder, AmazonS3Builder::with_token)
             }
             (None, None) if WORKLOAD_IDENTITY.iter().any(|name| secret(name).is_some()) => AmazonS3Builder::from_env(),
             // Otherwise it would borrow the node's role.
             (None, None) => AmazonS3Builder::new().with_skip_signature(true),
             _ => {
-                return Err(Failure::new(
-                    Fault::Credentials,
-                    "it takes both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, each one word",
-                ));
+                let why = "it takes both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, each one word";
+                return Err(Failure::new(Fault::Credentials, why));
             }
         };
         let is_plain = bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
@@ -101,20 +100,13 @@ impl Store {
     /// Everything under the prefix, or else the one object of that name.
     pub async fn download(&self, to: Destination) -> Result<Tally, Failure> {
         let everything = || {
-            let below = self.bucket.list(Some(&self.prefix)).map_err(Failure::from).try_filter_map(|object| {
-                let name: PathBuf = object
-                    .location
-                    .prefix_match(&self.prefix)
-                    .into_iter()
-                    .flatten()
-                    .map(|part| part.as_ref().to_owned())
-                    .collect();
-                std::future::ready(Ok(name
-                    .file_name()
-                    .is_some()
-                    .then(|| self.clone().download_one(object, name, to.clone()))))
+            let downloads = self.bucket.list(Some(&self.prefix)).map_err(Failure::from).try_filter_map(|object| {
+                let below = object.location.prefix_match(&self.prefix).into_iter().flatten();
+                let name: PathBuf = below.map(|part| part.as_ref().to_owned()).collect();
+                let download = name.file_name().is_some().then(|| self.clone().download_one(object, name, to.clone()));
+                std::future::ready(Ok(download))
             });
-            in_parallel(below, FILES_AT_ONCE)
+            in_parallel(downloads, FILES_AT_ONCE)
         };
         let listed = retrying(self.patience, everything).await;
         let Some(name) = self.prefix.filename() else { return listed };
@@ -182,17 +174,10 @@ impl Store {
             // Joining escapes far more than it has to, so it is only for names that no key can have.
             Key::parse(format!("{key}/{part}")).unwrap_or_else(|_| key.join(&*part))
         });
-        let path: Arc<Path> = path.as_path().into();
-        let open = {
-            let path = path.clone();
-            move || {
-                File::open(&path)
-                    .and_then(|file| Ok((file.metadata()?.len(), Arc::new(file))))
-                    .map_err(Failure::at(&path))
-            }
-        };
-        let (size, file) = blocking(open).await?;
-        let read = |range| self.read(file.clone(), path.clone(), range);
+        let source = path.clone();
+        let open = move || File::open(&source).and_then(|file| Ok((file.metadata()?.len(), Arc::new(file))));
+        let (size, file) = spawn_blocking(open).await?.map_err(Failure::at(path))?;
+        let read = |range| self.read(file.clone(), path, range);
         if size <= UPLOAD_PART {
             let (bytes, _memory) = read(0..size).await?;
             return Ok(self.bucket.put(&key, bytes.into()).await.map(|_| Tally::file(size))?);
@@ -217,16 +202,14 @@ impl Store {
     async fn read(
         &self,
         file: Arc<File>,
-        path: Arc<Path>,
+        path: &Path,
         range: Range<u64>,
     ) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Failure> {
         let length = range.end - range.start;
         let memory = self.memory.clone().acquire_many_owned((length >> 10).min(KIB_IN_FLIGHT.into()) as u32).await.ok();
-        blocking(move || {
-            let mut bytes = vec![0; length as usize];
-            file.read_exact_at(&mut bytes, range.start).map(|()| (bytes, memory)).map_err(Failure::at(&path))
-        })
-        .await
+        let mut bytes = vec![0; length as usize];
+        let read = move || file.read_exact_at(&mut bytes, range.start).map(|()| (bytes, memory));
+        spawn_blocking(read).await?.map_err(Failure::at(path))
     }
 }
 

@@ -41,10 +41,8 @@ impl Workshop {
             extract(&archive, &fresh).map_err(|error| {
                 let is_ours = matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
                 let name = archive.file_name().unwrap_or_default().display();
-                Failure::new(
-                    if is_ours { Fault::Other } else { Fault::Archive },
-                    format!("{name} cannot be unpacked: {error}"),
-                )
+                let fault = if is_ours { Fault::Other } else { Fault::Archive };
+                Failure::new(fault, format!("{name} cannot be unpacked: {error}"))
             })?;
             for path in self::entries(&fresh)? {
                 let target = to.make_way(path.strip_prefix(&fresh).unwrap_or(&path))?;
@@ -71,10 +69,8 @@ fn join_parts(files: Vec<PathBuf>) -> io::Result<Vec<PathBuf>> {
     };
     let mut archives: Vec<PathBuf> = Vec::new();
     for file in files {
-        match archives
-            .last()
-            .filter(|first| is_part(first) && is_part(&file) && first.with_extension("") == file.with_extension(""))
-        {
+        let is_continued = |first: &&PathBuf| is_part(first) && first.with_extension("") == file.with_extension("");
+        match archives.last().filter(is_continued).filter(|_| is_part(&file)) {
             Some(first) => drop(io::copy(&mut File::open(file)?, &mut File::options().append(true).open(first)?)?),
             None => archives.push(file),
         }

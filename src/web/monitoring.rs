@@ -77,13 +77,8 @@ async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<impl IntoRespons
 fn describe_cluster(registry: &mut Registry, Overview { now, loads, jobs, queue_depth, .. }: &Overview) {
     let by_resource =
         |amount: fn(&Load) -> f64| loads.iter().map(move |load| (load.resource.to_string(), amount(load)));
-    summed(
-        registry,
-        "allocatable",
-        "On the ready nodes, in cores, bytes or pieces",
-        "resource",
-        by_resource(|load| load.allocatable),
-    );
+    let allocatable = by_resource(|load| load.allocatable);
+    summed(registry, "allocatable", "On the ready nodes, in cores, bytes or pieces", "resource", allocatable);
     summed(registry, "requested", "By all pods on those nodes", "resource", by_resource(|load| load.requested));
     summed(registry, "ceiling", "What --max-load allows on those nodes", "resource", by_resource(|load| load.ceiling));
 

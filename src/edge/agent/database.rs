@@ -1,6 +1,7 @@
 //! What an agent must not forget. A job's progress and the report that announces it are written together.
 
 use std::{
+    collections::BTreeSet,
     fs::{DirBuilder, File},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
@@ -55,15 +56,11 @@ impl Database {
                 return Err(format!("it has format {format}, and this release reads {FORMAT}").into());
             }
             let (objects, _) = (change.open_table(OBJECTS)?, change.open_table(OUTBOX)?);
-            let held = objects
-                .iter()?
-                .map(|entry| Ok(read::<EdgeObject>(entry?.1.value())?.uid))
-                .collect::<Result<Vec<_>, Failure>>()?;
+            let uids = objects.iter()?.map(|entry| Ok(read::<EdgeObject>(entry?.1.value())?.uid));
+            let held = uids.collect::<Result<BTreeSet<_>, Failure>>()?;
             let is_recent =
                 |text: &str| read(text).is_ok_and(|dated: Dated| Utc::now().since(dated.written) < REMEMBERED);
-            Ok(change
-                .open_table(PROGRESS)?
-                .retain(|uid, text| is_recent(text) || held.iter().any(|each| each == uid))?)
+            Ok(change.open_table(PROGRESS)?.retain(|uid, text| is_recent(text) || held.contains(uid))?)
         })?;
         Ok(database)
     }

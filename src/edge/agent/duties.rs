@@ -69,7 +69,7 @@ pub async fn do_duty(agent: &Agent, job: &EdgeObject) -> (Option<Report>, Durati
             None => Ok(()),
         }
     };
-    let note = |why| Report { message: Some(why), round: Some(round), ..Report::of(stage, State::Running) };
+    let note = |why: String| Report { round: Some(round), ..Report::of(stage, State::Running).because(why) };
     (result.await.err().map(note), pause)
 }
 
@@ -117,15 +117,14 @@ impl Turn<'_> {
             Some(done) if done.basis != basis => true,
             Some(done) => {
                 let is_lost = self.agent.database.report_after(0)?.is_none() && self.is_due(REPEAT_AFTER);
-                done.report
-                    .iter()
-                    .filter(|_| is_lost)
-                    .try_for_each(|report| self.agent.database.post(&self.job.key, report))?;
+                if is_lost && let Some(report) = &done.report {
+                    self.agent.database.post(&self.job.key, report)?;
+                }
                 self.agent.has_news.notify_one();
                 return Ok(());
             }
         };
-        let failed = |why| Report { message: Some(why), ..Report::of(stage, State::Failed) };
+        let failed = |why: String| Report::of(stage, State::Failed).because(why);
         let report = match (duty, self.cycle.incremental.clone()) {
             (Duty::Train, models) => Some(self.train(models, is_again).await?),
             (Duty::Eval, models) => Some(self.evaluate(models).await?.unwrap_or_else(failed)),
@@ -201,12 +200,10 @@ impl Turn<'_> {
                 let baseline = self.model(&models.baseline)?.0;
                 (self.candidate(&baseline).map(|candidate| vec![candidate, named(&baseline)]), String::new())
             }
-            None => (
-                Some(self.status.output(Stage::Train))
-                    .filter(|made| !made.is_empty())
-                    .ok_or("the training made no model".into()),
-                self.folder("eval"),
-            ),
+            None => {
+                let made = Some(self.status.output(Stage::Train)).filter(|made| !made.is_empty());
+                (made.ok_or("the training made no model".into()), self.folder("eval"))
+            }
         };
         let files =
             lists::write(&self.list()?, &self.progress.eval, &self.folder("data/eval"), self.job, self.agent).await?;
@@ -222,13 +219,13 @@ impl Turn<'_> {
         let trigger = &models.deploy_trigger;
         let (is_better, why) = trigger.judge(&self.status.output(Stage::Eval));
         if let Some(why) = (!is_better).then(|| why.clone()).or(trigger.closure(minute_of_day())) {
-            return Ok(Report { message: Some(why), ..Report::of(Stage::Deploy, State::Completed) });
+            return Ok(Report::of(Stage::Deploy, State::Completed).because(why));
         }
         let pair = vec![self.candidate(&served)?, named(&served)];
         if models.hot_update.is_none() {
             self.overwrite_models(models).await?;
         }
-        Ok(Report { message: Some(why), ..ready(Stage::Deploy, Files::of(pair)) })
+        Ok(ready(Stage::Deploy, Files::of(pair)).because(why))
     }
 
     async fn overwrite_models(&self, models: &Incremental) -> Result<(), String> {
@@ -251,8 +248,8 @@ impl Turn<'_> {
         // The same again after a crash, so that the worker loads it once.
         let time = format!("{}-round-{}", self.status.since().format("%Y%m%dT%H%M%SZ"), self.round);
         let config = json!({"model_config": {"model_path": join(HOT_UPDATE_MOUNT, name), "model_update_time": time}});
-        let (scratch, file) =
-            (self.agent.scratch(&self.job.key), self.agent.scratch(&self.job.key).join(HOT_UPDATE_FILE));
+        let scratch = self.agent.scratch(&self.job.key);
+        let file = scratch.join(HOT_UPDATE_FILE);
         fs::create_dir_all(&scratch).and_then(|()| fs::write(&file, config.to_string())).map_err(at(&file))?;
         Site::Local(file).copy_to(&Site::Local(folder.join(HOT_UPDATE_FILE)), &scratch).await
     }
@@ -260,18 +257,12 @@ impl Turn<'_> {
     /// The index is only ever bytes here.
     async fn promote_index(&self) -> Result<Report, String> {
         let Some(ModelInfo { format, url, .. }) = self.status.output(Stage::Eval).into_iter().next() else {
-            return Ok(Report {
-                message: Some("the evaluation kept no model".into()),
-                ..Report::of(Stage::Deploy, State::Completed)
-            });
+            return Ok(Report::of(Stage::Deploy, State::Completed).because("the evaluation kept no model"));
         };
         let served = join(&self.cycle.output_dir, "deploy/index.pkl");
         self.copy(&url, &Site::of(&served, credential_of(self.job), &self.agent.config.roots)?).await?;
-        let message = Some(format!("its index is at {served}"));
-        Ok(Report {
-            message,
-            ..ready(Stage::Deploy, Files::of(vec![ModelInfo { format, url, ..ModelInfo::default() }]))
-        })
+        let index = ModelInfo { format, url, ..ModelInfo::default() };
+        Ok(ready(Stage::Deploy, Files::of(vec![index])).because(format!("its index is at {served}")))
     }
 
     /// A worker named `url`, and could have put a link there.
@@ -301,8 +292,6 @@ fn matching(made: &[ModelInfo], like: &ModelSpec) -> Option<ModelInfo> {
         Some([device]) if !like.device_soc_versions.is_empty() => like.device_soc_versions.contains(device),
         _ => true,
     };
-    made.iter()
-        .filter(suits)
-        .find(|each| each.format == like.format)
-        .map(|each| ModelInfo { metrics: None, ..each.clone() })
+    let found = made.iter().filter(suits).find(|each| each.format == like.format)?;
+    Some(ModelInfo { metrics: None, ..found.clone() })
 }

@@ -97,9 +97,8 @@ async fn carry(task: Task, from: Place, to: Place, credential: Option<&Credentia
         "AWS_SECRET_ACCESS_KEY" => Some(credential?.key.clone()),
         _ => None,
     };
-    match transfer::run(&Itinerary { legs, patience_seconds: PATIENCE_SECONDS, linkable: Vec::new() }, variable, |_| ())
-        .await
-    {
+    let itinerary = Itinerary { legs, patience_seconds: PATIENCE_SECONDS, linkable: Vec::new() };
+    match transfer::run(&itinerary, variable, |_| ()).await {
         TransferResult::Done => Ok(()),
         TransferResult::Failed { message, .. } => Err(message),
     }

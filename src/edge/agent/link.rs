@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{Sink, Stream, StreamExt};
+use futures::{Sink, Stream, StreamExt, TryFutureExt};
 use http::{HeaderValue, StatusCode, header::AUTHORIZATION};
 use rustls::pki_types::ServerName;
 use tokio::{
@@ -43,10 +43,8 @@ pub async fn stay_connected(agent: Arc<Agent>) {
             said = why;
         }
         // So that a thousand nodes do not come back at once.
-        sleep(
-            backoff(failures, Duration::from_millis(100), Duration::from_secs(5)).mul_f32(0.5 + fastrand::f32() / 2.0),
-        )
-        .await;
+        let jitter = 0.5 + fastrand::f32() / 2.0;
+        sleep(backoff(failures, Duration::from_millis(100), Duration::from_secs(5)).mul_f32(jitter)).await;
     }
 }
 
@@ -67,12 +65,8 @@ async fn connect(agent: &Agent) -> Result<Never, String> {
     let Some(ticket) = ticket else { return converse(agent, stream, None).await };
     let name = ServerName::try_from(HUB_NAME).map_err(|error| error.to_string())?;
     let secured = within(HANDSHAKE, ticket.connector()?.connect(name, stream)).await;
-    converse(
-        agent,
-        secured.map_err(|why| format!("{why}; the hub may be open, or not the ticket's"))?,
-        Some(&ticket.token),
-    )
-    .await
+    let stream = secured.map_err(|why| format!("{why}; the hub may be open, or not the ticket's"))?;
+    converse(agent, stream, Some(&ticket.token)).await
 }
 
 async fn converse(
@@ -87,18 +81,15 @@ async fn converse(
     {
         request.headers_mut().insert(name, HeaderValue::try_from(value).map_err(|_| "the ticket is damaged")?);
     }
-    let handshake = async {
-        client_async_with_config(request, stream, socket::limits(socket::MOST_DOWNSTREAM_BYTES)).await.map_err(
-            |error| match error {
-                tungstenite::Error::Http(answer) if answer.status() == StatusCode::UNAUTHORIZED => {
-                    "the hub does not know this ticket; enrol the node again".into()
-                }
-                error if token.is_none() => format!("{error}; the hub may not be open"),
-                error => error.to_string(),
-            },
-        )
+    let handshake = client_async_with_config(request, stream, socket::limits(socket::MOST_DOWNSTREAM_BYTES));
+    let explain = |error| match error {
+        tungstenite::Error::Http(answer) if answer.status() == StatusCode::UNAUTHORIZED => {
+            "the hub does not know this ticket; enrol the node again".into()
+        }
+        error if token.is_none() => format!("{error}; the hub may not be open"),
+        error => error.to_string(),
     };
-    let (socket, answer) = within(HANDSHAKE, handshake).await?;
+    let (socket, answer) = within(HANDSHAKE, handshake.map_err(explain)).await?;
     let (sink, frames) = socket.split();
     tracing::info!(hub = agent.config.hub, "connected");
     tokio::select! {

@@ -75,13 +75,8 @@ pub async fn write(
         fs::create_dir_all(&scratch)?;
         let mut files = has_index.then(|| File::create(&index).map(BufWriter::new)).transpose()?;
         files.iter_mut().try_for_each(|files| writeln!(files, "{}", parent(&list.url)))?;
-        samples::select(
-            BufReader::new(File::open(&list.path)?),
-            list.format,
-            batches,
-            BufWriter::new(File::create(&chosen)?),
-            files,
-        )
+        let (from, to) = (BufReader::new(File::open(&list.path)?), BufWriter::new(File::create(&chosen)?));
+        samples::select(from, list.format, batches, to, files)
     };
     block_in_place(write).map_err(|error| format!("cannot take samples from {}: {error}", list.url))?;
     let files = Files {

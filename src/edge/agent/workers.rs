@@ -90,9 +90,6 @@ async fn answer(
     });
     agent.has_news.notify_one();
     let (status, message) = posted.err().unwrap_or((StatusCode::OK, "OK".into()));
-    (
-        status,
-        [(CONTENT_TYPE, "application/json")],
-        format!(r#"{{"Status":{},"Message":{}}}"#, status.as_u16(), json!(message)),
-    )
+    let body = format!(r#"{{"Status":{},"Message":{}}}"#, status.as_u16(), json!(message));
+    (status, [(CONTENT_TYPE, "application/json")], body)
 }

@@ -72,15 +72,12 @@ impl Callback for Greeting<'_> {
             token_digest: trust::digest(header(AUTHORIZATION.as_str()).trim_start_matches("Bearer ")),
             is_bellows: !header(wire::BELLOWS_HEADER).is_empty(),
         };
+        if is_name(&caller.node) && door.admits(caller) {
+            response.headers_mut().insert(wire::BELLOWS_HEADER, HeaderValue::from(1));
+            return Ok(response);
+        }
         let mut refusal = ErrorResponse::new(None);
-        *refusal.status_mut() = match () {
-            () if !is_name(&caller.node) => StatusCode::BAD_REQUEST,
-            () if !door.admits(caller) => StatusCode::UNAUTHORIZED,
-            () => {
-                response.headers_mut().insert(wire::BELLOWS_HEADER, HeaderValue::from(1));
-                return Ok(response);
-            }
-        };
+        *refusal.status_mut() = if is_name(&caller.node) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_REQUEST };
         Err(refusal)
     }
 }
@@ -143,11 +140,8 @@ async fn listen(
         let permit = receipts.clone().reserve_owned().await.map_err(|error| error.to_string())?;
         match key.filter(|_| operation == Operation::Status).zip(Report::read(&content)) {
             Some((key, report)) => {
-                hub.receive(
-                    &key,
-                    PendingReport { node: session.node.clone(), report, received: Utc::now() },
-                    (permit, id),
-                );
+                let letter = PendingReport { node: session.node.clone(), report, received: Utc::now() };
+                hub.receive(&key, letter, (permit, id));
             }
             None => {
                 if !content.is_empty() {

@@ -106,7 +106,7 @@ impl Hub {
         let mut inboxes = self.inboxes.lock();
         let (mut left, mut outcomes) = (Vec::new(), outcomes.iter());
         for (letter, (permit, id)) in inboxes.remove(key).unwrap_or_default() {
-            self.metrics.note_report(match outcomes.next() {
+            let result = match outcomes.next() {
                 None | Some(ReportOutcome::Early) => {
                     left.push((letter, (permit, id)));
                     continue;
@@ -117,7 +117,8 @@ impl Hub {
                     tracing::warn!(object = %key, node = letter.node, why, "refused a report");
                     "refused"
                 }
-            });
+            };
+            self.metrics.reports.get_or_create(&[("result", result)]).inc();
             permit.send(id);
         }
         inboxes.extend((!left.is_empty()).then(|| (key.clone(), left)));
@@ -178,17 +179,10 @@ impl Hub {
             }
         }
         for (key, new) in &wanted {
-            if is_new
-                || node
-                    .sent
-                    .get(key)
-                    .is_none_or(|old| (&old.revision, &old.credential) != (&new.revision, &new.credential))
-            {
-                messages.push(Message::new(
-                    Operation::Insert,
-                    key,
-                    &write_object(&new.object, new.credential.as_ref()),
-                ));
+            let is_outdated = |old: &Parcel| (&old.revision, &old.credential) != (&new.revision, &new.credential);
+            if is_new || node.sent.get(key).is_none_or(is_outdated) {
+                let object = write_object(&new.object, new.credential.as_ref());
+                messages.push(Message::new(Operation::Insert, key, &object));
             }
         }
         // Until the job's new state has come, the node may still want them.
@@ -196,9 +190,9 @@ impl Hub {
             each.operation == Operation::Delete
                 && each.key.as_ref().is_some_and(|key| key.kind == EdgeKind::Model && !wanted.contains_key(key))
         });
-        messages.extend(
-            (is_new && session.is_bellows).then(|| Message { operation: Operation::Synced, ..Message::default() }),
-        );
+        if is_new && session.is_bellows {
+            messages.push(Message { operation: Operation::Synced, ..Message::default() });
+        }
         node.sent = wanted;
         messages
     }
@@ -206,11 +200,8 @@ impl Hub {
 
 impl Nodes {
     fn forget_if_idle(&mut self, name: &str) {
-        if self
-            .by_name
-            .get(name)
-            .is_some_and(|node| node.wanted.is_empty() && node.sent.is_empty() && node.session.is_none())
-        {
+        let is_idle = |node: &Node| node.wanted.is_empty() && node.sent.is_empty() && node.session.is_none();
+        if self.by_name.get(name).is_some_and(is_idle) {
             self.by_name.remove(name);
         }
     }
@@ -226,9 +217,5 @@ impl HubMetrics {
     pub fn register(&self, registry: &mut Registry) {
         registry.register("edge_reports", "Reports from nodes, by what became of them", self.reports.clone());
         registry.register("edge_agents", "Nodes that are connected to the hub", self.agents.clone());
-    }
-
-    fn note_report(&self, result: &'static str) {
-        self.reports.get_or_create(&[("result", result)]).inc();
     }
 }

@@ -36,12 +36,7 @@ pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     }
     let cycle = match read_cycle(seen.object) {
         Ok(cycle) => cycle,
-        Err(problem) => {
-            return EdgeReconciliation {
-                status: json!(CycleStatus { message: brief(&problem), ..status }),
-                ..seen.standstill()
-            };
-        }
+        Err(problem) => return seen.only_status(json!(CycleStatus { message: brief(&problem), ..status })),
     };
     let job = &mut CycleJob { seen, cycle, status, events: Vec::new() };
     let problem = check(seen.object, &job.cycle).err();
@@ -136,10 +131,11 @@ fn deploy(job: &mut CycleJob, state: State) -> Option<()> {
     job.status.deployed_round = job.status.round;
     let Some(period) = job.cycle.hot_update() else { return job.enter(Stage::Deploy, State::Completed) };
     let inference = job.seen.pod(&job.pod_name(Stage::Deploy)).map(|(_, worker)| worker.state);
+    let allowance = SWAP.saturating_add(Duration::from_secs(period));
     match state {
         State::Ready => job.enter(Stage::Deploy, State::Starting),
         State::Starting if inference == Some(WorkerState::Running) => job.enter(Stage::Deploy, State::Running),
-        _ if is_overdue(job, Stage::Deploy, job.status.since(), SWAP.saturating_add(Duration::from_secs(period))) => {
+        _ if is_overdue(job, Stage::Deploy, job.status.since(), allowance) => {
             job.fail(Stage::Deploy, "NoReport", "the inference worker never reported that it loaded the model".into())
         }
         _ => None,
@@ -218,16 +214,15 @@ fn describe(job: &CycleJob) -> String {
         let missing =
             job.cycle.models().find_map(|name| seen.spec_of::<serde_json::Value>(EdgeKind::Model, name).err());
         let locked = secret(&job.cycle.credential_name).and_then(|name| seen.credential(name).err());
-        return job.mover(stage).map_or_else(
-            |why| why,
-            |node| {
-                missing.or(locked).or(absence(&node)).or(job.status.note.clone()).unwrap_or_else(|| match stage {
-                    Stage::Train => format!("waiting for {} on {node}", job.cycle.train_trigger.rule()),
-                    Stage::Eval => format!("waiting for {node} to write the evaluation's samples"),
-                    Stage::Deploy => format!("waiting for {node} to decide on the candidate"),
-                })
-            },
-        );
+        let node = match job.mover(stage) {
+            Ok(node) => node,
+            Err(why) => return why,
+        };
+        return missing.or(locked).or(absence(&node)).or(job.status.note.clone()).unwrap_or_else(|| match stage {
+            Stage::Train => format!("waiting for {} on {node}", job.cycle.train_trigger.rule()),
+            Stage::Eval => format!("waiting for {node} to write the evaluation's samples"),
+            Stage::Deploy => format!("waiting for {node} to decide on the candidate"),
+        });
     }
     let (name, node) = (job.pod_name(stage), job.status.nodes.get(&stage).map_or("", String::as_str));
     let doing = seen.hold_up(&name).or(job.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {

@@ -69,10 +69,8 @@ fn serve(job: &CycleJob, draft: &mut Draft) -> Result<(), String> {
         return draft.pass("MODEL_URLS", own(job, &join(&job.cycle.output_dir, "deploy/index.pkl")));
     };
     let served: ModelSpec = job.seen.spec_of(EdgeKind::Model, &incremental.served)?;
-    draft.fetch(
-        "MODEL_URL",
-        [Source(&served.url, secret(&served.credential_name).or(secret(&job.cycle.credential_name)))],
-    )?;
+    let credential = secret(&served.credential_name).or(secret(&job.cycle.credential_name));
+    draft.fetch("MODEL_URL", [Source(&served.url, credential)])?;
     draft.set("HEM_NAME", &incremental.mining.name);
     draft.set("HEM_PARAMETERS", json!(incremental.mining.parameters));
     if let Some(period) = incremental.hot_update {

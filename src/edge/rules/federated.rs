@@ -43,12 +43,7 @@ pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     let spec = match read_spec(seen.object).and_then(|spec| check(&seen.object.key, &spec).map(|()| spec)) {
         Ok(spec) => spec,
         Err(_) if status.has_ended() => return seen.standstill(),
-        Err(problem) => {
-            return EdgeReconciliation {
-                status: json!(FederatedStatus { message: brief(&problem), ..status }),
-                ..seen.standstill()
-            };
-        }
+        Err(problem) => return seen.only_status(json!(FederatedStatus { message: brief(&problem), ..status })),
     };
     let mut job = Federation { seen, spec, status, step: EdgeReconciliation::default() };
     if !job.status.has_ended() {
@@ -90,10 +85,9 @@ impl Federation<'_> {
         let (status, kind, reason) = ("True".into(), kind.to_owned(), reason.into());
         // A last report may come after the end, which stays the last entry.
         let at = conditions.iter().position(|each| each.kind != "Training").unwrap_or(conditions.len());
-        conditions.insert(
-            at,
-            FederatedCondition { kind, status, last_probe_time: time, last_heartbeat_time: time, reason, message },
-        );
+        let condition =
+            FederatedCondition { kind, status, last_probe_time: time, last_heartbeat_time: time, reason, message };
+        conditions.insert(at, condition);
         conditions.drain(..conditions.len().saturating_sub(most_conditions(self.status.round)));
     }
 
@@ -107,11 +101,8 @@ impl Federation<'_> {
         self.status.nodes.extend(named.filter(|node| !node.is_empty()).map(Into::into));
         let (mut active, mut failures) = (0, Vec::new());
         for member in self.members() {
-            let Some((pod, worker)) =
-                seen.pod(&self.pod_name(member)).filter(|(_, worker)| self.is_current(worker.round))
-            else {
-                continue;
-            };
+            let current = seen.pod(&self.pod_name(member)).filter(|(_, worker)| self.is_current(worker.round));
+            let Some((pod, worker)) = current else { continue };
             self.status.nodes.extend(pod.node.as_deref().filter(|_| member.is_some()).map(Into::into));
             match (seen.failure(pod, worker), worker.state) {
                 (Some(why), _) => failures.push(why),
@@ -230,10 +221,9 @@ impl Federation<'_> {
         draft.set("WORKER_NAME", format!("{prefix}{}", &name[name.len() - 5..]));
         draft.set("PARTICIPANTS_COUNT", spec.training_workers.len());
         let model = &spec.aggregation_worker.model.name;
-        let pretrained = spec.pretrained_model.iter().filter(|each| !each.name.is_empty());
-        for (variable, name) in
-            [("MODEL_URL", model)].into_iter().chain(pretrained.map(|each| ("PRETRAINED_MODEL_URL", &each.name)))
-        {
+        let pretrained = spec.pretrained_model.as_ref().map(|each| &each.name).filter(|name| !name.is_empty());
+        for (variable, name) in [("MODEL_URL", Some(model)), ("PRETRAINED_MODEL_URL", pretrained)] {
+            let Some(name) = name else { continue };
             let model: ModelSpec = seen.spec_of(EdgeKind::Model, name)?;
             draft.fetch(variable, [Source(&model.url, secret(&model.credential_name))])?;
         }

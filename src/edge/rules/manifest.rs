@@ -39,7 +39,6 @@ pub struct Draft<'a> {
     /// For each Secret in turn, the arguments of a downloader. A container can have only one.
     downloads: Vec<(Option<String>, Vec<String>)>,
     downloader_mounts: Vec<Value>,
-    has_credential: bool,
 }
 
 /// Five characters that follow from the job and these facts. A name that is known beforehand is never made twice.
@@ -73,17 +72,7 @@ impl<'a> Draft<'a> {
             spec["restartPolicy"] = "OnFailure".into();
         }
         let (variables, mounts, folders, downloads, downloader_mounts) = Default::default();
-        let mut draft = Self {
-            seen,
-            metadata,
-            spec,
-            variables,
-            mounts,
-            folders,
-            downloads,
-            downloader_mounts,
-            has_credential: false,
-        };
+        let mut draft = Self { seen, metadata, spec, variables, mounts, folders, downloads, downloader_mounts };
         draft.set("NAMESPACE", &job.key.namespace);
         draft.set("JOB_NAME", &job.key.name);
         draft
@@ -92,6 +81,10 @@ impl<'a> Draft<'a> {
     /// The kubelet would expand `$(NAME)` in it.
     pub fn set(&mut self, name: &str, value: impl ToString) {
         self.variables.push(json!({"name": name, "value": value.to_string().replace("$(", "$$(")}));
+    }
+
+    fn has_variable(&self, name: &str) -> bool {
+        self.variables.iter().any(|variable| variable["name"] == name)
     }
 
     /// Puts it on its node's network, where the agent listens.
@@ -121,7 +114,7 @@ impl<'a> Draft<'a> {
     /// For a place that the worker reads or writes itself.
     pub fn pass(&mut self, name: &str, Source(url, secret): Source) -> Result<(), String> {
         location::check(url).map_err(|why| format!("{name}: {why}"))?;
-        if is_s3(url) && secret.is_some() && !std::mem::replace(&mut self.has_credential, true) {
+        if is_s3(url) && secret.is_some() && !self.has_variable("S3_ENDPOINT_URL") {
             self.variables.extend(self.credential_variables(secret)?);
         }
         let value = if is_host(url) { self.mount(url) } else { url.into() };
@@ -157,14 +150,12 @@ impl<'a> Draft<'a> {
 
     fn download(&mut self, Source(url, secret): Source, mark: &str) -> String {
         let address = url.split_once("://").map_or(url, |(_, rest)| rest);
-        let path = format!(
-            "/downloads/{}",
-            if is_s3(url) {
-                address.trim_end_matches('/')
-            } else {
-                address.split(['?', '#']).next().unwrap_or_default()
-            }
-        );
+        let name = if is_s3(url) {
+            address.trim_end_matches('/')
+        } else {
+            address.split(['?', '#']).next().unwrap_or_default()
+        };
+        let path = format!("/downloads/{name}");
         self.order(secret.filter(|_| is_s3(url)), url, &format!("{mark}{}", parent(&path)));
         path
     }
@@ -181,7 +172,7 @@ impl<'a> Draft<'a> {
     }
 
     fn mount(&mut self, url: &str) -> String {
-        if !self.variables.iter().any(|variable| variable["name"] == "DATA_PATH_PREFIX") {
+        if !self.has_variable("DATA_PATH_PREFIX") {
             self.set("DATA_PATH_PREFIX", HOST_PREFIX);
         }
         let mount = self.host_mount(url);

@@ -154,11 +154,13 @@ fn count_samples(seen: Observed) -> EdgeReconciliation {
 
 impl Observed<'_> {
     fn standstill(&self) -> EdgeReconciliation {
-        EdgeReconciliation {
-            status: self.object.status.clone(),
-            outcomes: vec![ReportOutcome::Stale; self.pending_reports.len()],
-            ..EdgeReconciliation::default()
-        }
+        self.only_status(self.object.status.clone())
+    }
+
+    /// It changes no pod and takes no report.
+    fn only_status(&self, status: Value) -> EdgeReconciliation {
+        let outcomes = vec![ReportOutcome::Stale; self.pending_reports.len()];
+        EdgeReconciliation { status, outcomes, ..EdgeReconciliation::default() }
     }
 
     fn find(&self, kind: EdgeKind, name: &str) -> Option<&Arc<EdgeObject>> {
@@ -171,11 +173,8 @@ impl Observed<'_> {
     }
 
     fn credential(&self, name: &str) -> Result<&Credential, String> {
-        let found = self
-            .credentials
-            .get(name)
-            .map_or(Err("it has not been read"), |found| found.as_ref().map_err(String::as_str));
-        found.map_err(|why| brief(&format!("cannot use Secret {name}: {why}")))
+        let found = self.credentials.get(name).map(|found| found.as_ref().map_err(String::as_str));
+        found.unwrap_or(Err("it has not been read")).map_err(|why| brief(&format!("cannot use Secret {name}: {why}")))
     }
 
     /// Unless it is being deleted.
@@ -200,19 +199,15 @@ impl Observed<'_> {
             }
             _ => return None,
         };
-        Some(format!(
-            "pod {} {what}{}",
-            pod.name,
-            worker.trouble.iter().map(|why| format!(": {why}")).collect::<String>()
-        ))
+        let why = worker.trouble.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        Some(format!("pod {} {what}{why}", pod.name))
     }
 
     /// Why the pod of this name does not run yet, if it does not.
     fn hold_up(&self, name: &str) -> Option<String> {
         let Some((pod, worker)) = self.pod(name) else {
-            return Some(
-                self.refusal.map_or(format!("making pod {name}"), |why| format!("cannot make pod {name}: {why}")),
-            );
+            let refused = self.refusal.map(|why| format!("cannot make pod {name}: {why}"));
+            return Some(refused.unwrap_or(format!("making pod {name}")));
         };
         let why = pod.unschedulable.as_ref().map(|why| &why.message).or(worker.trouble.as_ref());
         let words = why.map_or("is starting".into(), |why| format!("cannot start: {why}"));

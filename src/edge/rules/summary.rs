@@ -2,7 +2,7 @@
 
 use crate::edge::{
     EdgeKind, EdgeObject,
-    api::{CycleStatus, FederatedStatus, State, read_status},
+    api::{CycleStatus, Decision, FederatedStatus, State, read_status},
 };
 
 #[derive(Debug, Default)]
@@ -37,13 +37,8 @@ pub fn summary(job: &EdgeObject) -> Summary {
         round: status.round,
         state: status.state().map_or("Pending".into(), |(stage, state)| format!("{stage:?}/{state:?}")),
         nodes: Vec::from_iter(at_work.and_then(|(stage, _)| status.nodes.get(&stage).cloned())),
-        decision: status.decision.map(|each| {
-            format!(
-                "round {} was {}: {}",
-                each.round,
-                if each.promoted { "promoted" } else { "not promoted" },
-                each.message
-            )
+        decision: status.decision.map(|Decision { round, promoted, message }| {
+            format!("round {round} was {}: {message}", if promoted { "promoted" } else { "not promoted" })
         }),
         message: if has_failed { format!("round {} failed; {}", status.round, status.message) } else { status.message },
     }

@@ -19,12 +19,8 @@ const LEFT_OUT: [&str; 2] = [".git", "__pycache__"];
 /// Manifests are left out, since they have passwords and anyone who may view the namespace can read the code.
 pub fn read(path: &Path, manifest: &Path) -> Result<Vec<u8>, String> {
     let zip = if path.is_dir() { pack(path, manifest) } else { read_zip(path) };
-    match zip.map_err(|error| format!("cannot use {} as the model's code: {error}", path.display()))? {
-        zip if zip.len() > MAX_CODE_BYTES => {
-            Err(format!("cannot use {} as the model's code: {}", path.display(), too_large()))
-        }
-        zip => Ok(zip),
-    }
+    let zip = zip.and_then(|zip| if zip.len() > MAX_CODE_BYTES { Err(too_large()) } else { Ok(zip) });
+    zip.map_err(|error| format!("cannot use {} as the model's code: {error}", path.display()))
 }
 
 fn too_large() -> io::Error {

@@ -230,13 +230,8 @@ fn code_input(zip: &[u8], job: &str, objects: &mut Vec<Value>) -> Value {
     let mut sources = Vec::new();
     for (number, part) in (1..).zip(zip.chunks(CODE_PART_BYTES)) {
         let name = format!("{job}-code-{number}");
-        objects.push(companion(
-            "ConfigMap",
-            &name,
-            job,
-            "binaryData",
-            json!({format!("model.zip.{number:03}"): BASE64_STANDARD.encode(part)}),
-        ));
+        let data = json!({format!("model.zip.{number:03}"): BASE64_STANDARD.encode(part)});
+        objects.push(companion("ConfigMap", &name, job, "binaryData", data));
         sources.push(json!({"configMap": {"name": name}}));
     }
     json!({"folder": "Code", "volume": {"projected": {"sources": sources}}, "unpack": true})

@@ -144,13 +144,8 @@ pub fn delete_below(folder: &str) -> Value {
 
 /// The keys and values in the answer to a `get`.
 pub fn entries(answer: &Value) -> impl Iterator<Item = (String, String)> {
-    let text = |value: &Value| {
-        String::from_utf8_lossy(&BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default())
-            .into_owned()
-    };
-    answer["response_range"]["kvs"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(move |entry| (text(&entry["key"]), text(&entry["value"])))
+    let bytes = |value: &Value| BASE64_STANDARD.decode(value.as_str().unwrap_or_default()).unwrap_or_default();
+    let text = move |value: &Value| String::from_utf8_lossy(&bytes(value)).into_owned();
+    let found = answer["response_range"]["kvs"].as_array().into_iter().flatten();
+    found.map(move |entry| (text(&entry["key"]), text(&entry["value"])))
 }

@@ -21,8 +21,7 @@ pub const KEYS: [&str; 12] = [
     "evaluation_metrics",
 ];
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Manifest {
     pub name: Option<String>,
     pub description: Option<String>,
@@ -38,8 +37,7 @@ pub struct Manifest {
     pub evaluation_metrics: Option<Metrics>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Framework {
     pub name: Option<String>,
     pub version: Option<String>,
@@ -47,8 +45,7 @@ pub struct Framework {
     pub image_tag: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct DataStore {
     #[serde(rename = "type")]
     pub kind: Option<String>,
@@ -57,30 +54,26 @@ pub struct DataStore {
     pub connection: Option<BTreeMap<String, Option<String>>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Container {
     pub container: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Metrics {
     #[serde(rename = "type")]
     pub kind: Option<String>,
     pub groups: Option<BTreeMap<String, Group>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Group {
     pub regex: Option<String>,
     pub scalars: Option<BTreeMap<String, Capture>>,
     pub etimes: Option<BTreeMap<String, Capture>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 pub struct Capture {
     #[serde(rename = "type")]
     pub kind: Option<String>,
@@ -121,10 +114,6 @@ pub fn bytes(field: &str, text: &Option<String>) -> Result<Option<i64>, String> 
         };
         parse_quantity("", &format!("{number}{unit}")).filter(|bytes| *bytes < 1 << 60)
     };
-    given(text)
-        .map(|text| {
-            parse(text)
-                .ok_or(format!("{field}: {text:?} is not a size; write a number and MB, MiB, GB, GiB, TB or TiB"))
-        })
-        .transpose()
+    let refuse = |text| format!("{field}: {text:?} is not a size; write a number and MB, MiB, GB, GiB, TB or TiB");
+    given(text).map(|text| parse(text).ok_or_else(|| refuse(text))).transpose()
 }

@@ -21,10 +21,8 @@ pub struct Store {
 
 pub fn store(written: &DataStore, id: &str, secret: &str, warnings: &mut Vec<String>) -> Result<Store, String> {
     let bucket = |field: &str, written: &Option<Container>| {
-        let name = written
-            .as_ref()
-            .and_then(|written| given(&written.container))
-            .map(|name| name.trim_matches('/').to_owned());
+        let name = written.as_ref().and_then(|written| given(&written.container));
+        let name = name.map(|name| name.trim_matches('/').to_owned());
         let is_usable = name.as_ref().is_none_or(|name| is_plain_path(name) && !name.contains(['$', ':']));
         is_usable.then_some(name).ok_or(format!("data_stores[0].{field}.container: not a bucket's name"))
     };
@@ -37,16 +35,13 @@ pub fn store(written: &DataStore, id: &str, secret: &str, warnings: &mut Vec<Str
     let is_host = kind == "mount_volume" || setting("type") == Some("host_mount");
     if is_host || kind == "mount_cos" {
         store.variables.push(("DATA_DIR", format!("/mnt/data/{data}")));
-        let below = [
-            ("RESULT_BUCKET_DIR", String::new()),
-            ("RESULT_DIR", format!("/{id}")),
-            ("CHECKPOINT_DIR", format!("/{CHECKPOINTS}")),
-        ];
-        store.variables.extend(
-            results
-                .iter()
-                .flat_map(|bucket| below.clone().map(|(name, rest)| (name, format!("/mnt/results/{bucket}{rest}")))),
-        );
+        if let Some(bucket) = &results {
+            store.variables.extend([
+                ("RESULT_BUCKET_DIR", format!("/mnt/results/{bucket}")),
+                ("RESULT_DIR", format!("/mnt/results/{bucket}/{id}")),
+                ("CHECKPOINT_DIR", format!("/mnt/results/{bucket}/{CHECKPOINTS}")),
+            ]);
+        }
     } else if kind != "s3_datastore" {
         return Err(format!("data_stores[0].type: {kind} is not mount_cos, s3_datastore or mount_volume"));
     }
@@ -57,12 +52,11 @@ pub fn store(written: &DataStore, id: &str, secret: &str, warnings: &mut Vec<Str
         let host = json!({"hostPath": {"path": path}});
         store.volumes.push(json!({"name": "host-mount", "hostPath": host["hostPath"]}));
         let mount = |place: &str, bucket: &str| json!({"name": "host-mount", "mountPath": format!("/mnt/{place}/{bucket}"), "subPath": bucket});
-        store
-            .mounts
-            .extend([mount("data", &data)].into_iter().chain(results.iter().map(|bucket| mount("results", bucket))));
-        store.outputs.extend(
-            results.iter().map(|bucket| json!({"folder": "Logs", "volume": host, "path": format!("{bucket}/{id}")})),
-        );
+        store.mounts.push(mount("data", &data));
+        if let Some(bucket) = &results {
+            store.mounts.push(mount("results", bucket));
+            store.outputs.push(json!({"folder": "Logs", "volume": host, "path": format!("{bucket}/{id}")}));
+        }
         return Ok(store);
     }
 

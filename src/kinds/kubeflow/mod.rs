@@ -139,13 +139,8 @@ fn take_apart<T: DeserializeOwned>(
             continue;
         }
         let template = Template::new(format!("{field}.template"), role.template, dialect.container, warnings)?;
-        roles.push(Replicas {
-            name,
-            field,
-            count,
-            policy: role.restart_policy.unwrap_or(dialect.restart_policy),
-            template,
-        });
+        let policy = role.restart_policy.unwrap_or(dialect.restart_policy);
+        roles.push(Replicas { name, field, count, policy, template });
     }
     Ok(Parts { spec: read("spec", &spec.into(), warnings)?, roles, policy })
 }

@@ -99,21 +99,14 @@ pub fn pytorch_job(
         }
         if min < max {
             let why = "fixes the size, which Bellows changes; use $(PET_NNODES) or $(WORLD_SIZE), or leave it out";
-            template.warn_of_fixed(
-                &["--nnodes", "--world-size", "--num-nodes", "--num-machines"],
-                &["WORLD_SIZE"],
-                why,
-                warnings,
-            );
+            let flags = ["--nnodes", "--world-size", "--num-nodes", "--num-machines"];
+            template.warn_of_fixed(&flags, &["WORLD_SIZE"], why, warnings);
         }
         match &spec.elastic_policy {
             Some(elastic) => elastic.configure(template, has_master, warnings),
             None => {
-                template.replace_host(
-                    &format!("{name}-{}-0", if has_master { "master" } else { "worker" }),
-                    "MASTER_ADDR",
-                    warnings,
-                );
+                let first_pod = format!("{name}-{}-0", if has_master { "master" } else { "worker" });
+                template.replace_host(&first_pod, "MASTER_ADDR", warnings);
                 for variable in ["PET_MASTER_PORT", "MASTER_PORT"] {
                     port.into_iter().for_each(|port| template.set_variable(variable, port));
                 }
@@ -175,6 +168,7 @@ impl ElasticPolicy {
 
     fn warn(&self, warnings: &mut Vec<String>) {
         let rendezvous = "Bellows puts a c10d rendezvous in trainer 0, new for every restart";
+        let sizing = "Bellows sizes the job by the cluster's idle capacity, with no HorizontalPodAutoscaler";
         for (key, is_set, why) in [
             ("rdzvBackend", self.rdzv_backend.as_ref().is_some_and(|backend| backend != "c10d"), rendezvous),
             ("rdzvHost", self.rdzv_host.is_some(), rendezvous),
@@ -182,11 +176,7 @@ impl ElasticPolicy {
             ("rdzvId", self.rdzv_id.is_some(), rendezvous),
             ("standalone", self.standalone, rendezvous),
             ("rdzvConf", self.rdzv_conf.iter().any(|setting| setting.key == "is_host"), "that is, its is_host"),
-            (
-                "metrics",
-                !self.metrics.is_empty(),
-                "Bellows sizes the job by the cluster's idle capacity, with no HorizontalPodAutoscaler",
-            ),
+            ("metrics", !self.metrics.is_empty(), sizing),
         ] {
             warnings.extend(is_set.then(|| format!("spec.elasticPolicy.{key}: left out; {why}")));
         }
@@ -195,12 +185,8 @@ impl ElasticPolicy {
     fn configure(&self, template: &mut Template, has_master: bool, warnings: &mut Vec<String>) {
         template
             .drop_variables(&["PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_MAX_RESTARTS"], warnings);
-        template.warn_of_fixed(
-            &["--rdzv-endpoint", "--max-restarts"],
-            &[],
-            "overrides what Bellows tells torchrun; leave it out",
-            warnings,
-        );
+        let why = "overrides what Bellows tells torchrun; leave it out";
+        template.warn_of_fixed(&["--rdzv-endpoint", "--max-restarts"], &[], why, warnings);
         if has_master && template.words().iter().any(|word| word.contains("RANK") || word.contains("MASTER_")) {
             warnings.push("spec.elasticPolicy: with it, only the processes that torchrun starts get RANK and MASTER_ADDR; take them out of the command".into());
         }

@@ -60,11 +60,10 @@ impl Template {
     /// Kubeflow's variables override the template's. Bellows's would not, so the template's have to go.
     pub fn drop_variables(&mut self, names: &[&str], warnings: &mut Vec<String>) {
         for name in names {
-            let dropped = self.take_variable(name);
-            warnings
-                .extend(dropped.map(|_| {
-                    format!("{}.env: {name} is left out, since the operator sets it", self.container_field())
-                }));
+            if self.take_variable(name).is_some() {
+                let field = self.container_field();
+                warnings.push(format!("{field}.env: {name} is left out, since the operator sets it"));
+            }
         }
     }
 
@@ -127,20 +126,18 @@ impl Template {
         let (text, field) = (self.value.to_string(), &self.field);
         for role in ["master", "chief", "worker", "ps", "evaluator"] {
             let host = format!("{job}-{role}-");
-            if text
-                .match_indices(&host)
-                .any(|(at, _)| text[at + host.len()..].starts_with(|c: char| c.is_ascii_digit() || c == '$'))
-            {
+            let is_numbered =
+                |(at, _): (usize, _)| text[at + host.len()..].starts_with(|c: char| c.is_ascii_digit() || c == '$');
+            if text.match_indices(&host).any(is_numbered) {
                 warnings.push(format!("{field}: names a host {host}N, which will not exist; take host names from the variables that Bellows sets"));
             }
         }
         if text.contains("training.kubeflow.org/") {
             warnings.push(format!("{field}: refers to a training.kubeflow.org label; the pods have bellows.dev/job, bellows.dev/role and bellows.dev/index"));
         }
-        self.value["spec"]["containers"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|containers| containers[..=self.main].rotate_right(1));
+        if let Some(containers) = self.value["spec"]["containers"].as_array_mut() {
+            containers[..=self.main].rotate_right(1);
+        }
         self.value
     }
 }

@@ -53,18 +53,13 @@ pub fn read(table: &Table, folder: &Path) -> Result<Vec<TraceJob>, InputError> {
 
 fn read_speeds(file: &Path) -> Result<Speeds, InputError> {
     let table = Table::read(file, &["global_batch_size"])?;
-    let sizes = || {
-        table
-            .columns
-            .iter()
-            .filter_map(|column| Some((column, column.parse().ok().filter(|size| (1..=MAX_REPLICAS).contains(size))?)))
-    };
+    let size_of = |column: &String| column.parse().ok().filter(|size| (1..=MAX_REPLICAS).contains(size));
     let mut batches = Speeds::new();
     for row in table.rows() {
         let mut speeds = BTreeMap::new();
-        for (column, size) in sizes() {
-            speeds
-                .extend(row.optional_number(column, 0.0, 1e9)?.filter(|speed| *speed > 0.0).map(|speed| (size, speed)));
+        for (column, size) in table.columns.iter().filter_map(|column| Some((column, size_of(column)?))) {
+            let speed = row.optional_number(column, 0.0, 1e9)?.filter(|speed| *speed > 0.0);
+            speeds.extend(speed.map(|speed| (size, speed)));
         }
         batches.insert(row.count("global_batch_size", 1, u32::MAX)?, Rc::new(speeds));
     }

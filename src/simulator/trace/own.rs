@@ -26,11 +26,8 @@ const COLUMNS: [&str; 12] = [
 
 pub fn read(table: &Table) -> Result<Trace, InputError> {
     // A misspelt column would silently leave its default in force.
-    if let Some(unknown) = table
-        .columns
-        .iter()
-        .find(|column| !column.is_empty() && !column.starts_with("note") && !COLUMNS.contains(&column.as_str()))
-    {
+    let is_known = |column: &str| column.is_empty() || column.starts_with("note") || COLUMNS.contains(&column);
+    if let Some(unknown) = table.columns.iter().find(|column| !is_known(column)) {
         return Err(table.error(format!("{unknown:?} is not a column; they are {} and notes", COLUMNS.join(", "))));
     }
     let mut trace = Trace { jobs: Vec::new(), services: Vec::new() };

@@ -87,12 +87,9 @@ fn job_in_brief(job: &Job, now: Time) -> Value {
 pub fn job_in_full(job: &Job, now: Time) -> Value {
     let (mut status, mut view) = (job.status.clone(), job_in_brief(job, now));
     let failure = status.last_failure.iter_mut().map(|failure| &mut failure.log_tail);
-    status
-        .resizes
-        .iter_mut()
-        .map(|resize| &mut resize.message)
-        .chain(failure)
-        .for_each(|text| *text = without_variables(text, job));
+    for text in status.resizes.iter_mut().map(|resize| &mut resize.message).chain(failure) {
+        *text = without_variables(text, job);
+    }
     for (key, value) in [
         ("now", json!(now)),
         ("kind", json!(job.key.kind.kind)),
