@@ -79,6 +79,6 @@ pub fn worker(Object { metadata, spec, status, .. }: &Wire<Pod>, _: bool) -> Opt
         round: labels.get(ROUND_LABEL).and_then(|round| round.parse().ok()).unwrap_or(0),
         state,
         restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
-        trouble: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),
+        problem: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),
     }))
 }

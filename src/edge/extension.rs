@@ -14,7 +14,7 @@ use super::{
     hub::{Hub, HubMetrics},
     listen,
     object::{EdgeKey, EdgeKind, EdgeObject, Worker},
-    rules::Settings,
+    rules::EdgeSettings,
     trust,
     updater::{EdgeUpdater, Stores},
     views,
@@ -86,7 +86,7 @@ impl EdgeExtension {
 
     async fn serve(&self, handles: &Handles) -> String {
         let (flags, config) = (&self.flags, &handles.config);
-        let settings = Settings {
+        let settings = EdgeSettings {
             agent_url: flags.edge_agent_url.clone(),
             knowledge_base_url: flags.edge_knowledge_base_url.clone(),
             initializer_image: flags.edge_initializer_image.clone(),

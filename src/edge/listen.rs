@@ -5,7 +5,7 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, time::sleep};
 
 use super::{
-    hub::{self, Door, Hub},
+    hub::{self, Auth, Hub},
     requests, trust,
 };
 use crate::cluster::Client;
@@ -20,11 +20,11 @@ pub async fn serve(
     secret: Option<(&str, &str)>,
     routed: impl Future,
 ) -> Result<(), String> {
-    let door = Arc::new(match secret {
+    let auth = Arc::new(match secret {
         Some((namespace, name)) => {
-            guarded_door(client, namespace, name).await.map_err(|why| format!("Secret {namespace}/{name}: {why}"))?
+            ticket_auth(client, namespace, name).await.map_err(|why| format!("Secret {namespace}/{name}: {why}"))?
         }
-        None => Door::Open,
+        None => Auth::Open,
     });
     // A node drops what it is not sent when it connects, so nothing may be missing.
     routed.await;
@@ -38,7 +38,7 @@ pub async fn serve(
         ),
     }
     let follow_secret = async {
-        while let (Door::Guarded(_, enrolled), Some((namespace, name))) = (&*door, secret) {
+        while let (Auth::Tickets(_, enrolled), Some((namespace, name))) = (&*auth, secret) {
             sleep(REREAD).await;
             match requests::secret(client, namespace, name).await {
                 Ok(secret) => *enrolled.lock() = secret.unwrap_or_default().data,
@@ -46,14 +46,14 @@ pub async fn serve(
             }
         }
     };
-    tokio::join!(hub::serve(hub, listener, door.clone()), follow_secret);
+    tokio::join!(hub::serve(hub, listener, auth.clone()), follow_secret);
     Ok(())
 }
 
-async fn guarded_door(client: &Client, namespace: &str, name: &str) -> Result<Door, String> {
+async fn ticket_auth(client: &Client, namespace: &str, name: &str) -> Result<Auth, String> {
     loop {
         let tried = match requests::secret(client, namespace, name).await {
-            Ok(Some(secret)) => return Ok(Door::Guarded(trust::acceptor(&secret.data)?, secret.data.into())),
+            Ok(Some(secret)) => return Ok(Auth::Tickets(trust::acceptor(&secret.data)?, secret.data.into())),
             Ok(None) => requests::create_secret(client, namespace, name, trust::new_identity()?).await,
             Err(error) => Err(error),
         };

@@ -130,7 +130,7 @@ pub struct Worker {
     /// The most that one of its containers has been restarted.
     pub restarts: u32,
     /// How it failed, or what keeps it from starting.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
 }
 
 impl PodDetails for Worker {
@@ -145,6 +145,6 @@ pub enum WorkerState {
     Running,
     Succeeded(Time),
     Failed,
-    /// It named its node, and the kubelet there had no room.
+    /// It named its node, and the kubelet there lacked the capacity.
     Rejected,
 }

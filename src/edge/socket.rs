@@ -11,7 +11,7 @@ use super::wire::Message;
 pub const HANDSHAKE: Duration = Duration::from_secs(10);
 pub const PING_EVERY: Duration = Duration::from_secs(15);
 /// A peer that has sent nothing for this long, not even a pong, is gone.
-pub const SILENCE: Duration = Duration::from_secs(45);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 pub const MOST_UPSTREAM_BYTES: usize = 1 << 20;
 pub const MOST_DOWNSTREAM_BYTES: usize = 4 << 20;
 
@@ -31,14 +31,14 @@ pub async fn send(
     sink: &mut (impl Sink<Frame, Error = tungstenite::Error> + Unpin),
     frame: Frame,
 ) -> Result<(), String> {
-    within(SILENCE, sink.send(frame)).await
+    within(IDLE_TIMEOUT, sink.send(frame)).await
 }
 
 pub async fn receive(frames: &mut (impl Stream<Item = tungstenite::Result<Frame>> + Unpin)) -> Result<Message, String> {
     loop {
         // That is how TLS tells of a peer that has stopped.
         let is_cut = |frame: &_| matches!(frame, Err(tungstenite::Error::Io(error)) if error.kind() == UnexpectedEof);
-        match within(SILENCE, async { frames.next().await.filter(|frame| !is_cut(frame)).transpose() }).await? {
+        match within(IDLE_TIMEOUT, async { frames.next().await.filter(|frame| !is_cut(frame)).transpose() }).await? {
             Some(frame @ (Frame::Text(_) | Frame::Binary(_))) => return Ok(Message::decode(&frame.into_data())?),
             None | Some(Frame::Close(_)) => return Err("the other end closed it".into()),
             Some(_) => {}

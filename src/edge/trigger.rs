@@ -70,7 +70,7 @@ impl Trigger {
     }
 
     /// Why it cannot fire in this minute of the day.
-    pub(super) fn closure(&self, minute: u32) -> Option<String> {
+    pub(super) fn why_closed(&self, minute: u32) -> Option<String> {
         let timer = self.timer.as_ref()?;
         let (start, end) = (minute_of(&timer.start)?, minute_of(&timer.end)?);
         let is_open = if start <= end { (start..=end).contains(&minute) } else { minute >= start || minute <= end };
@@ -83,16 +83,16 @@ impl Trigger {
     }
 
     /// What a training pool of this size waits for.
-    pub(super) fn awaited(&self, samples: u64, minute: u32) -> Option<String> {
+    pub(super) fn why_waiting(&self, samples: u64, minute: u32) -> Option<String> {
         if samples == 0 || !self.holds(samples as f64) {
             let (threshold, rule) = (self.condition.threshold, self.rule());
             return Some(format!("has {samples} of {threshold} samples; it trains at {rule}"));
         }
-        self.closure(minute).map(|why| format!("has its {samples} samples, but {why}"))
+        self.why_closed(minute).map(|why| format!("has its {samples} samples, but {why}"))
     }
 
     /// Whether the metrics of candidate and baseline promote the candidate, and why.
-    pub(super) fn judge(&self, evaluated: &[ModelInfo]) -> (bool, String) {
+    pub(super) fn should_promote(&self, evaluated: &[ModelInfo]) -> (bool, String) {
         match self.measure(evaluated) {
             Ok(value) => {
                 let (name, shown) = (keep_start(&self.condition.metric, 100), (value * 1e6).round() / 1e6);
@@ -163,10 +163,10 @@ mod tests {
             ("q", json!(1), json!(1), false, "no number or list of numbers for q"),
         ] {
             let models: Vec<ModelInfo> = from_value(json!([{"metrics": {"p": new}}, {"metrics": {"p": old}}])).unwrap();
-            let (outcome, why) = trigger(metric, ">", 0.1, Value::Null).judge(&models);
+            let (outcome, why) = trigger(metric, ">", 0.1, Value::Null).should_promote(&models);
             assert!(outcome == is_promoted && why.contains(words), "{metric}: {why}");
         }
-        assert!(trigger("p", ">", 0.1, Value::Null).judge(&[]).1.contains("must report 2"));
+        assert!(trigger("p", ">", 0.1, Value::Null).should_promote(&[]).1.contains("must report 2"));
     }
 
     #[test]
@@ -183,13 +183,14 @@ mod tests {
 
     #[test]
     fn a_timer_includes_both_ends_and_may_span_midnight() {
-        let awaited =
-            |start, end, minute| trigger(SAMPLES, ">", 500.0, json!({"start": start, "end": end})).awaited(501, minute);
-        assert_eq!([119, 120, 1439].map(|minute| awaited("02:00", "24:00", minute).is_none()), [false, true, true]);
+        let why_waiting = |start, end, minute| {
+            trigger(SAMPLES, ">", 500.0, json!({"start": start, "end": end})).why_waiting(501, minute)
+        };
+        assert_eq!([119, 120, 1439].map(|minute| why_waiting("02:00", "24:00", minute).is_none()), [false, true, true]);
         assert_eq!(
-            [0, 60, 61, 1320].map(|minute| awaited("22:00", "1:00", minute).is_none()),
+            [0, 60, 61, 1320].map(|minute| why_waiting("22:00", "1:00", minute).is_none()),
             [true, true, false, true]
         );
-        assert!(trigger(SAMPLES, ">", 500.0, Value::Null).awaited(412, 0).unwrap().contains("412 of 500 samples"));
+        assert!(trigger(SAMPLES, ">", 500.0, Value::Null).why_waiting(412, 0).unwrap().contains("412 of 500 samples"));
     }
 }

@@ -15,7 +15,7 @@ use super::{
     hub::Hub,
     object::{EdgeKey, EdgeKind, EdgeObject, Worker},
     requests,
-    rules::{self, EdgeReconciliation, Observed, ReportOutcome, Settings},
+    rules::{self, EdgeReconciliation, EdgeSettings, EdgeSnapshot, ReportOutcome},
 };
 use crate::{
     api::without_nulls,
@@ -43,7 +43,7 @@ impl Stores {
 pub struct EdgeUpdater<'a> {
     cluster: &'a Cluster,
     events: &'a EventSender,
-    settings: &'a Settings,
+    settings: &'a EdgeSettings,
     hub: &'a Hub,
     stores: &'a Stores,
     /// The objects whose routes the hub has.
@@ -65,7 +65,7 @@ fn is_due(last: Option<Instant>, pause: Duration) -> bool {
 }
 
 impl<'a> EdgeUpdater<'a> {
-    pub fn new(handles: &'a Handles, settings: &'a Settings, hub: &'a Hub, stores: &'a Stores) -> Self {
+    pub fn new(handles: &'a Handles, settings: &'a EdgeSettings, hub: &'a Hub, stores: &'a Stores) -> Self {
         let Handles { cluster, events, .. } = handles;
         Self { cluster, events, settings, hub, stores, routed: Mutex::default(), caches: Mutex::default() }
     }
@@ -89,11 +89,11 @@ impl<'a> EdgeUpdater<'a> {
     pub async fn pass(&self, key: &EdgeKey) -> Result<Outcome, Error> {
         let Some((object, version)) = self.stores.get(key) else { return self.collect(key).await };
         let is_its_own = |pod: &Arc<Pod>| pod.details::<Worker>().is_some_and(|worker| worker.job_uid == object.uid);
-        let (pods, strays): (Vec<_>, Vec<_>) = self.workers_of(key).into_iter().partition(is_its_own);
+        let (pods, orphans): (Vec<_>, Vec<_>) = self.workers_of(key).into_iter().partition(is_its_own);
         let related: Vec<_> =
             rules::references(&object).iter().filter_map(|key| Some(self.stores.get(key)?.0)).collect();
         let (cache, pending_reports) = (self.read_credentials(&object, &related).await?, self.hub.pending_reports(key));
-        let seen = Observed {
+        let seen = EdgeSnapshot {
             now: now(),
             settings: self.settings,
             object: &object,
@@ -104,19 +104,19 @@ impl<'a> EdgeUpdater<'a> {
             connected: &|node| self.hub.connected_since(node),
             refusal: cache.refusal.as_deref(),
         };
-        let step = rules::step(seen);
-        let stored = self.store(&object, version, &step).await.inspect(|()| self.hub.settle(key, &step.outcomes));
+        let next = rules::reconcile(seen);
+        let stored = self.store(&object, version, &next).await.inspect(|()| self.hub.acknowledge(key, &next.outcomes));
         let annotated = match &stored {
-            Ok(()) if !step.annotations.is_empty() => self.annotate(&object, &step.annotations).await,
+            Ok(()) if !next.annotations.is_empty() => self.annotate(&object, &next.annotations).await,
             _ => Ok(()),
         };
         if let Some((object, _)) = self.stores.get(key).filter(|(latest, _)| latest.uid == object.uid) {
-            self.hub.publish(key, rules::routes(Observed { object: &object, ..seen }));
+            self.hub.publish(key, rules::routes(EdgeSnapshot { object: &object, ..seen }));
         }
         self.routed.lock().insert(key.clone());
         stored.and(annotated)?;
-        self.remove_strays(key, &strays).await?;
-        self.keep_workers(&object, &step, cache.service_checked).await?;
+        self.remove_orphans(key, &orphans).await?;
+        self.keep_workers(&object, &next, cache.service_checked).await?;
         Ok(match key.kind {
             EdgeKind::Model => Outcome::Done,
             EdgeKind::Dataset if cache.credentials.values().all(Result::is_ok) => Outcome::Again(REREAD),
@@ -146,16 +146,16 @@ impl<'a> EdgeUpdater<'a> {
         Ok(cache)
     }
 
-    async fn store(&self, object: &EdgeObject, version: u64, step: &EdgeReconciliation) -> Result<(), Error> {
-        if let Some((model, status)) = &step.metrics
+    async fn store(&self, object: &EdgeObject, version: u64, next: &EdgeReconciliation) -> Result<(), Error> {
+        if let Some((model, status)) = &next.metrics
             && let Some((model, version)) = self.stores.get(model)
         {
             self.write_status(&model, version, status).await?;
         }
-        if without_nulls(step.status.clone()) != object.status {
-            self.write_status(object, version, &step.status).await?;
+        if without_nulls(next.status.clone()) != object.status {
+            self.write_status(object, version, &next.status).await?;
         }
-        for event in &step.events {
+        for event in &next.events {
             tracing::info!(job = %object.key, "{}: {}", event.reason, event.message);
             self.events.send(&object.key.with_uid(&object.uid), event.clone(), now());
         }
@@ -177,18 +177,18 @@ impl<'a> EdgeUpdater<'a> {
     async fn keep_workers(
         &self,
         job: &EdgeObject,
-        step: &EdgeReconciliation,
+        next: &EdgeReconciliation,
         checked: Option<Instant>,
     ) -> Result<(), Error> {
-        for pod in &step.removals {
+        for pod in &next.removals {
             self.cluster.delete_pod(pod, None).await?;
         }
         let create = async {
-            if step.service.is_some() && (is_due(checked, REREAD) || !step.new_pods.is_empty()) {
-                requests::keep_service(&self.cluster.client, &job.key, step.service.as_ref()).await?;
+            if next.service.is_some() && (is_due(checked, REREAD) || !next.new_pods.is_empty()) {
+                requests::keep_service(&self.cluster.client, &job.key, next.service.as_ref()).await?;
                 self.caches.lock().entry(job.key.clone()).or_default().service_checked = Some(Instant::now());
             }
-            for manifest in &step.new_pods {
+            for manifest in &next.new_pods {
                 self.cluster.create_pod(&job.key.namespace, manifest).await?;
             }
             Ok::<_, Error>(())
@@ -203,7 +203,7 @@ impl<'a> EdgeUpdater<'a> {
     }
 
     /// Removes the pods whose job a live read does not find.
-    async fn remove_strays(&self, key: &EdgeKey, pods: &[Arc<Pod>]) -> Result<(), Error> {
+    async fn remove_orphans(&self, key: &EdgeKey, pods: &[Arc<Pod>]) -> Result<(), Error> {
         let pods: Vec<_> = pods.iter().filter(|pod| pod.deletion.is_none()).collect();
         let alive = if pods.is_empty() { None } else { self.cluster.uid_under_name(&key.with_uid("")).await? };
         for pod in pods {
@@ -218,14 +218,14 @@ impl<'a> EdgeUpdater<'a> {
 
     async fn collect(&self, key: &EdgeKey) -> Result<Outcome, Error> {
         let (pods, pending_reports) = (self.workers_of(key), self.hub.pending_reports(key).len());
-        self.hub.settle(key, &vec![ReportOutcome::Stale; pending_reports]);
+        self.hub.acknowledge(key, &vec![ReportOutcome::Stale; pending_reports]);
         self.hub.publish(key, BTreeMap::new());
         let may_have_service =
             key.kind == EdgeKind::Federated && (self.routed.lock().contains(key) || !pods.is_empty());
         if may_have_service && self.cluster.uid_under_name(&key.with_uid("")).await?.is_none() {
             requests::keep_service(&self.cluster.client, key, None).await?;
         }
-        self.remove_strays(key, &pods).await?;
+        self.remove_orphans(key, &pods).await?;
         self.routed.lock().remove(key);
         self.caches.lock().remove(key);
         Ok(Outcome::Done)

@@ -1,4 +1,4 @@
-//! Replays a trace of jobs on a make-believe cluster, under the daemon's own autoscaler or a baseline.
+//! Replays a trace of jobs on a simulated cluster, under the daemon's own autoscaler or a baseline.
 //!
 //! Time goes in rounds. At each, the policy decides who has which nodes; until the next, jobs train on what they have.
 

@@ -1,4 +1,4 @@
-//! The make-believe cluster: who has which nodes, and what comes of it as time passes.
+//! The simulated cluster: who has which nodes, and what comes of it as time passes.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ pub struct Job<'a> {
     pub support: Seats,
     pub position: Position,
     pub pace: Pace,
-    /// Of its restart, during which it holds its room and makes no progress.
+    /// Of its restart, during which it holds its resources and makes no progress.
     pause_left: f64,
     /// Seconds of training in the latest round.
     pub trained: f64,
@@ -227,7 +227,7 @@ impl<'a> World<'a> {
     }
 }
 
-/// The first of the nodes with room for most such pods, and how many that is.
+/// The first of the nodes that fit the most such pods, and how many that is.
 pub fn emptiest(free: &[Needs], needs: Needs) -> Option<(usize, u32)> {
     let fitting = free.iter().map(|free| needs.times_in(*free)).enumerate();
     fitting.rev().max_by_key(|(_, pods)| *pods).filter(|(_, pods)| *pods > 0)

@@ -12,7 +12,7 @@ use std::{
 use futures::{Stream, StreamExt, stream};
 use walkdir::WalkDir;
 
-use super::{Context, FILES_AT_ONCE, Failure, Tally, blocking, in_parallel};
+use super::{Context, FILES_AT_ONCE, Failure, Totals, blocking, in_parallel};
 use crate::model::{Fault, fingerprint};
 
 /// What the names of unfinished files begin with.
@@ -81,9 +81,9 @@ impl Destination {
         Self { writer: fastrand::u64(1..), ..self }
     }
 
-    pub fn check(&self) -> Result<Tally, Failure> {
+    pub fn check(&self) -> Result<Totals, Failure> {
         let file = self.begin(Path::new(&format!("check-{}", fastrand::u64(..))))?;
-        fs::remove_file(&file.part).map(|()| Tally::default()).map_err(Failure::at(&file.part))
+        fs::remove_file(&file.part).map(|()| Totals::default()).map_err(Failure::at(&file.part))
     }
 
     /// The path for `name`, with its folders made.
@@ -173,7 +173,7 @@ impl NewFile {
     }
 }
 
-pub async fn copy(from: &Path, to: Destination, context: &Context<'_>) -> Result<Tally, Failure> {
+pub async fn copy(from: &Path, to: Destination, context: &Context<'_>) -> Result<Totals, Failure> {
     let one = |source: Source| {
         let to = to.clone();
         Ok(blocking(move || copy_file(&source, &to)))
@@ -181,7 +181,7 @@ pub async fn copy(from: &Path, to: Destination, context: &Context<'_>) -> Result
     in_parallel(stream::iter(files_in(from, context)?).map(one), FILES_AT_ONCE).await
 }
 
-fn copy_file(Source { path, name }: &Source, to: &Destination) -> Result<Tally, Failure> {
+fn copy_file(Source { path, name }: &Source, to: &Destination) -> Result<Totals, Failure> {
     let mut source = File::open(path).map_err(Failure::at(path))?;
     let facts = source.metadata().map_err(Failure::at(path))?;
     let new = to.begin(name)?;
@@ -189,5 +189,5 @@ fn copy_file(Source { path, name }: &Source, to: &Destination) -> Result<Tally, 
     let _ = new.file.set_permissions(fs::Permissions::from_mode(facts.permissions().mode() & 0o777));
     // The job's volume may be deleted on the strength of this copy.
     new.file.sync_all().map_err(Failure::at(&new.path))?;
-    new.finish(facts.modified().ok()).map(|()| Tally::file(bytes))
+    new.finish(facts.modified().ok()).map(|()| Totals::file(bytes))
 }

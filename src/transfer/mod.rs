@@ -4,8 +4,8 @@
 //! is whole, so a transfer may be killed and run again. Nothing is written outside the destination, or read from outside the source.
 
 mod failure;
+mod fetched;
 mod folder;
-mod receipts;
 mod s3;
 mod turn;
 mod unpack;
@@ -20,10 +20,11 @@ use std::{
 };
 
 use failure::Failure;
+use fetched::FetchedFiles;
 use folder::Destination;
 pub use folder::UNFINISHED;
 use futures::{Stream, StreamExt, TryStreamExt};
-use receipts::Receipts;
+use tokio::task::JoinSet;
 pub use turn::wait_for_turn;
 
 use crate::model::{Fault, Folder, Itinerary, Leg, Place, Task, TransferResult, count, keep_start, printable};
@@ -33,12 +34,12 @@ const FILES_AT_ONCE: usize = 32;
 const MESSAGE_BYTES: usize = 600;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Tally {
+struct Totals {
     files: u64,
     bytes: u64,
 }
 
-impl Tally {
+impl Totals {
     fn file(bytes: u64) -> Self {
         Self { files: 1, bytes }
     }
@@ -52,7 +53,7 @@ struct Context<'a> {
     say: &'a (dyn Fn(&str) + Sync),
     linkable: &'a [PathBuf],
     /// The files to leave out, because the destination is where they came from.
-    unchanged: Receipts,
+    unchanged: FetchedFiles,
 }
 
 /// One output that fails does not keep the others from being stored.
@@ -71,21 +72,20 @@ pub async fn run(
             secret: &secret,
             say: &say,
             linkable: if leg.task == Task::Store { &itinerary.linkable } else { &[] },
-            unchanged: receipts.map(Receipts::read).unwrap_or_default(),
+            unchanged: receipts.map(FetchedFiles::read).unwrap_or_default(),
         };
-        let (verb, whither) = match leg.task {
+        let (verb, place) = match leg.task {
             Task::Fetch | Task::Unpack => ("fetch", format!("from {}", leg.from)),
             Task::Store | Task::Check => ("store", format!("under {}", leg.to)),
         };
         let what = format!("{:?}", leg.folder).to_lowercase();
-        match carry(leg, &context).await {
-            Ok(_) if leg.task == Task::Check => say(&format!("can {verb} {what} {whither}")),
-            Ok(Tally { files, bytes }) => {
-                say(&format!("{what} {whither}: {}, {}", count(files, "file"), count(bytes, "byte")))
+        match run_leg(leg, &context).await {
+            Ok(_) if leg.task == Task::Check => say(&format!("can {verb} {what} {place}")),
+            Ok(Totals { files, bytes }) => {
+                say(&format!("{what} {place}: {}, {}", count(files, "file"), count(bytes, "byte")))
             }
             Err(Failure { fault, message }) => {
-                let message =
-                    printable(keep_start(&format!("cannot {verb} {what} {whither}: {message}"), MESSAGE_BYTES));
+                let message = printable(keep_start(&format!("cannot {verb} {what} {place}: {message}"), MESSAGE_BYTES));
                 if first_failure.is_some() {
                     say(&message);
                 }
@@ -104,7 +104,7 @@ pub async fn run(
     first_failure.unwrap_or(TransferResult::Done)
 }
 
-async fn carry(leg: &Leg, context: &Context<'_>) -> Result<Tally, Failure> {
+async fn run_leg(leg: &Leg, context: &Context<'_>) -> Result<Totals, Failure> {
     match (leg.task, &leg.from, &leg.to) {
         (Task::Check, _, Place::S3(bucket)) => s3::Store::open(bucket, context)?.check().await,
         (Task::Check, _, Place::Path(to)) => Destination::open(to)?.check(),
@@ -112,30 +112,30 @@ async fn carry(leg: &Leg, context: &Context<'_>) -> Result<Tally, Failure> {
             s3::Store::open(bucket, context)?.upload(from, context).await
         }
         (Task::Unpack, from, Place::Path(to)) => {
-            let (to, workshop) = (Destination::open(to)?, unpack::Workshop::within(to));
-            let tally = fetch(from, &workshop.archives(), context).await?;
-            blocking(move || workshop.unpack_into(&to)).await.map(|()| tally)
+            let (to, staging) = (Destination::open(to)?, unpack::Staging::within(to));
+            let totals = fetch(from, &staging.archives(), context).await?;
+            blocking(move || staging.unpack_into(&to)).await.map(|()| totals)
         }
         (Task::Store, Place::Path(from), Place::Path(to)) => {
             folder::copy(from, Destination::open(to)?.among_other_writers(), context).await
         }
         (Task::Fetch, from, Place::Path(to)) => {
-            let before = leg.receipts.as_ref().map(|file| (file, Receipts::of_all_in(to)));
-            let tally = match fetch(from, to, context).await {
+            let before = leg.receipts.as_ref().map(|file| (file, FetchedFiles::of_all_in(to)));
+            let totals = match fetch(from, to, context).await {
                 // A job's first run has none to resume from.
                 Err(failure) if leg.folder == Folder::Checkpoints && failure.fault == Fault::Missing => {
-                    Tally::default()
+                    Totals::default()
                 }
                 fetched => fetched?,
             };
-            before.map(|(file, before)| Receipts::of_all_in(to).write_new(&before, file)).transpose()?;
-            Ok(tally)
+            before.map(|(file, before)| FetchedFiles::of_all_in(to).write_new(&before, file)).transpose()?;
+            Ok(totals)
         }
         _ => Err(Failure::new(Fault::Other, "copies go from a folder to S3, or from anywhere to a folder")),
     }
 }
 
-async fn fetch(from: &Place, to: &Path, context: &Context<'_>) -> Result<Tally, Failure> {
+async fn fetch(from: &Place, to: &Path, context: &Context<'_>) -> Result<Totals, Failure> {
     let to = Destination::open(to)?;
     match from {
         Place::Path(from) => folder::copy(from, to, context).await,
@@ -149,11 +149,11 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Failure> +
 }
 
 /// Runs `width` of them at a time, on all cores. The first failure stops the rest.
-async fn in_parallel<Work>(all: impl Stream<Item = Result<Work, Failure>>, width: usize) -> Result<Tally, Failure>
+async fn in_parallel<Work>(all: impl Stream<Item = Result<Work, Failure>>, width: usize) -> Result<Totals, Failure>
 where
-    Work: Future<Output = Result<Tally, Failure>> + Send + 'static,
+    Work: Future<Output = Result<Totals, Failure>> + Send + 'static,
 {
-    let (mut all, mut running, mut total) = (std::pin::pin!(all.fuse()), tokio::task::JoinSet::new(), Tally::default());
+    let (mut all, mut running, mut total) = (std::pin::pin!(all.fuse()), JoinSet::new(), Totals::default());
     loop {
         while running.len() < width
             && let Some(work) = all.try_next().await?
@@ -162,6 +162,6 @@ where
         }
         let Some(done) = running.join_next().await else { return Ok(total) };
         let done = done??;
-        total = Tally { files: total.files + done.files, bytes: total.bytes + done.bytes };
+        total = Totals { files: total.files + done.files, bytes: total.bytes + done.bytes };
     }
 }

@@ -21,7 +21,7 @@ use tokio::{
 };
 
 use super::{
-    Context, FILES_AT_ONCE, Failure, Tally, blocking,
+    Context, FILES_AT_ONCE, Failure, Totals, blocking,
     failure::retrying,
     folder::{Destination, NewFile, Source, files_in, make_folder},
     in_parallel,
@@ -89,16 +89,16 @@ impl Store {
         })
     }
 
-    pub async fn check(&self) -> Result<Tally, Failure> {
+    pub async fn check(&self) -> Result<Totals, Failure> {
         let key = self.prefix.clone().join(".bellows-check");
         retrying(self.patience, || async { Ok(self.bucket.put(&key, "".into()).await?) }).await?;
         // Credentials that may only write are good enough.
         let _ = self.bucket.delete(&key).await;
-        Ok(Tally::default())
+        Ok(Totals::default())
     }
 
     /// Everything under the prefix, or else the one object of that name.
-    pub async fn download(&self, to: Destination) -> Result<Tally, Failure> {
+    pub async fn download(&self, to: Destination) -> Result<Totals, Failure> {
         let everything = || {
             let downloads = self.bucket.list(Some(&self.prefix)).map_err(Failure::from).try_filter_map(|object| {
                 let below = object.location.prefix_match(&self.prefix).into_iter().flatten();
@@ -111,7 +111,7 @@ impl Store {
         let listed = retrying(self.patience, everything).await;
         let Some(name) = self.prefix.filename() else { return listed };
         // One may be allowed to read an object and not to list.
-        if listed.as_ref().map_or_else(|failure| failure.fault != Fault::Credentials, |tally| tally.files > 0) {
+        if listed.as_ref().map_or_else(|failure| failure.fault != Fault::Credentials, |totals| totals.files > 0) {
             return listed;
         }
         match retrying(self.patience, || async { Ok(self.bucket.head(&self.prefix).await?) }).await {
@@ -123,7 +123,7 @@ impl Store {
         }
     }
 
-    async fn download_one(self, object: ObjectMeta, name: PathBuf, to: Destination) -> Result<Tally, Failure> {
+    async fn download_one(self, object: ObjectMeta, name: PathBuf, to: Destination) -> Result<Totals, Failure> {
         let (size, modified) = (object.size, object.last_modified.into());
         // A folder's marker is listed without its slash, and so seems an empty file that is not there.
         let is_marker = size == 0
@@ -141,10 +141,10 @@ impl Store {
             in_parallel(stream::iter(parts(size, DOWNLOAD_PART)).map(part), PARTS_AT_ONCE).await?;
             blocking(move || file.finish(Some(modified))).await?;
         }
-        Ok(Tally { files: (!is_marker).into(), bytes: size })
+        Ok(Totals { files: (!is_marker).into(), bytes: size })
     }
 
-    async fn download_part(self, object: ObjectMeta, range: Range<u64>, file: NewFile) -> Result<Tally, Failure> {
+    async fn download_part(self, object: ObjectMeta, range: Range<u64>, file: NewFile) -> Result<Totals, Failure> {
         let _turn = self.downloads.acquire().await;
         let is_whole = range == (0..object.size);
         let options = GetOptions {
@@ -155,13 +155,13 @@ impl Store {
         let attempt = || async {
             let body = self.bucket.get_opts(&object.location, options.clone()).await?.into_stream();
             let end = file.fill(range.start, body.map_err(Failure::from)).await?;
-            (end == range.end).then(Tally::default).ok_or_else(|| Failure::no_answer("it broke off"))
+            (end == range.end).then(Totals::default).ok_or_else(|| Failure::no_answer("it broke off"))
         };
         retrying(self.patience, attempt).await
     }
 
     /// Every file is sent, since the store's clock cannot tell which have changed.
-    pub async fn upload(&self, from: &Path, context: &Context<'_>) -> Result<Tally, Failure> {
+    pub async fn upload(&self, from: &Path, context: &Context<'_>) -> Result<Totals, Failure> {
         let one = |source: Source| {
             let this = self.clone();
             Ok(async move { retrying(this.patience, || this.upload_one(&source)).await })
@@ -169,7 +169,7 @@ impl Store {
         in_parallel(stream::iter(files_in(from, context)?).map(one), FILES_AT_ONCE).await
     }
 
-    async fn upload_one(&self, Source { path, name }: &Source) -> Result<Tally, Failure> {
+    async fn upload_one(&self, Source { path, name }: &Source) -> Result<Totals, Failure> {
         let key = name.iter().map(|part| part.to_string_lossy()).fold(self.prefix.clone(), |key, part| {
             // Joining escapes far more than it has to, so it is only for names that no key can have.
             Key::parse(format!("{key}/{part}")).unwrap_or_else(|_| key.join(&*part))
@@ -180,12 +180,12 @@ impl Store {
         let read = |range| self.read(file.clone(), path, range);
         if size <= UPLOAD_PART {
             let (bytes, _memory) = read(0..size).await?;
-            return Ok(self.bucket.put(&key, bytes.into()).await.map(|_| Tally::file(size))?);
+            return Ok(self.bucket.put(&key, bytes.into()).await.map(|_| Totals::file(size))?);
         }
         let mut upload = self.bucket.put_multipart(&key).await?;
         let send = |upload: &mut Box<dyn MultipartUpload>, (bytes, memory): (Vec<u8>, _)| {
             let sent = upload.put_part(bytes.into());
-            async move { (sent.await.map(|()| Tally::default()).map_err(Failure::from), memory).0 }
+            async move { (sent.await.map(|()| Totals::default()).map_err(Failure::from), memory).0 }
         };
         let pieces = stream::iter(parts(size, UPLOAD_PART.max(size.div_ceil(MOST_PARTS)))).then(read);
         let sent = match in_parallel(pieces.map_ok(|piece| send(&mut upload, piece)).boxed(), PARTS_AT_ONCE).await {
@@ -196,7 +196,7 @@ impl Store {
             // Its parts would be paid for until the bucket's own rules clear them away.
             let _ = upload.abort().await;
         }
-        sent.map(|_| Tally::file(size))
+        sent.map(|_| Totals::file(size))
     }
 
     async fn read(

@@ -38,10 +38,10 @@ impl Site {
     }
 
     async fn fetch(&self, task: Task, from: Place) -> Option<Fault> {
-        self.carry(task, from, "to", None).await
+        self.run_leg(task, from, "to", None).await
     }
 
-    async fn carry(&self, task: Task, from: Place, to: &str, receipts: Option<PathBuf>) -> Option<Fault> {
+    async fn run_leg(&self, task: Task, from: Place, to: &str, receipts: Option<PathBuf>) -> Option<Fault> {
         let folder = if receipts.is_some() { Folder::Checkpoints } else { Folder::Data };
         let leg = Leg { task, folder, from, to: Place::Path(self.path(to)), credentials: String::new(), receipts };
         let token = |name: &str| (name == "AUTHORIZATION").then(|| "Bearer token\n".into());
@@ -179,20 +179,21 @@ async fn a_download_is_tried_again_until_it_is_whole_but_not_after_a_refusal() {
 #[tokio::test]
 async fn a_checkpoint_that_was_only_fetched_is_not_stored_over_a_newer_one() {
     let site = Site::new();
-    let carry = |task, from: &str, to| site.carry(task, Place::Path(site.path(from)), to, Some(site.path("receipts")));
+    let run_leg =
+        |task, from: &str, to| site.run_leg(task, Place::Path(site.path(from)), to, Some(site.path("receipts")));
     assert_eq!(
-        [carry(Task::Fetch, "nothing", "job").await, carry(Task::Store, "nothing", "to").await],
+        [run_leg(Task::Fetch, "nothing", "job").await, run_leg(Task::Store, "nothing", "to").await],
         [None, Some(Fault::Missing)]
     );
     ["to/ours", "to/theirs", "job/own"].iter().for_each(|name| site.write(name, "old"));
-    assert_eq!(carry(Task::Fetch, "to", "job").await, None);
+    assert_eq!(run_leg(Task::Fetch, "to", "job").await, None);
     ["job/ours", "to/theirs"].iter().for_each(|name| site.write(name, "newer"));
-    assert_eq!(carry(Task::Store, "job", "to").await, None);
+    assert_eq!(run_leg(Task::Store, "job", "to").await, None);
     assert_eq!(site.arrived(), ["ours=newer", "own=old", "theirs=newer"]);
 }
 
 #[tokio::test]
 async fn a_listing_is_not_read_past_its_end() {
-    let work = async |left: u32| Some((Ok(async { Ok(Tally::file(1)) }), left.checked_sub(1)?));
-    assert_eq!(in_parallel(futures::stream::unfold(3, work), 2).await.unwrap(), Tally { files: 3, bytes: 3 });
+    let work = async |left: u32| Some((Ok(async { Ok(Totals::file(1)) }), left.checked_sub(1)?));
+    assert_eq!(in_parallel(futures::stream::unfold(3, work), 2).await.unwrap(), Totals { files: 3, bytes: 3 });
 }

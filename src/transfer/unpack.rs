@@ -15,9 +15,9 @@ use super::{
 use crate::model::Fault;
 
 /// A folder inside the destination, so that what is unpacked can be moved into place.
-pub struct Workshop(PathBuf);
+pub struct Staging(PathBuf);
 
-impl Workshop {
+impl Staging {
     pub fn within(destination: &Path) -> Self {
         Self(destination.join(format!("{UNFINISHED}archives")))
     }

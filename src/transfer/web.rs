@@ -5,13 +5,13 @@ use std::path::Path;
 use futures::{StreamExt, stream};
 use reqwest::{Certificate, header::AUTHORIZATION};
 
-use super::{Context, Failure, Tally, failure::retrying, folder::Destination};
+use super::{Context, Failure, Totals, failure::retrying, folder::Destination};
 use crate::{
     http_client::{describe, http_client},
     model::{Fault, is_plain_path},
 };
 
-pub async fn download(url: &str, to: Destination, context: &Context<'_>) -> Result<Tally, Failure> {
+pub async fn download(url: &str, to: Destination, context: &Context<'_>) -> Result<Totals, Failure> {
     let authorities = (context.secret)("CA_BUNDLE").map(|pem| Certificate::from_pem_bundle(pem.as_bytes())).transpose();
     let authorities =
         authorities.map_err(|_| Failure::new(Fault::Credentials, "CA_BUNDLE is not PEM"))?.unwrap_or_default();
@@ -37,7 +37,7 @@ pub async fn download(url: &str, to: Destination, context: &Context<'_>) -> Resu
         };
         let file = to.begin(name)?;
         let bytes = file.fill(0, stream::try_unfold(answer, next).boxed()).await?;
-        file.finish(None).map(|()| Tally::file(bytes))
+        file.finish(None).map(|()| Totals::file(bytes))
     };
     retrying(context.patience, attempt).await
 }

@@ -191,8 +191,8 @@ mod tests {
         for (table, name, text) in [("objects", "a/incrementallearningjob/b", &*object), ("progress", "u", &dated)] {
             change.open_table(TableDefinition::<&str, &str>::new(table)).unwrap().insert(name, text).unwrap();
         }
-        let letter = format!("[{key},{report}]");
-        change.open_table(TableDefinition::<u64, &str>::new("outbox")).unwrap().insert(7, &*letter).unwrap();
+        let pending = format!("[{key},{report}]");
+        change.open_table(TableDefinition::<u64, &str>::new("outbox")).unwrap().insert(7, &*pending).unwrap();
         change.commit().unwrap();
         drop(stored);
 
@@ -202,8 +202,8 @@ mod tests {
         assert_eq!(json!([job, database.progress(&job).unwrap(), database.report_after(0).unwrap()]), expected);
         database.keep(&job.key, None).unwrap();
         assert_eq!(database.objects().unwrap(), []);
-        let duties = r#"["Train","Eval","Decide","Swap"]"#;
-        assert!(read::<Vec<super::super::pools::Duty>>(duties).is_ok());
+        let tasks = r#"["Train","Eval","Decide","Swap"]"#;
+        assert!(read::<Vec<super::super::pools::NodeTask>>(tasks).is_ok());
         assert_eq!(json!(EdgeKind::ALL), json!(["Dataset", "Model", "Incremental", "Lifelong", "Federated"]));
     }
 

@@ -18,12 +18,12 @@ use crate::{
 
 const PATIENCE_SECONDS: u64 = 100;
 
-pub enum Site {
+pub enum Location {
     Local(PathBuf),
     Bucket(String, Credential),
 }
 
-impl Site {
+impl Location {
     pub fn of(url: &str, credential: Option<Credential>, roots: &Roots) -> Result<Self, String> {
         location::check_storage(url)?;
         match credential {
@@ -45,10 +45,10 @@ impl Site {
         let (to, single) = (Place::Path(folder.into()), folder.join(self.name()));
         let is_file = match self {
             Self::Local(path) => {
-                carry(Task::Fetch, Place::Path(path.clone()), to, None).await.map(|()| path.is_file())?
+                run_transfer(Task::Fetch, Place::Path(path.clone()), to, None).await.map(|()| path.is_file())?
             }
             Self::Bucket(url, credential) => {
-                carry(Task::Fetch, bucket(url, credential)?, to, Some(credential)).await?;
+                run_transfer(Task::Fetch, bucket(url, credential)?, to, Some(credential)).await?;
                 single.is_file() && fs::read_dir(folder).map_err(at(folder))?.count() == 1
             }
         };
@@ -73,8 +73,13 @@ impl Site {
                     if copy != staging {
                         fs::rename(&copy, staging.join(to.name())).map_err(at(&copy))?;
                     }
-                    carry(Task::Store, Place::Path(staging.clone()), bucket(prefix, credential)?, Some(credential))
-                        .await
+                    run_transfer(
+                        Task::Store,
+                        Place::Path(staging.clone()),
+                        bucket(prefix, credential)?,
+                        Some(credential),
+                    )
+                    .await
                 }
             }
         };
@@ -90,7 +95,7 @@ fn bucket(url: &str, credential: &Credential) -> Result<Place, String> {
     Place::from_url(url, Some(&credential.endpoint_url()), None).map_err(|why| format!("{url}: {why}"))
 }
 
-async fn carry(task: Task, from: Place, to: Place, credential: Option<&Credential>) -> Result<(), String> {
+async fn run_transfer(task: Task, from: Place, to: Place, credential: Option<&Credential>) -> Result<(), String> {
     let legs = vec![Leg { task, folder: Folder::Data, from, to, credentials: String::new(), receipts: None }];
     let variable = |name: &str| match name {
         "AWS_ACCESS_KEY_ID" => Some(credential?.id.clone()),
@@ -147,7 +152,7 @@ mod tests {
             fs::create_dir_all(path(name).parent().unwrap()).and_then(|()| fs::write(path(name), content)).unwrap();
         }
         let copy = async |from, to| {
-            Site::of(from, None, &roots)?.copy_to(&Site::of(to, None, &roots)?, &path("scratch")).await
+            Location::of(from, None, &roots)?.copy_to(&Location::of(to, None, &roots)?, &path("scratch")).await
         };
         let reader = File::open(path("served/m.pb")).unwrap();
         assert_eq!(

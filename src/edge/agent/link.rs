@@ -25,7 +25,7 @@ use crate::{
     edge::{
         EdgeKey, EdgeKind,
         location::hot_update_folder,
-        socket::{self, HANDSHAKE, Never, PING_EVERY, SILENCE, within},
+        socket::{self, HANDSHAKE, IDLE_TIMEOUT, Never, PING_EVERY, within},
         trust::{HUB_NAME, Ticket},
         wire::{self, Message, Operation},
     },
@@ -37,7 +37,7 @@ pub async fn stay_connected(agent: Arc<Agent>) {
     loop {
         let started = Instant::now();
         let Err(why) = connect(&agent).await;
-        failures = if started.elapsed() > SILENCE { 1 } else { failures + 1 };
+        failures = if started.elapsed() > IDLE_TIMEOUT { 1 } else { failures + 1 };
         if failures == 1 || why != said {
             tracing::warn!(hub = agent.config.hub, why, "not connected; working on, and trying again");
             said = why;
@@ -62,14 +62,14 @@ async fn connect(agent: &Agent) -> Result<Never, String> {
     let ticket = agent.config.ticket.as_deref().map(|path| read_ticket(&agent.config.node, path)).transpose()?;
     let stream = within(HANDSHAKE, TcpStream::connect(&agent.config.hub)).await?;
     let _ = stream.set_nodelay(true);
-    let Some(ticket) = ticket else { return converse(agent, stream, None).await };
+    let Some(ticket) = ticket else { return run_session(agent, stream, None).await };
     let name = ServerName::try_from(HUB_NAME).map_err(|error| error.to_string())?;
     let secured = within(HANDSHAKE, ticket.connector()?.connect(name, stream)).await;
     let stream = secured.map_err(|why| format!("{why}; the hub may be open, or not the ticket's"))?;
-    converse(agent, stream, Some(&ticket.token)).await
+    run_session(agent, stream, Some(&ticket.token)).await
 }
 
-async fn converse(
+async fn run_session(
     agent: &Agent,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     token: Option<&str>,
@@ -93,12 +93,12 @@ async fn converse(
     let (sink, frames) = socket.split();
     tracing::info!(hub = agent.config.hub, "connected");
     tokio::select! {
-        result = listen(agent, frames) => result,
-        result = speak(agent, sink, answer.headers().contains_key(wire::BELLOWS_HEADER)) => result,
+        result = receive_messages(agent, frames) => result,
+        result = send_messages(agent, sink, answer.headers().contains_key(wire::BELLOWS_HEADER)) => result,
     }
 }
 
-async fn listen(
+async fn receive_messages(
     agent: &Agent,
     mut frames: impl Stream<Item = tungstenite::Result<Frame>> + Unpin,
 ) -> Result<Never, String> {
@@ -114,7 +114,7 @@ async fn listen(
                 }
             }
             (Operation::Delete, Some(key)) => {
-                // Only fresh news rules out a successor that has it mounted.
+                // Only a deletion that has just happened rules out a successor that has it mounted.
                 let is_done_with_folder =
                     !unconfirmed.contains(&key) && agent.held(&key).is_some_and(|job| agent.serves(&job));
                 agent.keep(&key, None)?;
@@ -134,7 +134,7 @@ async fn listen(
 }
 
 /// Sedna's own manager acknowledges nothing, and takes no notes but counts.
-async fn speak(
+async fn send_messages(
     agent: &Agent,
     mut sink: impl Sink<Frame, Error = tungstenite::Error> + Unpin,
     is_bellows: bool,
@@ -158,7 +158,7 @@ async fn speak(
         }
         noted = notes;
         tokio::select! {
-            () = agent.has_news.notified() => {}
+            () = agent.has_outgoing.notified() => {}
             _ = pings.tick() => socket::send(&mut sink, Frame::Ping(Default::default())).await?,
         }
     }

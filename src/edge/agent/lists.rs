@@ -11,9 +11,9 @@ use tokio::task::block_in_place;
 
 use super::{
     Agent, Roots, credential_of,
-    files::{Site, at},
+    files::{Location, at},
     pools::Batches,
-    samples::{self, Format, Tally},
+    samples::{self, Format, SampleCount},
 };
 use crate::{
     edge::{
@@ -35,14 +35,14 @@ pub struct List {
     /// The list itself, or the copy of one in a bucket.
     path: PathBuf,
     stamp: (u64, SystemTime),
-    pub tally: Tally,
+    pub count: SampleCount,
 }
 
 pub async fn read(dataset: &EdgeObject, old: Option<&List>, roots: &Roots, scratch: &Path) -> Result<List, String> {
     let DatasetSpec { url, format, .. } = read_spec(dataset)?;
-    let (format, site) = (Format::named(&format)?, Site::of(&url, credential_of(dataset), roots));
-    let path = match site.map_err(|why| format!("spec.url: {why}"))? {
-        Site::Local(path) => path,
+    let (format, location) = (Format::named(&format)?, Location::of(&url, credential_of(dataset), roots));
+    let path = match location.map_err(|why| format!("spec.url: {why}"))? {
+        Location::Local(path) => path,
         bucket => bucket.fetch(&scratch.join(fingerprint(&url))).await?,
     };
     let read = || {
@@ -52,13 +52,13 @@ pub async fn read(dataset: &EdgeObject, old: Option<&List>, roots: &Roots, scrat
         let stamp = (facts.len(), facts.modified()?);
         let is_settled = is_s3(&url) || stamp.1.elapsed().unwrap_or_else(|ahead| ahead.duration()) >= SETTLING;
         let known = old.filter(|old| {
-            (&old.path, old.format, old.stamp, old.tally.is_settled) == (&path, format, stamp, is_settled)
+            (&old.path, old.format, old.stamp, old.count.is_settled) == (&path, format, stamp, is_settled)
         });
-        let count = || samples::count(BufReader::with_capacity(1 << 16, File::open(&path)?), format, is_settled);
-        Ok::<_, io::Error>((stamp, known.map_or_else(count, |known| Ok(known.tally.clone()))?))
+        let recount = || samples::count(BufReader::with_capacity(1 << 16, File::open(&path)?), format, is_settled);
+        Ok::<_, io::Error>((stamp, known.map_or_else(recount, |known| Ok(known.count.clone()))?))
     };
-    let (stamp, tally) = block_in_place(read).map_err(|error| format!("cannot read {url}: {error}"))?;
-    Ok(List { url, format, path, stamp, tally })
+    let (stamp, count) = block_in_place(read).map_err(|error| format!("cannot read {url}: {error}"))?;
+    Ok(List { url, format, path, stamp, count })
 }
 
 /// Writes these samples into `folder`, and returns where they are.
@@ -87,7 +87,8 @@ pub async fn write(
     for (path, url) in
         [(chosen, &files.data_url), (index, &files.index_url)].into_iter().filter(|(_, url)| !url.is_empty())
     {
-        Site::Local(path.clone()).copy_to(&Site::of(url, credential_of(job), &agent.config.roots)?, &scratch).await?;
+        let to = Location::of(url, credential_of(job), &agent.config.roots)?;
+        Location::Local(path.clone()).copy_to(&to, &scratch).await?;
         fs::remove_file(&path).map_err(at(&path))?;
     }
     Ok(files)

@@ -4,10 +4,10 @@
 //! on while the hub is away, and through its own death.
 
 mod database;
-mod duties;
 mod files;
 mod link;
 mod lists;
+mod node_tasks;
 mod pools;
 mod roots;
 mod samples;
@@ -60,12 +60,12 @@ struct Agent {
     database: Database,
     objects: Mutex<BTreeMap<EdgeKey, Arc<EdgeObject>>>,
     lists: Mutex<HashMap<EdgeKey, lists::List>>,
-    /// The latest count of each dataset and word on each job. They are said again on every connection.
+    /// The latest count of each dataset and what each job waits for. They are sent again on every connection.
     notes: Mutex<BTreeMap<EdgeKey, Report>>,
     /// When each job's trigger was last checked, or its report last posted.
-    last_moves: Mutex<HashMap<EdgeKey, Instant>>,
+    last_attempts: Mutex<HashMap<EdgeKey, Instant>>,
     queue: WorkQueue<EdgeKey>,
-    has_news: Notify,
+    has_outgoing: Notify,
 }
 
 /// Runs until something fails that trying again cannot mend.
@@ -90,22 +90,22 @@ impl Agent {
         let database = Database::open(&config.state)?;
         let objects =
             Mutex::new(database.objects()?.into_iter().map(|object| (object.key.clone(), object.into())).collect());
-        let (lists, notes, last_moves, has_news) = Default::default();
+        let (lists, notes, last_attempts, has_outgoing) = Default::default();
         let queue = WorkQueue::new(PASSES_PER_SECOND);
-        Ok(Self { config, database, objects, lists, notes, last_moves, queue, has_news })
+        Ok(Self { config, database, objects, lists, notes, last_attempts, queue, has_outgoing })
     }
 
     async fn work(self: Arc<Self>) {
         while let Some(key) = self.queue.next().await {
             let outcome = match self.held(&key) {
-                Some(object) => self.tend(&object).await,
-                None => self.clear_away(&key),
+                Some(object) => self.reconcile(&object).await,
+                None => self.clean_up(&key),
             };
             self.queue.finish(key, outcome);
         }
     }
 
-    async fn tend(&self, object: &EdgeObject) -> Outcome {
+    async fn reconcile(&self, object: &EdgeObject) -> Outcome {
         let (note, pause) = match object.key.kind {
             EdgeKind::Model | EdgeKind::Federated => return Outcome::Done,
             EdgeKind::Dataset => {
@@ -114,7 +114,7 @@ impl Agent {
                     Report { number_of_samples: counted.clone().ok(), message: counted.err(), ..Report::default() };
                 (Some(note), self.config.interval)
             }
-            _ => duties::do_duty(self, object).await,
+            _ => node_tasks::run_due(self, object).await,
         };
         let (note, mut notes) = (note.map(|note| Report { uid: Some(object.uid.clone()), ..note }), self.notes.lock());
         if notes.get(&object.key) != note.as_ref() {
@@ -123,7 +123,7 @@ impl Agent {
                 .for_each(|message| tracing::info!(object = %object.key, "{message}"));
             notes.remove(&object.key);
             notes.extend(note.map(|note| (object.key.clone(), note)));
-            self.has_news.notify_one();
+            self.has_outgoing.notify_one();
         }
         Outcome::Again(pause)
     }
@@ -138,7 +138,7 @@ impl Agent {
             drop(lists);
             self.wake_jobs(&dataset.key.namespace);
         }
-        new.map(|list| list.tally.samples)
+        new.map(|list| list.count.samples)
     }
 
     fn held(&self, key: &EdgeKey) -> Option<Arc<EdgeObject>> {
@@ -154,7 +154,7 @@ impl Agent {
             objects.remove(key);
             objects.extend(object.clone().map(|object| (key.clone(), object.into())));
             drop(objects);
-            self.last_moves.lock().remove(key);
+            self.last_attempts.lock().remove(key);
             if old.is_some_and(|old| self.serves(&old) && object.is_none_or(|new| new.uid != old.uid)) {
                 self.empty_hot_update_folder(key);
             }
@@ -174,10 +174,10 @@ impl Agent {
         self.config.state.join("scratch").join(fingerprint(&key.to_string()))
     }
 
-    fn clear_away(&self, key: &EdgeKey) -> Outcome {
+    fn clean_up(&self, key: &EdgeKey) -> Outcome {
         self.notes.lock().remove(key);
         self.lists.lock().remove(key);
-        self.last_moves.lock().remove(key);
+        self.last_attempts.lock().remove(key);
         // It need not exist.
         let _ = fs::remove_dir_all(self.scratch(key));
         Outcome::Done

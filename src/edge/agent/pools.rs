@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::samples::Tally;
+use super::samples::SampleCount;
 use crate::edge::wire::Report;
 
 const EVAL_BATCHES: usize = 5;
@@ -15,7 +15,7 @@ pub type Batches = Vec<Range<u64>>;
 
 /// In the order of a round.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Duty {
+pub enum NodeTask {
     Train,
     Eval,
     Decide,
@@ -25,7 +25,8 @@ pub enum Duty {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Done {
     pub round: u32,
-    pub duty: Duty,
+    #[serde(rename = "duty")]
+    pub task: NodeTask,
     /// A fingerprint of the specs that it followed.
     pub basis: String,
     pub report: Option<Report>,
@@ -51,10 +52,10 @@ pub fn size(batches: &Batches) -> u64 {
 impl Progress {
     /// The least that is not over on this node. A job's status is behind that after its cluster was restored from a backup.
     pub fn next_round(&self) -> u32 {
-        self.done.as_ref().map_or(0, |done| done.round.saturating_add((done.duty != Duty::Train).into()))
+        self.done.as_ref().map_or(0, |done| done.round.saturating_add((done.task != NodeTask::Train).into()))
     }
 
-    pub fn take_new(&mut self, list: &Tally, train_share: f64) {
+    pub fn take_new(&mut self, list: &SampleCount, train_share: f64) {
         if list.samples == 0 {
             return;
         } else if self.first != list.first {
@@ -83,7 +84,7 @@ mod tests {
     use super::*;
 
     fn take(progress: &mut Progress, first: &str, samples: u64, is_settled: bool) -> [u64; 2] {
-        progress.take_new(&Tally { samples, first: first.into(), is_settled }, 0.8);
+        progress.take_new(&SampleCount { samples, first: first.into(), is_settled }, 0.8);
         [size(&progress.train), size(&progress.eval)]
     }
 
@@ -99,7 +100,7 @@ mod tests {
     fn a_trickle_fills_the_pool_for_ever_in_a_record_that_stays_small() {
         let mut progress = Progress::default();
         (1..20_000)
-            .for_each(|samples| progress.take_new(&Tally { samples, first: "a".into(), is_settled: false }, 0.8));
+            .for_each(|samples| progress.take_new(&SampleCount { samples, first: "a".into(), is_settled: false }, 0.8));
         assert!(size(&progress.train) > 14_000 && progress.train.len() < 2300);
     }
 

@@ -1,4 +1,4 @@
-//! Which of the node's files an agent touches on a job's word.
+//! Which of the node's files an agent may read or write for a job.
 
 use std::path::{Path, PathBuf};
 

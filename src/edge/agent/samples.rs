@@ -35,7 +35,7 @@ impl Format {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct SampleCount {
     pub samples: u64,
     /// A fingerprint of the first.
     pub first: String,
@@ -78,18 +78,18 @@ fn read_lines(
     Ok(())
 }
 
-pub fn count(list: impl BufRead, format: Format, is_settled: bool) -> io::Result<Tally> {
-    let (mut tally, mut awaits_header) = (Tally { is_settled, ..Tally::default() }, format == Format::Csv);
+pub fn count(list: impl BufRead, format: Format, is_settled: bool) -> io::Result<SampleCount> {
+    let (mut total, mut awaits_header) = (SampleCount { is_settled, ..SampleCount::default() }, format == Format::Csv);
     read_lines(list, format, is_settled, |line| {
         if !std::mem::take(&mut awaits_header) {
-            tally.samples += 1;
-            if tally.samples == 1 {
-                tally.first = fingerprint(&String::from_utf8_lossy(line));
+            total.samples += 1;
+            if total.samples == 1 {
+                total.first = fingerprint(&String::from_utf8_lossy(line));
             }
         }
         Ok(true)
     })?;
-    if awaits_header { Err(io::Error::other("it has no header")) } else { Ok(tally) }
+    if awaits_header { Err(io::Error::other("it has no header")) } else { Ok(total) }
 }
 
 /// Writes the header and the samples with these ascending numbers. `index` gets the files that they name.
@@ -141,7 +141,7 @@ mod tests {
     #[test]
     fn a_long_line_counts_a_half_written_one_does_not_and_what_cannot_be_read_says_why() {
         let counted = |list: &[u8], format| {
-            count(list, format, false).map(|tally| tally.samples).map_err(|error| error.to_string())
+            count(list, format, false).map(|count| count.samples).map_err(|error| error.to_string())
         };
         assert_eq!(counted(format!("{}\nb\nha", "a".repeat(100_000)).as_bytes(), Format::Text), Ok(2));
         assert_eq!(counted(b"", Format::Text), Ok(0));

@@ -71,8 +71,8 @@ impl Node {
     async fn turn(&self) -> Result<Report, String> {
         let Self { agent, job, .. } = self;
         agent.keep(&job.key, Some(job.clone())).unwrap();
-        agent.tend(&agent.held(&job.key.beside(EdgeKind::Dataset, "points")).unwrap()).await;
-        let (note, _) = duties::do_duty(agent, job).await;
+        agent.reconcile(&agent.held(&job.key.beside(EdgeKind::Dataset, "points")).unwrap()).await;
+        let (note, _) = node_tasks::run_due(agent, job).await;
         note.map_or(Ok(()), |note| Err(note.message.unwrap()))?;
         let (id, _, report) = agent.database.report_after(0).unwrap().unwrap();
         agent.database.acknowledge(id).unwrap();
@@ -129,7 +129,7 @@ async fn a_report_whose_effect_does_not_show_is_posted_again_unchanged() {
     let first = node.turn().await.unwrap();
     node.add_samples(250..500);
     // As after a restart, or half a minute.
-    node.agent.last_moves.lock().clear();
+    node.agent.last_attempts.lock().clear();
     assert_eq!((node.turn().await.unwrap(), node.trained_on(1)), (first, samples(0..200)));
 }
 
@@ -194,6 +194,6 @@ async fn a_job_that_goes_takes_its_own_hot_update_files_and_none_that_an_annotat
     let left = || [&node.path(&own), &node.path(named), &scratch].map(|path| Path::exists(path));
     assert_eq!(left(), [true; 3]);
     node.agent.keep(&node.job.key, None).unwrap();
-    node.agent.clear_away(&node.job.key);
+    node.agent.clean_up(&node.job.key);
     assert_eq!(left(), [false, true, false]);
 }

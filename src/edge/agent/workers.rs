@@ -88,7 +88,7 @@ async fn answer(
         let posted = info.map_or(Ok(()), |(key, report)| block_in_place(|| agent.database.post(&key, &report)));
         posted.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))
     });
-    agent.has_news.notify_one();
+    agent.has_outgoing.notify_one();
     let (status, message) = posted.err().unwrap_or((StatusCode::OK, "OK".into()));
     let body = format!(r#"{{"Status":{},"Message":{}}}"#, status.as_u16(), json!(message));
     (status, [(CONTENT_TYPE, "application/json")], body)

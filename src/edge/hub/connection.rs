@@ -35,63 +35,63 @@ use crate::{
 
 const MOST_CONNECTIONS: usize = 10_000;
 /// A node that has this many reports under way is not read from.
-const MOST_UNSETTLED: usize = 64;
+const MOST_UNACKNOWLEDGED: usize = 64;
 
 /// Who may connect.
-pub enum Door {
+pub enum Auth {
     /// Anyone, as any node, without TLS.
     Open,
     /// With the latest data of the hub's Secret.
-    Guarded(TlsAcceptor, Mutex<BTreeMap<String, String>>),
+    Tickets(TlsAcceptor, Mutex<BTreeMap<String, String>>),
 }
 
 #[derive(Default)]
-struct Caller {
+struct Peer {
     node: String,
     token_digest: String,
     is_bellows: bool,
 }
 
-impl Door {
-    fn admits(&self, caller: &Caller) -> bool {
+impl Auth {
+    fn admits(&self, peer: &Peer) -> bool {
         match self {
             Self::Open => true,
-            Self::Guarded(_, secret) => secret.lock().get(&trust::entry(&caller.node)) == Some(&caller.token_digest),
+            Self::Tickets(_, secret) => secret.lock().get(&trust::entry(&peer.node)) == Some(&peer.token_digest),
         }
     }
 }
 
-struct Greeting<'a>(&'a Door, &'a mut Caller);
+struct Handshake<'a>(&'a Auth, &'a mut Peer);
 
-impl Callback for Greeting<'_> {
+impl Callback for Handshake<'_> {
     fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
-        let Self(door, caller) = self;
+        let Self(auth, peer) = self;
         let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        *caller = Caller {
+        *peer = Peer {
             node: header(wire::NODE_HEADER).into(),
             token_digest: trust::digest(header(AUTHORIZATION.as_str()).trim_start_matches("Bearer ")),
             is_bellows: !header(wire::BELLOWS_HEADER).is_empty(),
         };
-        if is_name(&caller.node) && door.admits(caller) {
+        if is_name(&peer.node) && auth.admits(peer) {
             response.headers_mut().insert(wire::BELLOWS_HEADER, HeaderValue::from(1));
             return Ok(response);
         }
         let mut refusal = ErrorResponse::new(None);
-        *refusal.status_mut() = if is_name(&caller.node) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_REQUEST };
+        *refusal.status_mut() = if is_name(&peer.node) { StatusCode::UNAUTHORIZED } else { StatusCode::BAD_REQUEST };
         Err(refusal)
     }
 }
 
-pub async fn serve(hub: Arc<Hub>, listener: TcpListener, door: Arc<Door>) {
+pub async fn serve(hub: Arc<Hub>, listener: TcpListener, auth: Arc<Auth>) {
     let mut connections = JoinSet::new();
     loop {
         let accepted = listener.accept().await;
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((stream, peer)) if connections.len() < MOST_CONNECTIONS => {
-                let (hub, door) = (hub.clone(), door.clone());
+                let (hub, auth) = (hub.clone(), auth.clone());
                 connections.spawn(async move {
-                    let Err(why) = secure(&hub, stream, &door).await;
+                    let Err(why) = accept(&hub, stream, &auth).await;
                     tracing::debug!(%peer, why, "a connection to the hub ended");
                 });
             }
@@ -104,44 +104,44 @@ pub async fn serve(hub: Arc<Hub>, listener: TcpListener, door: Arc<Door>) {
     }
 }
 
-async fn secure(hub: &Hub, stream: TcpStream, door: &Door) -> Result<Never, String> {
+async fn accept(hub: &Hub, stream: TcpStream, auth: &Auth) -> Result<Never, String> {
     let _ = stream.set_nodelay(true);
-    match door {
-        Door::Open => converse(hub, stream, door).await,
-        Door::Guarded(tls, _) => converse(hub, within(HANDSHAKE, tls.accept(stream)).await?, door).await,
+    match auth {
+        Auth::Open => run_session(hub, stream, auth).await,
+        Auth::Tickets(tls, _) => run_session(hub, within(HANDSHAKE, tls.accept(stream)).await?, auth).await,
     }
 }
 
-pub async fn converse(hub: &Hub, stream: impl AsyncRead + AsyncWrite + Unpin, door: &Door) -> Result<Never, String> {
-    let (mut caller, limits) = (Caller::default(), socket::limits(socket::MOST_UPSTREAM_BYTES));
-    let socket = within(HANDSHAKE, accept_hdr_async_with_config(stream, Greeting(door, &mut caller), limits)).await?;
-    let ((sink, frames), session) = (socket.split(), hub.join(&caller.node, caller.is_bellows));
+pub async fn run_session(hub: &Hub, stream: impl AsyncRead + AsyncWrite + Unpin, auth: &Auth) -> Result<Never, String> {
+    let (mut peer, limits) = (Peer::default(), socket::limits(socket::MOST_UPSTREAM_BYTES));
+    let socket = within(HANDSHAKE, accept_hdr_async_with_config(stream, Handshake(auth, &mut peer), limits)).await?;
+    let ((sink, frames), session) = (socket.split(), hub.join(&peer.node, peer.is_bellows));
     let frames = frames.inspect(|_| *session.heard.lock() = Instant::now());
-    let (receipts, settled) = mpsc::channel(MOST_UNSETTLED);
-    tracing::info!(node = caller.node, "connected");
+    let (acks, acknowledged) = mpsc::channel(MOST_UNACKNOWLEDGED);
+    tracing::info!(node = peer.node, "connected");
     let Err(why) = tokio::select! {
-        result = listen(hub, &session, frames, receipts) => result,
-        result = speak(hub, &session, sink, settled, || door.admits(&caller)) => result,
+        result = receive_messages(hub, &session, frames, acks) => result,
+        result = send_messages(hub, &session, sink, acknowledged, || auth.admits(&peer)) => result,
         () = session.replaced.notified() => Err("a newer connection has replaced it".into()),
     };
     hub.leave(&session);
-    tracing::info!(node = caller.node, why, "disconnected");
+    tracing::info!(node = peer.node, why, "disconnected");
     Err(why)
 }
 
-async fn listen(
+async fn receive_messages(
     hub: &Hub,
     session: &Session,
     mut frames: impl Stream<Item = tungstenite::Result<Frame>> + Unpin,
-    receipts: mpsc::Sender<Option<u64>>,
+    acks: mpsc::Sender<Option<u64>>,
 ) -> Result<Never, String> {
     loop {
         let Message { key, operation, id, content } = socket::receive(&mut frames).await?;
-        let permit = receipts.clone().reserve_owned().await.map_err(|error| error.to_string())?;
+        let permit = acks.clone().reserve_owned().await.map_err(|error| error.to_string())?;
         match key.filter(|_| operation == Operation::Status).zip(Report::read(&content)) {
             Some((key, report)) => {
-                let letter = PendingReport { node: session.node.clone(), report, received: Utc::now() };
-                hub.receive(&key, letter, (permit, id));
+                let pending = PendingReport { node: session.node.clone(), report, received: Utc::now() };
+                hub.receive(&key, pending, (permit, id));
             }
             None => {
                 if !content.is_empty() {
@@ -153,14 +153,14 @@ async fn listen(
     }
 }
 
-async fn speak(
+async fn send_messages(
     hub: &Hub,
     session: &Arc<Session>,
     mut sink: impl Sink<Frame, Error = tungstenite::Error> + Unpin,
-    mut settled: mpsc::Receiver<Option<u64>>,
+    mut acknowledged: mpsc::Receiver<Option<u64>>,
     is_admitted: impl Fn() -> bool,
 ) -> Result<Never, String> {
-    let (mut messages, mut pings) = (hub.news(session, true), interval(PING_EVERY));
+    let (mut messages, mut pings) = (hub.updates(session, true), interval(PING_EVERY));
     pings.reset();
     loop {
         if !is_admitted() {
@@ -170,12 +170,12 @@ async fn speak(
             socket::send(&mut sink, Frame::text(message.encode())).await?;
         }
         messages = tokio::select! {
-            () = session.changed.notified() => hub.news(session, false),
-            Some(id) = settled.recv() => Vec::from_iter(id.map(|_| Message { operation: Operation::Ack, id, ..Message::default() })),
+            () = session.changed.notified() => hub.updates(session, false),
+            Some(id) = acknowledged.recv() => Vec::from_iter(id.map(|_| Message { operation: Operation::Ack, id, ..Message::default() })),
             _ = pings.tick() => {
                 socket::send(&mut sink, Frame::Ping(Default::default())).await?;
                 // Sedna's local controller handles messages in any order, and counts on being told again.
-                if session.is_bellows { Vec::new() } else { hub.news(session, true) }
+                if session.is_bellows { Vec::new() } else { hub.updates(session, true) }
             }
         };
     }

@@ -14,7 +14,7 @@ use std::{
 };
 
 use chrono::Utc;
-pub use connection::{Door, serve};
+pub use connection::{Auth, serve};
 use parking_lot::Mutex;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
@@ -27,7 +27,7 @@ use tokio::{
 
 use super::{
     EdgeKey, EdgeKind,
-    rules::{Need, Parcel, PendingReport, ReportOutcome},
+    rules::{CredentialUse, PendingReport, ReportOutcome, RoutedObject},
     socket::PING_EVERY,
     wire::{Message, Operation, write_object},
 };
@@ -35,13 +35,13 @@ use crate::model::Time;
 
 pub struct Hub {
     nodes: Mutex<Nodes>,
-    inboxes: Mutex<HashMap<EdgeKey, Vec<(PendingReport, Receipt)>>>,
+    inboxes: Mutex<HashMap<EdgeKey, Vec<(PendingReport, PendingAck)>>>,
     on_report: Box<dyn Fn(&EdgeKey) + Send + Sync>,
     metrics: HubMetrics,
 }
 
 /// A place among the reports that a connection may have under way, and the id to acknowledge.
-type Receipt = (OwnedPermit<Option<u64>>, Option<u64>);
+type PendingAck = (OwnedPermit<Option<u64>>, Option<u64>);
 
 #[derive(Default)]
 struct Nodes {
@@ -53,9 +53,9 @@ struct Nodes {
 #[derive(Default)]
 struct Node {
     /// By the object whose routes they are.
-    wanted: BTreeMap<EdgeKey, Vec<Parcel>>,
+    wanted: BTreeMap<EdgeKey, Vec<RoutedObject>>,
     /// It outlasts a connection, so that a stock node is told of what was deleted while it was away.
-    sent: BTreeMap<EdgeKey, Parcel>,
+    sent: BTreeMap<EdgeKey, RoutedObject>,
     session: Option<Arc<Session>>,
 }
 
@@ -74,7 +74,7 @@ impl Hub {
     }
 
     /// Replaces the routes of `source`.
-    pub fn publish(&self, source: &EdgeKey, mut routes: BTreeMap<String, Vec<Parcel>>) {
+    pub fn publish(&self, source: &EdgeKey, mut routes: BTreeMap<String, Vec<RoutedObject>>) {
         let nodes = &mut *self.nodes.lock();
         let mut names = nodes.by_source.remove(source).unwrap_or_default();
         names.retain(|name| !routes.contains_key(name));
@@ -83,7 +83,7 @@ impl Hub {
         for name in names {
             let node = nodes.by_name.entry(name.clone()).or_default();
             match routes.remove(&name) {
-                Some(parcels) => node.wanted.insert(source.clone(), parcels),
+                Some(objects) => node.wanted.insert(source.clone(), objects),
                 None => node.wanted.remove(source),
             };
             node.session.iter().for_each(|session| session.changed.notify_one());
@@ -98,23 +98,23 @@ impl Hub {
     }
 
     pub fn pending_reports(&self, key: &EdgeKey) -> Vec<PendingReport> {
-        self.inboxes.lock().get(key).into_iter().flatten().map(|(letter, _)| letter.clone()).collect()
+        self.inboxes.lock().get(key).into_iter().flatten().map(|(pending, _)| pending.clone()).collect()
     }
 
-    /// For what [`Hub::pending_reports`] returned, once the verdicts' effects are stored.
-    pub fn settle(&self, key: &EdgeKey, outcomes: &[ReportOutcome]) {
+    /// For what [`Hub::pending_reports`] returned, once the outcomes' effects are stored.
+    pub fn acknowledge(&self, key: &EdgeKey, outcomes: &[ReportOutcome]) {
         let mut inboxes = self.inboxes.lock();
         let (mut left, mut outcomes) = (Vec::new(), outcomes.iter());
-        for (letter, (permit, id)) in inboxes.remove(key).unwrap_or_default() {
+        for (pending, (permit, id)) in inboxes.remove(key).unwrap_or_default() {
             let result = match outcomes.next() {
                 None | Some(ReportOutcome::Early) => {
-                    left.push((letter, (permit, id)));
+                    left.push((pending, (permit, id)));
                     continue;
                 }
                 Some(ReportOutcome::Taken) => "taken",
                 Some(ReportOutcome::Stale) => "stale",
                 Some(ReportOutcome::Refused(why)) => {
-                    tracing::warn!(object = %key, node = letter.node, why, "refused a report");
+                    tracing::warn!(object = %key, node = pending.node, why, "refused a report");
                     "refused"
                 }
             };
@@ -124,8 +124,8 @@ impl Hub {
         inboxes.extend((!left.is_empty()).then(|| (key.clone(), left)));
     }
 
-    fn receive(&self, key: &EdgeKey, letter: PendingReport, receipt: Receipt) {
-        self.inboxes.lock().entry(key.clone()).or_default().push((letter, receipt));
+    fn receive(&self, key: &EdgeKey, pending: PendingReport, ack: PendingAck) {
+        self.inboxes.lock().entry(key.clone()).or_default().push((pending, ack));
         (self.on_report)(key);
     }
 
@@ -157,19 +157,20 @@ impl Hub {
     }
 
     /// What the node has yet to be told, which on a new connection is everything.
-    fn news(&self, session: &Arc<Session>, is_new: bool) -> Vec<Message> {
+    fn updates(&self, session: &Arc<Session>, is_new: bool) -> Vec<Message> {
         let mut nodes = self.nodes.lock();
         let is_current = |node: &&mut Node| node.session.as_ref().is_some_and(|current| Arc::ptr_eq(current, session));
         let Some(node) = nodes.by_name.get_mut(&session.node).filter(is_current) else { return Vec::new() };
-        let mut wanted: BTreeMap<EdgeKey, Parcel> = BTreeMap::new();
+        let mut wanted: BTreeMap<EdgeKey, RoutedObject> = BTreeMap::new();
         // Sedna's local controller would never read a credential that came after its object.
-        let can_go = |parcel: &&Parcel| {
-            session.is_bellows || !parcel.lacks_credential || node.sent.contains_key(&parcel.object.key)
+        let can_go = |routed: &&RoutedObject| {
+            session.is_bellows || !routed.lacks_credential || node.sent.contains_key(&routed.object.key)
         };
-        for parcel in node.wanted.values().flatten().filter(can_go) {
-            if wanted.get(&parcel.object.key).is_none_or(|other| other.need < parcel.need) {
-                let credential = parcel.credential.clone().filter(|_| parcel.need == Need::Now || !session.is_bellows);
-                wanted.insert(parcel.object.key.clone(), Parcel { credential, ..parcel.clone() });
+        for routed in node.wanted.values().flatten().filter(can_go) {
+            if wanted.get(&routed.object.key).is_none_or(|other| other.credential_use < routed.credential_use) {
+                let is_due = routed.credential_use == CredentialUse::Now || !session.is_bellows;
+                let credential = routed.credential.clone().filter(|_| is_due);
+                wanted.insert(routed.object.key.clone(), RoutedObject { credential, ..routed.clone() });
             }
         }
         let mut messages = Vec::new();
@@ -179,7 +180,7 @@ impl Hub {
             }
         }
         for (key, new) in &wanted {
-            let is_outdated = |old: &Parcel| (&old.revision, &old.credential) != (&new.revision, &new.credential);
+            let is_outdated = |old: &RoutedObject| (&old.revision, &old.credential) != (&new.revision, &new.credential);
             if is_new || node.sent.get(key).is_none_or(is_outdated) {
                 let object = write_object(&new.object, new.credential.as_ref());
                 messages.push(Message::new(Operation::Insert, key, &object));

@@ -17,19 +17,25 @@ fn key(name: &str) -> EdgeKey {
     EdgeKey { kind: EdgeKind::Dataset, namespace: "a".into(), name: name.into() }
 }
 
-fn parcel(name: &str) -> Parcel {
+fn routed(name: &str) -> RoutedObject {
     let object = wire::read_object(key(name), br#"{"spec": {}}"#).unwrap().into();
-    Parcel { object, credential: None, lacks_credential: false, need: Need::Now, revision: String::new() }
+    RoutedObject {
+        object,
+        credential: None,
+        lacks_credential: false,
+        credential_use: CredentialUse::Now,
+        revision: String::new(),
+    }
 }
 
 fn route(hub: &Hub, name: &str, node: &str) {
-    hub.publish(&key(name), [(node.into(), vec![parcel(name)])].into());
+    hub.publish(&key(name), [(node.into(), vec![routed(name)])].into());
 }
 
 /// With why the hub's end of it stops.
 async fn connect(hub: &Arc<Hub>, node: &str) -> (Socket, JoinHandle<String>) {
     let ((ours, theirs), hub) = (tokio::io::duplex(4 << 20), hub.clone());
-    let end = tokio::spawn(async move { connection::converse(&hub, theirs, &Door::Open).await.unwrap_err() });
+    let end = tokio::spawn(async move { connection::run_session(&hub, theirs, &Auth::Open).await.unwrap_err() });
     let mut request = "ws://hub/any/path".into_client_request().unwrap();
     request.headers_mut().insert(wire::NODE_HEADER, node.parse().unwrap());
     (client_async(request, ours).await.unwrap().0, end)
@@ -83,11 +89,11 @@ async fn a_malformed_or_oversized_message_ends_only_its_own_connection() {
     for frame in [wire::HELLO.into(), unknown.to_string(), report.encode()] {
         bystander.send(Frame::text(frame)).await.unwrap();
     }
-    // It is acknowledged only once it is settled.
+    // It is acknowledged only once its effect is stored.
     for outcome in [ReportOutcome::Early, ReportOutcome::Taken] {
         assert!(socket::within(Duration::from_secs(1), socket::receive(&mut bystander)).await.is_err());
         assert_eq!(hub.pending_reports(&key("d")).len(), 1);
-        hub.settle(&key("d"), &[outcome]);
+        hub.acknowledge(&key("d"), &[outcome]);
     }
     assert_eq!((socket::receive(&mut bystander).await.unwrap().id, hub.pending_reports(&key("d")).len()), (Some(7), 0));
 }
@@ -95,23 +101,24 @@ async fn a_malformed_or_oversized_message_ends_only_its_own_connection() {
 #[test]
 fn a_changed_credential_is_sent_again_and_a_stock_node_gets_it_early_and_its_object_no_earlier() {
     let steps = [
-        (None, Need::Later),
-        (Some("old"), Need::Later),
-        (Some("old"), Need::Now),
-        (Some("new"), Need::Now),
-        (None, Need::Now),
+        (None, CredentialUse::Later),
+        (Some("old"), CredentialUse::Later),
+        (Some("old"), CredentialUse::Now),
+        (Some("new"), CredentialUse::Now),
+        (None, CredentialUse::Now),
     ];
     for (is_bellows, expected) in [(true, ["bare", "", "old", "new", "bare"]), (false, ["", "old", "", "new", "bare"])]
     {
         let hub = Hub::new(HubMetrics::default(), |_| ());
         let session = hub.join("n1", is_bellows);
-        let sent = steps.map(|(secret, need)| {
+        let sent = steps.map(|(secret, credential_use)| {
             let facts = |secret| json!({"s3-endpoint": "s3", "ACCESS_KEY_ID": "id", "SECRET_ACCESS_KEY": secret});
             let facts = secret.map(|secret| serde_json::from_value(facts(secret)).unwrap());
             let credential = facts.map(|facts| Credential::read(&facts, &facts).unwrap());
-            let parcel = Parcel { lacks_credential: credential.is_none(), credential, need, ..parcel("d") };
-            hub.publish(&key("d"), [("n1".into(), vec![parcel])].into());
-            hub.news(&session, false).pop().map_or("", |Message { content, operation, .. }| {
+            let routed =
+                RoutedObject { lacks_credential: credential.is_none(), credential, credential_use, ..routed("d") };
+            hub.publish(&key("d"), [("n1".into(), vec![routed])].into());
+            hub.updates(&session, false).pop().map_or("", |Message { content, operation, .. }| {
                 assert_eq!(operation, Operation::Insert);
                 ["old", "new"]
                     .into_iter()

@@ -1,11 +1,11 @@
-//! An incremental or lifelong job's trip through train, eval and deploy, as far as its pods decide it.
+//! An incremental or lifelong job's progress through train, eval and deploy, as far as its pods decide it.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde_json::json;
 
 use super::{
-    EdgeReconciliation, Observed, brief, cycle_job::CycleJob, cycle_pods::manifest, manifest::secret, reports,
+    EdgeReconciliation, EdgeSnapshot, brief, cycle_job::CycleJob, cycle_pods::manifest, manifest::secret, reports,
 };
 use crate::{
     edge::{
@@ -19,13 +19,13 @@ use crate::{
 };
 
 /// How long a report is awaited from a node that is not connected. Its agent keeps it meanwhile.
-const ABSENCE: Duration = Duration::from_secs(24 * 3600);
+const OFFLINE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// For an agent to copy a model into the hot-update folder, and a worker to load it.
-const SWAP: Duration = Duration::from_secs(600);
+const HOT_UPDATE_TIMEOUT: Duration = Duration::from_secs(600);
 /// A failed inference pod is replaced no more often than this.
 const INFERENCE_RETRY: Duration = Duration::from_secs(60);
 
-pub(super) fn step(seen: Observed) -> EdgeReconciliation {
+pub(super) fn reconcile(seen: EdgeSnapshot) -> EdgeReconciliation {
     let mut status: CycleStatus = read_status(seen.object);
     status.start_time.get_or_insert(seen.now);
     // Sedna kept no count.
@@ -44,23 +44,23 @@ pub(super) fn step(seen: Observed) -> EdgeReconciliation {
     record_nodes(job);
     let catch_up = |job: &mut CycleJob| while problem.is_none() && advance(job).is_some() {};
     // What a worker has said goes before what became of its pod.
-    let outcomes = Observed::judge_in_order(seen.pending_reports, |letter| {
+    let outcomes = EdgeSnapshot::apply_in_order(seen.pending_reports, |pending| {
         if job.status.state().is_none_or(|(_, state)| !matches!(state, State::Starting | State::Running)) {
             catch_up(job);
         }
-        reports::hear(job, letter)
+        reports::apply_report(job, pending)
     });
     catch_up(job);
-    let mut step = EdgeReconciliation { outcomes, annotations: annotations(job), ..EdgeReconciliation::default() };
+    let mut next = EdgeReconciliation { outcomes, annotations: annotations(job), ..EdgeReconciliation::default() };
     job.status.message = match problem {
         Some(problem) => brief(&problem),
         None => {
-            step.removals = removals(job);
-            let obstacles = make_pods(job, &mut step);
-            obstacles.into_iter().next().unwrap_or_else(|| describe(job))
+            next.removals = removals(job);
+            let blockers = make_pods(job, &mut next);
+            blockers.into_iter().next().unwrap_or_else(|| describe(job))
         }
     };
-    EdgeReconciliation { status: json!(job.status), events: std::mem::take(&mut job.events), ..step }
+    EdgeReconciliation { status: json!(job.status), events: std::mem::take(&mut job.events), ..next }
 }
 
 fn check(job: &EdgeObject, cycle: &Cycle) -> Result<(), String> {
@@ -87,7 +87,8 @@ fn advance(job: &mut CycleJob) -> Option<()> {
     match (stage, state) {
         // The evaluation's node decides, and no edit could name another.
         (Stage::Deploy, State::Waiting)
-            if job.cycle.incremental.is_some() && is_overdue(job, Stage::Eval, job.status.since(), SWAP * 6) =>
+            if job.cycle.incremental.is_some()
+                && is_overdue(job, Stage::Eval, job.status.since(), HOT_UPDATE_TIMEOUT * 6) =>
         {
             job.fail(stage, "NoReport", "the evaluation's node never decided on the candidate".into())
         }
@@ -131,7 +132,7 @@ fn deploy(job: &mut CycleJob, state: State) -> Option<()> {
     job.status.deployed_round = job.status.round;
     let Some(period) = job.cycle.hot_update() else { return job.enter(Stage::Deploy, State::Completed) };
     let inference = job.seen.pod(&job.pod_name(Stage::Deploy)).map(|(_, worker)| worker.state);
-    let allowance = SWAP.saturating_add(Duration::from_secs(period));
+    let allowance = HOT_UPDATE_TIMEOUT.saturating_add(Duration::from_secs(period));
     match state {
         State::Ready => job.enter(Stage::Deploy, State::Starting),
         State::Starting if inference == Some(WorkerState::Running) => job.enter(Stage::Deploy, State::Running),
@@ -144,11 +145,11 @@ fn deploy(job: &mut CycleJob, state: State) -> Option<()> {
 
 /// The time that a node is away does not count against its report, up to a point.
 fn is_overdue(job: &CycleJob, stage: Stage, due: Time, allowance: Duration) -> bool {
-    let (start, patience) = match job.status.nodes.get(&stage).and_then(|node| (job.seen.connected)(node)) {
+    let (start, timeout) = match job.status.nodes.get(&stage).and_then(|node| (job.seen.connected)(node)) {
         Some(connected) => (due.max(connected), job.seen.settings.report_timeout),
-        None => (due, ABSENCE),
+        None => (due, OFFLINE_TIMEOUT),
     };
-    job.seen.now.since(start) >= patience.saturating_add(allowance)
+    job.seen.now.since(start) >= timeout.saturating_add(allowance)
 }
 
 fn wanted_pods(job: &CycleJob) -> impl Iterator<Item = Stage> + use<> {
@@ -176,9 +177,9 @@ fn removals(job: &CycleJob) -> Vec<Arc<Pod>> {
 }
 
 /// Returns what stands in the way.
-fn make_pods(job: &CycleJob, step: &mut EdgeReconciliation) -> Vec<String> {
+fn make_pods(job: &CycleJob, next: &mut EdgeReconciliation) -> Vec<String> {
     let is_ready = |(stage, state): (Stage, State)| (state == State::Ready).then_some(stage);
-    let mut obstacles =
+    let mut blockers =
         Vec::from_iter(job.status.state().and_then(is_ready).and_then(|stage| manifest(job, stage).err()));
     for stage in wanted_pods(job) {
         let name = job.pod_name(stage);
@@ -188,13 +189,13 @@ fn make_pods(job: &CycleJob, step: &mut EdgeReconciliation) -> Vec<String> {
         };
         if !job.seen.pods.values().copied().any(is_in_the_way) {
             match manifest(job, stage) {
-                Ok(manifest) => step.new_pods.push(manifest),
-                Err(why) => obstacles.push(why),
+                Ok(manifest) => next.new_pods.push(manifest),
+                Err(why) => blockers.push(why),
             }
-            obstacles.extend(job.seen.refusal.and(job.seen.hold_up(&name)));
+            blockers.extend(job.seen.refusal.and(job.seen.why_not_running(&name)));
         }
     }
-    obstacles
+    blockers
 }
 
 fn annotations(job: &CycleJob) -> BTreeMap<String, String> {
@@ -214,7 +215,7 @@ fn describe(job: &CycleJob) -> String {
         let missing =
             job.cycle.models().find_map(|name| seen.spec_of::<serde_json::Value>(EdgeKind::Model, name).err());
         let locked = secret(&job.cycle.credential_name).and_then(|name| seen.credential(name).err());
-        let node = match job.mover(stage) {
+        let node = match job.next_node(stage) {
             Ok(node) => node,
             Err(why) => return why,
         };
@@ -225,11 +226,12 @@ fn describe(job: &CycleJob) -> String {
         });
     }
     let (name, node) = (job.pod_name(stage), job.status.nodes.get(&stage).map_or("", String::as_str));
-    let doing = seen.hold_up(&name).or(job.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
-        (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
-        (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
-        _ => format!("pod {name} is at work on {node}"),
-    });
+    let doing =
+        seen.why_not_running(&name).or(job.status.note.clone()).unwrap_or_else(|| match (stage, seen.pod(&name)) {
+            (Stage::Deploy, _) => format!("waiting for pod {name} to load the new model"),
+            (_, Some((pod, _))) if pod.ended => format!("waiting for the report of pod {name}"),
+            _ => format!("pod {name} is at work on {node}"),
+        });
     match absence(node).filter(|_| !node.is_empty()) {
         Some(absence) => format!("{doing}; {absence}"),
         None => doing,

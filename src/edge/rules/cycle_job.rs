@@ -1,6 +1,6 @@
 //! An incremental or lifelong job during one reconciliation: the changes to its status, and the names of its nodes and pods.
 
-use super::{Observed, brief, manifest::suffix};
+use super::{EdgeSnapshot, brief, manifest::suffix};
 use crate::{
     edge::{
         EdgeKind, EdgeObject,
@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub struct CycleJob<'a> {
-    pub seen: Observed<'a>,
+    pub seen: EdgeSnapshot<'a>,
     pub cycle: Cycle,
     pub status: CycleStatus,
     pub events: Vec<Event>,
@@ -47,8 +47,8 @@ impl CycleJob<'_> {
         self.seen.spec_of(EdgeKind::Dataset, &self.cycle.dataset).map(|dataset: DatasetSpec| dataset.node_name)
     }
 
-    /// The node that makes the next move from `stage`'s Waiting.
-    pub fn mover(&self, stage: Stage) -> Result<String, String> {
+    /// The node whose report ends `stage`'s Waiting.
+    pub fn next_node(&self, stage: Stage) -> Result<String, String> {
         let evaluator =
             self.status.nodes.get(&Stage::Eval).filter(|_| stage == Stage::Deploy && self.cycle.incremental.is_some());
         evaluator.map_or_else(|| self.dataset_node(), |node| Ok(node.clone()))

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     cycle_job::{CycleJob, names, worker_name},
-    manifest::{Draft, Source, secret},
+    manifest::{PodBuilder, Source, secret},
 };
 use crate::edge::{
     EdgeKind,
@@ -16,21 +16,22 @@ use crate::edge::{
 
 pub fn manifest(job: &CycleJob, stage: Stage) -> Result<Value, String> {
     let (seen, round, is_lifelong) = (job.seen, job.pod_round(stage), job.cycle.incremental.is_none());
-    let mut draft = Draft::new(seen, &job.cycle.templates[stage as usize], &job.pod_name(stage), names(stage).0, round);
-    draft.set("WORKER_NAME", worker_name(seen.object, stage, round));
-    draft.beside_agent(is_lifelong);
+    let mut builder =
+        PodBuilder::new(seen, &job.cycle.templates[stage as usize], &job.pod_name(stage), names(stage).0, round);
+    builder.set("WORKER_NAME", worker_name(seen.object, stage, round));
+    builder.use_host_network(is_lifelong);
     match stage {
-        Stage::Deploy => serve(job, &mut draft)?,
-        _ => work(job, &mut draft, stage)?,
+        Stage::Deploy => serve(job, &mut builder)?,
+        _ => work(job, &mut builder, stage)?,
     }
-    draft.finish(job.status.scheduled)
+    builder.finish(job.status.scheduled)
 }
 
 fn own<'s>(job: &'s CycleJob, url: &'s str) -> Source<'s> {
     Source(url, secret(&job.cycle.credential_name))
 }
 
-fn work(job: &CycleJob, draft: &mut Draft, stage: Stage) -> Result<(), String> {
+fn work(job: &CycleJob, builder: &mut PodBuilder, stage: Stage) -> Result<(), String> {
     let (seen, input) = (job.seen, job.status.input(stage).ok_or("its Ready condition has no input")?);
     let dataset: DatasetSpec = seen.spec_of(EdgeKind::Dataset, &job.cycle.dataset)?;
     let known: Vec<ModelSpec> =
@@ -40,45 +41,45 @@ fn work(job: &CycleJob, draft: &mut Draft, stage: Stage) -> Result<(), String> {
         Source(url, its_own.or(secret(&job.cycle.credential_name)))
     });
     let list = if stage == Stage::Train { "TRAIN_DATASET_URL" } else { "TEST_DATASET_URL" };
-    draft.fetch(list, [own(job, &input.data_url)])?;
+    builder.fetch(list, [own(job, &input.data_url)])?;
     match input.index_url.as_str() {
-        "" => draft.fetch("ORIGINAL_DATASET_URL", [Source(&dataset.url, secret(&dataset.credential_name))])?,
-        index => draft.index("ORIGINAL_DATASET_URL", own(job, index), secret(&dataset.credential_name)),
+        "" => builder.fetch("ORIGINAL_DATASET_URL", [Source(&dataset.url, secret(&dataset.credential_name))])?,
+        index => builder.index("ORIGINAL_DATASET_URL", own(job, index), secret(&dataset.credential_name)),
     }
     if stage == Stage::Eval {
-        draft.fetch("MODEL_URLS", models)?;
+        builder.fetch("MODEL_URLS", models)?;
     } else if job.cycle.incremental.is_some() {
-        draft.fetch("BASE_MODEL_URL", models.take(1))?;
-        draft.pass("MODEL_URL", own(job, &input.output_dir))?;
+        builder.fetch("BASE_MODEL_URL", models.take(1))?;
+        builder.pass("MODEL_URL", own(job, &input.output_dir))?;
     } else {
         let trained = job.status.trained();
-        draft.set("HAS_COMPLETED_INITIAL_TRAINING", !trained.is_empty());
-        trained.iter().take(1).for_each(|index| draft.set("CLOUD_KB_INDEX", &index.url));
+        builder.set("HAS_COMPLETED_INITIAL_TRAINING", !trained.is_empty());
+        trained.iter().take(1).for_each(|index| builder.set("CLOUD_KB_INDEX", &index.url));
     }
     if job.cycle.incremental.is_none() {
-        draft.pass("OUTPUT_URL", own(job, &input.output_dir))?;
+        builder.pass("OUTPUT_URL", own(job, &input.output_dir))?;
         let its_own = seen.object.annotations.get(KNOWLEDGE_BASE_ANNOTATION);
-        draft.set("KB_SERVER", its_own.unwrap_or(&seen.settings.knowledge_base_url));
+        builder.set("KB_SERVER", its_own.unwrap_or(&seen.settings.knowledge_base_url));
     }
     Ok(())
 }
 
-fn serve(job: &CycleJob, draft: &mut Draft) -> Result<(), String> {
+fn serve(job: &CycleJob, builder: &mut PodBuilder) -> Result<(), String> {
     let Some(incremental) = &job.cycle.incremental else {
-        draft.set("OUTPUT_URL", &job.cycle.output_dir);
-        return draft.pass("MODEL_URLS", own(job, &join(&job.cycle.output_dir, "deploy/index.pkl")));
+        builder.set("OUTPUT_URL", &job.cycle.output_dir);
+        return builder.pass("MODEL_URLS", own(job, &join(&job.cycle.output_dir, "deploy/index.pkl")));
     };
     let served: ModelSpec = job.seen.spec_of(EdgeKind::Model, &incremental.served)?;
     let credential = secret(&served.credential_name).or(secret(&job.cycle.credential_name));
-    draft.fetch("MODEL_URL", [Source(&served.url, credential)])?;
-    draft.set("HEM_NAME", &incremental.mining.name);
-    draft.set("HEM_PARAMETERS", json!(incremental.mining.parameters));
+    builder.fetch("MODEL_URL", [Source(&served.url, credential)])?;
+    builder.set("HEM_NAME", &incremental.mining.name);
+    builder.set("HEM_PARAMETERS", json!(incremental.mining.parameters));
     if let Some(period) = incremental.hot_update {
         let folder = json!({"path": join(&hot_update_folder(&job.seen.object.key), ""), "type": "DirectoryOrCreate"});
-        draft.add_volume(json!({"name": "sedna-model-hot-update-volume", "hostPath": folder}), HOT_UPDATE_MOUNT);
-        draft.set("MODEL_HOT_UPDATE", true);
-        draft.set("MODEL_POLL_PERIOD_SECONDS", period);
-        draft.set("MODEL_HOT_UPDATE_CONFIG", join(HOT_UPDATE_MOUNT, HOT_UPDATE_FILE));
+        builder.add_volume(json!({"name": "sedna-model-hot-update-volume", "hostPath": folder}), HOT_UPDATE_MOUNT);
+        builder.set("MODEL_HOT_UPDATE", true);
+        builder.set("MODEL_POLL_PERIOD_SECONDS", period);
+        builder.set("MODEL_HOT_UPDATE_CONFIG", join(HOT_UPDATE_MOUNT, HOT_UPDATE_FILE));
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use chrono::SubsecRound;
 use serde_json::{Value, json};
 
 use super::{
-    EdgeReconciliation, Observed, PendingReport, ReportOutcome, brief,
-    manifest::{Draft, Source, labels, metadata, secret, suffix},
+    EdgeReconciliation, EdgeSnapshot, PendingReport, ReportOutcome, brief,
+    manifest::{PodBuilder, Source, labels, metadata, secret, suffix},
     no_role,
 };
 use crate::{
@@ -27,31 +27,31 @@ pub fn service_name(job: &EdgeKey) -> String {
     format!("{}-aggregation", job.name)
 }
 
-struct Federation<'a> {
-    seen: Observed<'a>,
+struct FederatedJob<'a> {
+    seen: EdgeSnapshot<'a>,
     spec: FederatedSpec,
     status: FederatedStatus,
-    step: EdgeReconciliation,
+    next: EdgeReconciliation,
 }
 
 /// A trainer's index, or none for the aggregator.
 type Member = Option<usize>;
 
-pub(super) fn step(seen: Observed) -> EdgeReconciliation {
+pub(super) fn reconcile(seen: EdgeSnapshot) -> EdgeReconciliation {
     let mut status: FederatedStatus = read_status(seen.object);
     status.start_time.get_or_insert(seen.now);
     let spec = match read_spec(seen.object).and_then(|spec| check(&seen.object.key, &spec).map(|()| spec)) {
         Ok(spec) => spec,
-        Err(_) if status.has_ended() => return seen.standstill(),
+        Err(_) if status.has_ended() => return seen.unchanged(),
         Err(problem) => return seen.only_status(json!(FederatedStatus { message: brief(&problem), ..status })),
     };
-    let mut job = Federation { seen, spec, status, step: EdgeReconciliation::default() };
+    let mut job = FederatedJob { seen, spec, status, next: EdgeReconciliation::default() };
     if !job.status.has_ended() {
         job.follow_pods();
     }
-    job.step.outcomes = Observed::judge_in_order(seen.pending_reports, |letter| job.hear(letter));
+    job.next.outcomes = EdgeSnapshot::apply_in_order(seen.pending_reports, |pending| job.apply_report(pending));
     job.keep_pods();
-    EdgeReconciliation { status: json!(job.status), ..job.step }
+    EdgeReconciliation { status: json!(job.status), ..job.next }
 }
 
 fn check(job: &EdgeKey, spec: &FederatedSpec) -> Result<(), String> {
@@ -68,7 +68,7 @@ fn check(job: &EdgeKey, spec: &FederatedSpec) -> Result<(), String> {
     trainers.try_for_each(|(at, each)| check_template(&format!("spec.trainingWorkers[{at}].template"), &each.template))
 }
 
-impl Federation<'_> {
+impl FederatedJob<'_> {
     fn members(&self) -> impl Iterator<Item = Member> + use<> {
         [None].into_iter().chain((0..self.spec.training_workers.len()).map(Some))
     }
@@ -136,11 +136,11 @@ impl Federation<'_> {
     fn end(&mut self, phase: &str, condition: &str, reason: &str, message: String) {
         self.append(condition, reason, message.clone());
         (self.status.phase, self.status.active, self.status.message) = (phase.into(), 0, message.clone());
-        self.step.events.push(Event { is_warning: phase == "Failed", reason: reason.into(), message });
+        self.next.events.push(Event { is_warning: phase == "Failed", reason: reason.into(), message });
     }
 
-    fn hear(&mut self, letter: &PendingReport) -> ReportOutcome {
-        let PendingReport { node, report, .. } = letter;
+    fn apply_report(&mut self, pending: &PendingReport) -> ReportOutcome {
+        let PendingReport { node, report, .. } = pending;
         let mark = |generation| format!("trainworker-{}", &suffix(self.seen.object, generation)[3..]);
         let generation = self.status.observed_generation;
         let is_replaced =
@@ -152,7 +152,7 @@ impl Federation<'_> {
         } else if !self.status.nodes.contains(node) {
             let is_placed = |each| self.seen.pod(&self.pod_name(each)).is_some_and(|(pod, _)| pod.node.is_some());
             let may_get_one = !self.status.has_ended() && !self.members().skip(1).all(is_placed);
-            return if may_get_one { self.seen.too_early(letter) } else { no_role() };
+            return if may_get_one { self.seen.too_early(pending) } else { no_role() };
         }
         let output = report.output.clone().unwrap_or_default();
         let round = output.owner_info["currentRound"].as_u64().and_then(|round| u32::try_from(round).ok()).unwrap_or(0);
@@ -171,7 +171,7 @@ impl Federation<'_> {
             };
             let pairs: Value = metrics.iter().take(MOST_METRICS).map(pair).collect();
             let model = self.seen.object.key.beside(EdgeKind::Model, &self.spec.aggregation_worker.model.name);
-            self.step.metrics = Some((model, json!({"metrics": pairs, "updateTime": self.seen.now.trunc_subsecs(0)})));
+            self.next.metrics = Some((model, json!({"metrics": pairs, "updateTime": self.seen.now.trunc_subsecs(0)})));
         }
         ReportOutcome::Taken
     }
@@ -183,22 +183,22 @@ impl Federation<'_> {
             false => !self.is_current(made_from) || state == WorkerState::Rejected,
         };
         let unwanted = seen.workers().filter(|(pod, worker)| is_unwanted(pod.ended, worker.round, worker.state));
-        self.step.removals = unwanted.map(|(pod, _)| pod.clone()).collect();
+        self.next.removals = unwanted.map(|(pod, _)| pod.clone()).collect();
         if has_ended {
             return;
         }
         let (job, task) = (seen.object, "aggregation");
         let port = json!({"name": "tcp-0", "protocol": "TCP", "port": PORT, "targetPort": PORT});
         let metadata = metadata(job, &service_name(&job.key), task);
-        self.step.service =
+        self.next.service =
             Some(json!({"metadata": metadata, "spec": {"selector": labels(job, task), "ports": [port]}}));
         let unfinished: Vec<_> =
             self.members().filter(|each| !self.status.finished.contains_key(&self.pod_name(*each))).collect();
         let missing = unfinished.iter().filter(|each| !seen.pods.contains_key(&*self.pod_name(**each)));
         // None starts unless all can.
         let manifests: Result<Vec<_>, _> = missing.map(|each| self.manifest(*each)).collect();
-        let hold_up = || unfinished.iter().find_map(|each| seen.hold_up(&self.pod_name(*each)));
-        self.status.message = manifests.as_ref().err().cloned().or_else(hold_up).unwrap_or_else(|| {
+        let why_not_running = || unfinished.iter().find_map(|each| seen.why_not_running(&self.pod_name(*each)));
+        self.status.message = manifests.as_ref().err().cloned().or_else(why_not_running).unwrap_or_else(|| {
             match unfinished.iter().flatten().count() {
                 0 => "its trainers have succeeded; waiting for the aggregator to end".into(),
                 trainers => format!("{} at work", count(trainers, "trainer")),
@@ -206,7 +206,7 @@ impl Federation<'_> {
         });
         let unreadable = seen.related.iter().find_map(|each| Some((&each.key.name, each.status["message"].as_str()?)));
         self.status.message.extend(unreadable.map(|(name, why)| format!("; Dataset {name}: {why}")));
-        self.step.new_pods = manifests.unwrap_or_default();
+        self.next.new_pods = manifests.unwrap_or_default();
     }
 
     fn manifest(&self, member: Member) -> Result<Value, String> {
@@ -217,31 +217,31 @@ impl Federation<'_> {
             None => (&spec.aggregation_worker.template, "aggregation", "aggworker-"),
         };
         let name = self.pod_name(member);
-        let mut draft = Draft::new(seen, template, &name, task, job.generation.try_into().unwrap_or(0));
-        draft.set("WORKER_NAME", format!("{prefix}{}", &name[name.len() - 5..]));
-        draft.set("PARTICIPANTS_COUNT", spec.training_workers.len());
+        let mut builder = PodBuilder::new(seen, template, &name, task, job.generation.try_into().unwrap_or(0));
+        builder.set("WORKER_NAME", format!("{prefix}{}", &name[name.len() - 5..]));
+        builder.set("PARTICIPANTS_COUNT", spec.training_workers.len());
         let model = &spec.aggregation_worker.model.name;
         let pretrained = spec.pretrained_model.as_ref().map(|each| &each.name).filter(|name| !name.is_empty());
         for (variable, name) in [("MODEL_URL", Some(model)), ("PRETRAINED_MODEL_URL", pretrained)] {
             let Some(name) = name else { continue };
             let model: ModelSpec = seen.spec_of(EdgeKind::Model, name)?;
-            draft.fetch(variable, [Source(&model.url, secret(&model.credential_name))])?;
+            builder.fetch(variable, [Source(&model.url, secret(&model.credential_name))])?;
         }
-        draft.set("TRANSMITTER", if spec.transmitter.s3.is_some() { "s3" } else { "ws" });
+        builder.set("TRANSMITTER", if spec.transmitter.s3.is_some() { "s3" } else { "ws" });
         if let Some(exchange) = &spec.transmitter.s3 {
-            draft.pass("AGG_DATA_PATH", Source(&exchange.agg_data_path, secret(&exchange.credential_name)))?;
+            builder.pass("AGG_DATA_PATH", Source(&exchange.agg_data_path, secret(&exchange.credential_name)))?;
         }
         if let Some(trainer) = trainer {
             let dataset: DatasetSpec = seen.spec_of(EdgeKind::Dataset, &trainer.dataset.name)?;
-            draft.beside_agent(false);
-            draft.fetch("TRAIN_DATASET_URL", [Source(&dataset.url, secret(&dataset.credential_name))])?;
-            draft.set("AGG_IP", format!("{}.{}", service_name(&job.key), job.key.namespace));
-            draft.set("AGG_PORT", PORT);
-            draft.set("MODEL_NAME", model);
-            draft.set("DATASET_NAME", &trainer.dataset.name);
+            builder.use_host_network(false);
+            builder.fetch("TRAIN_DATASET_URL", [Source(&dataset.url, secret(&dataset.credential_name))])?;
+            builder.set("AGG_IP", format!("{}.{}", service_name(&job.key), job.key.namespace));
+            builder.set("AGG_PORT", PORT);
+            builder.set("MODEL_NAME", model);
+            builder.set("DATASET_NAME", &trainer.dataset.name);
         } else {
-            draft.set("AGG_BIND_PORT", PORT);
+            builder.set("AGG_BIND_PORT", PORT);
         }
-        draft.finish(self.status.scheduled)
+        builder.finish(self.status.scheduled)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::Observed;
+use super::EdgeSnapshot;
 use crate::{
     api,
     edge::{
@@ -28,8 +28,8 @@ pub fn secret(name: &Option<String>) -> Option<&str> {
     name.as_deref().filter(|name| !name.is_empty())
 }
 
-pub struct Draft<'a> {
-    seen: Observed<'a>,
+pub struct PodBuilder<'a> {
+    seen: EdgeSnapshot<'a>,
     metadata: Value,
     spec: Value,
     variables: Vec<Value>,
@@ -58,9 +58,9 @@ pub fn metadata(job: &EdgeObject, name: &str, task: &str) -> Value {
     json!({"name": name, "namespace": job.key.namespace, "labels": labels(job, task), "ownerReferences": [owner]})
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PodBuilder<'a> {
     /// The template must have been checked.
-    pub fn new(seen: Observed<'a>, template: &Value, name: &str, task: &str, round: u32) -> Self {
+    pub fn new(seen: EdgeSnapshot<'a>, template: &Value, name: &str, task: &str, round: u32) -> Self {
         let (job, theirs) = (seen.object, &template["metadata"]);
         let (mut metadata, mut spec) = (metadata(job, name, task), template["spec"].clone());
         let ours = std::mem::replace(&mut metadata["labels"], theirs["labels"].clone());
@@ -72,10 +72,10 @@ impl<'a> Draft<'a> {
             spec["restartPolicy"] = "OnFailure".into();
         }
         let (variables, mounts, folders, downloads, downloader_mounts) = Default::default();
-        let mut draft = Self { seen, metadata, spec, variables, mounts, folders, downloads, downloader_mounts };
-        draft.set("NAMESPACE", &job.key.namespace);
-        draft.set("JOB_NAME", &job.key.name);
-        draft
+        let mut builder = Self { seen, metadata, spec, variables, mounts, folders, downloads, downloader_mounts };
+        builder.set("NAMESPACE", &job.key.namespace);
+        builder.set("JOB_NAME", &job.key.name);
+        builder
     }
 
     /// The kubelet would expand `$(NAME)` in it.
@@ -88,7 +88,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Puts it on its node's network, where the agent listens.
-    pub fn beside_agent(&mut self, forces_cluster_dns: bool) {
+    pub fn use_host_network(&mut self, forces_cluster_dns: bool) {
         self.spec["hostNetwork"] = true.into();
         if forces_cluster_dns {
             self.spec["dnsPolicy"] = "ClusterFirstWithHostNet".into();
@@ -129,7 +129,7 @@ impl<'a> Draft<'a> {
                 let mount = self.host_mount(url);
                 self.downloader_mounts.push(mount);
                 let path = format!("/downloads{url}");
-                self.order(files_secret, &format!("{HOST_PREFIX}{url}"), &format!("@{}", parent(&path)));
+                self.add_download(files_secret, &format!("{HOST_PREFIX}{url}"), &format!("@{}", parent(&path)));
                 path
             }
             _ if list.1 == files_secret => self.download(list, "@"),
@@ -156,11 +156,11 @@ impl<'a> Draft<'a> {
             address.split(['?', '#']).next().unwrap_or_default()
         };
         let path = format!("/downloads/{name}");
-        self.order(secret.filter(|_| is_s3(url)), url, &format!("{mark}{}", parent(&path)));
+        self.add_download(secret.filter(|_| is_s3(url)), url, &format!("{mark}{}", parent(&path)));
         path
     }
 
-    fn order(&mut self, secret: Option<&str>, from: &str, to: &str) {
+    fn add_download(&mut self, secret: Option<&str>, from: &str, to: &str) {
         let pair = [from, to].map(|argument| argument.replace("$(", "$$("));
         match self.downloads.iter_mut().find(|(its, _)| secret.is_none() || its.is_none() || its.as_deref() == secret) {
             Some((its, arguments)) => {
@@ -228,7 +228,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    /// A `scheduled` pod waits for room on the node that it names, and so has elastic jobs there shrink.
+    /// A `scheduled` pod waits for capacity on the node that it names, and so has elastic jobs there shrink.
     pub fn finish(mut self, scheduled: bool) -> Result<Value, String> {
         self.add_downloaders()?;
         let Self { mut spec, metadata, variables, mounts, .. } = self;

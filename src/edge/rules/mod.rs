@@ -1,7 +1,7 @@
 //! From an object, what it refers to, its pods and its nodes' reports: its next status, and the writes that follow.
 //!
-//! [`step`] decides from state alone. Its caller stores the status before it acts or acknowledges a report, so wherever the
-//! daemon dies, the next step finishes the work and counts nothing twice.
+//! [`reconcile`] decides from state alone. Its caller stores the status before it acts or acknowledges a report, so wherever the
+//! daemon dies, the next pass finishes the work and counts nothing twice.
 
 mod cycle;
 mod cycle_job;
@@ -19,7 +19,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use chrono::SubsecRound;
 pub use federated::service_name;
-pub use routes::{Need, Parcel, routes};
+pub use routes::{CredentialUse, RoutedObject, routes};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 pub use summary::{Summary, summary};
@@ -35,11 +35,11 @@ use crate::{
 };
 
 /// How long a report is held for its pod to be seen on the node that sent it.
-const EARLINESS: Duration = Duration::from_secs(30);
+const EARLY_REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The daemon's flags that bear on edge jobs.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct EdgeSettings {
     pub agent_url: String,
     pub knowledge_base_url: String,
     pub initializer_image: String,
@@ -61,14 +61,14 @@ pub enum ReportOutcome {
     /// The job is past it, as after a repeat.
     Stale,
     Refused(String),
-    /// To be judged again.
+    /// To be tried again.
     Early,
 }
 
 #[derive(Clone, Copy)]
-pub struct Observed<'a> {
+pub struct EdgeSnapshot<'a> {
     pub now: Time,
-    pub settings: &'a Settings,
+    pub settings: &'a EdgeSettings,
     pub object: &'a EdgeObject,
     /// Those of its [`references`] that exist.
     pub related: &'a [Arc<EdgeObject>],
@@ -86,7 +86,7 @@ pub struct Observed<'a> {
 #[derive(Debug, Default)]
 pub struct EdgeReconciliation {
     pub status: Value,
-    /// One for each letter.
+    /// One for each pending report.
     pub outcomes: Vec<ReportOutcome>,
     /// A Model, and its new status.
     pub metrics: Option<(EdgeKey, Value)>,
@@ -98,13 +98,13 @@ pub struct EdgeReconciliation {
     pub new_pods: Vec<Value>,
 }
 
-pub fn step(seen: Observed) -> EdgeReconciliation {
+pub fn reconcile(seen: EdgeSnapshot) -> EdgeReconciliation {
     match seen.object.key.kind {
-        _ if seen.object.deleting => seen.standstill(),
+        _ if seen.object.deleting => seen.unchanged(),
         EdgeKind::Dataset => count_samples(seen),
-        EdgeKind::Model => seen.standstill(),
-        EdgeKind::Incremental | EdgeKind::Lifelong => cycle::step(seen),
-        EdgeKind::Federated => federated::step(seen),
+        EdgeKind::Model => seen.unchanged(),
+        EdgeKind::Incremental | EdgeKind::Lifelong => cycle::reconcile(seen),
+        EdgeKind::Federated => federated::reconcile(seen),
     }
 }
 
@@ -131,29 +131,29 @@ pub fn secrets(EdgeObject { spec, .. }: &EdgeObject) -> impl Iterator<Item = &st
     names.into_iter().flatten().filter(|name| !name.is_empty())
 }
 
-fn count_samples(seen: Observed) -> EdgeReconciliation {
-    let mut step = EdgeReconciliation { outcomes: Vec::new(), ..seen.standstill() };
+fn count_samples(seen: EdgeSnapshot) -> EdgeReconciliation {
+    let mut next = EdgeReconciliation { outcomes: Vec::new(), ..seen.unchanged() };
     for PendingReport { node, report, .. } in seen.pending_reports {
         let samples = report.number_of_samples.filter(|samples| i64::try_from(*samples).is_ok());
         let message = report.message.as_deref().map(brief);
-        step.outcomes.push(match () {
+        next.outcomes.push(match () {
             () if seen.object.spec["nodeName"] != **node => no_role(),
             () if report.uid.as_ref().is_some_and(|uid| *uid != seen.object.uid) => ReportOutcome::Stale,
             () if samples.is_none() && message.is_none() => ReportOutcome::Refused("it has no numberOfSamples".into()),
             () => {
-                let samples = samples.or(step.status["numberOfSamples"].as_u64()).unwrap_or(0);
-                if step.status["numberOfSamples"] != samples || step.status["message"] != json!(message) {
-                    step.status = json!({"numberOfSamples": samples, "updateTime": seen.now.trunc_subsecs(0), "message": message});
+                let samples = samples.or(next.status["numberOfSamples"].as_u64()).unwrap_or(0);
+                if next.status["numberOfSamples"] != samples || next.status["message"] != json!(message) {
+                    next.status = json!({"numberOfSamples": samples, "updateTime": seen.now.trunc_subsecs(0), "message": message});
                 }
                 ReportOutcome::Taken
             }
         });
     }
-    step
+    next
 }
 
-impl Observed<'_> {
-    fn standstill(&self) -> EdgeReconciliation {
+impl EdgeSnapshot<'_> {
+    fn unchanged(&self) -> EdgeReconciliation {
         self.only_status(self.object.status.clone())
     }
 
@@ -199,37 +199,37 @@ impl Observed<'_> {
             }
             _ => return None,
         };
-        let why = worker.trouble.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let why = worker.problem.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
         Some(format!("pod {} {what}{why}", pod.name))
     }
 
     /// Why the pod of this name does not run yet, if it does not.
-    fn hold_up(&self, name: &str) -> Option<String> {
+    fn why_not_running(&self, name: &str) -> Option<String> {
         let Some((pod, worker)) = self.pod(name) else {
             let refused = self.refusal.map(|why| format!("cannot make pod {name}: {why}"));
             return Some(refused.unwrap_or(format!("making pod {name}")));
         };
-        let why = pod.unschedulable.as_ref().map(|why| &why.message).or(worker.trouble.as_ref());
+        let why = pod.unschedulable.as_ref().map(|why| &why.message).or(worker.problem.as_ref());
         let words = why.map_or("is starting".into(), |why| format!("cannot start: {why}"));
         (worker.state == WorkerState::Pending).then(|| format!("pod {name} {words}"))
     }
 
     /// For a report from a node that has no role, but may turn out to have one.
-    fn too_early(&self, letter: &PendingReport) -> ReportOutcome {
-        if self.now.since(letter.received) < EARLINESS { ReportOutcome::Early } else { no_role() }
+    fn too_early(&self, pending: &PendingReport) -> ReportOutcome {
+        if self.now.since(pending.received) < EARLY_REPORT_TIMEOUT { ReportOutcome::Early } else { no_role() }
     }
 
     /// A node's reports are taken in order, so none passes one that is held.
-    fn judge_in_order(
+    fn apply_in_order(
         pending_reports: &[PendingReport],
-        mut judge: impl FnMut(&PendingReport) -> ReportOutcome,
+        mut apply: impl FnMut(&PendingReport) -> ReportOutcome,
     ) -> Vec<ReportOutcome> {
         let mut held: Vec<&str> = Vec::new();
         let mut outcomes = Vec::new();
-        for letter in pending_reports {
-            let is_behind = held.contains(&&*letter.node);
-            let outcome = outcomes.push_mut(if is_behind { ReportOutcome::Early } else { judge(letter) });
-            held.extend((*outcome == ReportOutcome::Early && !is_behind).then_some(&*letter.node));
+        for pending in pending_reports {
+            let is_behind = held.contains(&&*pending.node);
+            let outcome = outcomes.push_mut(if is_behind { ReportOutcome::Early } else { apply(pending) });
+            held.extend((*outcome == ReportOutcome::Early && !is_behind).then_some(&*pending.node));
         }
         outcomes
     }

@@ -23,31 +23,31 @@ const MOST_DATA_BYTES: usize = 24 << 10;
 /// How many rounds back a worker is known by its name.
 const REMEMBERED_ROUNDS: u32 = 16;
 
-pub fn hear(job: &mut CycleJob, letter: &PendingReport) -> ReportOutcome {
-    let PendingReport { node, report, .. } = letter;
+pub fn apply_report(job: &mut CycleJob, pending: &PendingReport) -> ReportOutcome {
+    let PendingReport { node, report, .. } = pending;
     let (Some(stage), Some(state)) = (report.stage(), report.state()) else { return ReportOutcome::Stale };
     let Some((_, present)) = job.status.state().filter(|(present, _)| *present == stage) else {
         return ReportOutcome::Stale;
     };
-    let speaker = match (present, stage, state) {
-        _ if is_of_another_round(job, letter, stage, present) => return ReportOutcome::Stale,
+    let reporter = match (present, stage, state) {
+        _ if is_of_another_round(job, pending, stage, present) => return ReportOutcome::Stale,
         (State::Waiting, _, State::Ready | State::Running)
         | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
-        | (State::Waiting, Stage::Deploy, State::Completed) => job.mover(stage).ok(),
+        | (State::Waiting, Stage::Deploy, State::Completed) => job.next_node(stage).ok(),
         (State::Starting, Stage::Deploy, _)
         | (_, _, State::Ready)
         | (_, Stage::Train | Stage::Eval, State::Running) => return ReportOutcome::Stale,
         (State::Starting | State::Running, ..) => match job.status.nodes.get(&stage) {
-            None => return job.seen.too_early(letter),
+            None => return job.seen.too_early(pending),
             // Its pod has been replaced, perhaps on this node.
             Some(known) if known != node && stage != Stage::Deploy && !job.status.has_pod => {
-                return job.seen.too_early(letter);
+                return job.seen.too_early(pending);
             }
             known => known.cloned(),
         },
         _ => return ReportOutcome::Stale,
     };
-    if speaker.as_ref() != Some(node) {
+    if reporter.as_ref() != Some(node) {
         return no_role();
     } else if state == State::Running {
         report.message.iter().for_each(|note| job.set_note(node, note));
@@ -80,8 +80,8 @@ pub fn hear(job: &mut CycleJob, letter: &PendingReport) -> ReportOutcome {
     ReportOutcome::Taken
 }
 
-fn is_of_another_round(job: &CycleJob, letter: &PendingReport, stage: Stage, present: State) -> bool {
-    let PendingReport { node, report, .. } = letter;
+fn is_of_another_round(job: &CycleJob, pending: &PendingReport, stage: Stage, present: State) -> bool {
+    let PendingReport { node, report, .. } = pending;
     let (object, round) = (job.seen.object, job.status.folder_round());
     let is_earlier_worker = |name: &String| {
         let rounds = job.status.round.saturating_sub(REMEMBERED_ROUNDS)..job.status.round;
@@ -138,7 +138,7 @@ fn is_enough(job: &CycleJob, stage: Stage, data: &Data) -> bool {
 fn take(job: &mut CycleJob, report: &Report, stage: Stage, state: State, data: &Data) {
     let (was_waiting, text) = (job.status.state() == Some((stage, State::Waiting)), json!(data).to_string());
     let made = data.output.as_ref().map_or(&[][..], |output| output.models());
-    let flaw = match (stage, state) {
+    let defect = match (stage, state) {
         _ if text.len() > MOST_DATA_BYTES => {
             Some(format!("its report is above the limit of {} KiB", MOST_DATA_BYTES >> 10))
         }
@@ -148,16 +148,17 @@ fn take(job: &mut CycleJob, report: &Report, stage: Stage, state: State, data: &
     if (stage, state) == (Stage::Train, State::Ready) {
         job.status.round = job.status.round.saturating_add(1);
     }
-    let state = if flaw.is_some() { State::Failed } else { state };
+    let state = if defect.is_some() { State::Failed } else { state };
     job.enter(stage, state);
     if let Some(last) = job.status.conditions.last_mut() {
-        (last.message, last.data) = flaw.clone().map_or(("reported by lc".into(), text), |flaw| (flaw, String::new()));
+        (last.message, last.data) =
+            defect.clone().map_or(("reported by lc".into(), text), |defect| (defect, String::new()));
     }
     job.status.round = job.status.round.max(job.status.folder_round());
-    if job.cycle.incremental.is_none() && !made.is_empty() && flaw.is_none() {
+    if job.cycle.incremental.is_none() && !made.is_empty() && defect.is_none() {
         job.status.knowledge_base = Some(knowledge_base(made));
     }
-    let said = flaw.or(report.message.clone());
+    let said = defect.or(report.message.clone());
     if state == State::Failed {
         job.decide(false, format!("{stage:?} failed: {}", said.unwrap_or("its worker said so".into())));
     } else if stage == Stage::Deploy && was_waiting {
@@ -168,8 +169,9 @@ fn take(job: &mut CycleJob, report: &Report, stage: Stage, state: State, data: &
 
 /// Sedna's local controller gives no reason.
 fn guess_why(job: &CycleJob, is_promoted: bool) -> String {
-    let judged = job.cycle.incremental.as_ref().map(|each| each.deploy_trigger.judge(&job.status.output(Stage::Eval)));
-    judged.filter(|(outcome, _)| *outcome == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
+    let expected =
+        job.cycle.incremental.as_ref().map(|each| each.deploy_trigger.should_promote(&job.status.output(Stage::Eval)));
+    expected.filter(|(outcome, _)| *outcome == is_promoted).map_or("its node decided so".into(), |(_, why)| why)
 }
 
 fn knowledge_base(models: &[ModelInfo]) -> KnowledgeBase {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::json;
 
-use super::{Observed, cycle_job::CycleJob, secrets};
+use super::{EdgeSnapshot, cycle_job::CycleJob, secrets};
 use crate::{
     edge::{
         Credential, EdgeKind, EdgeObject,
@@ -14,8 +14,9 @@ use crate::{
     model::fingerprint,
 };
 
+/// When a node will use an object's credential.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Need {
+pub enum CredentialUse {
     Never,
     /// Sedna's local controller reads a job's credential only when it first gets the job, so it alone is sent these.
     Later,
@@ -23,31 +24,31 @@ pub enum Need {
 }
 
 #[derive(Clone)]
-pub struct Parcel {
+pub struct RoutedObject {
     pub object: Arc<EdgeObject>,
     pub credential: Option<Credential>,
     /// Its Secret cannot be used.
     pub lacks_credential: bool,
-    pub need: Need,
+    pub credential_use: CredentialUse,
     /// Changes when a node must be told, which a dataset's count, a job's message or a federated round is no reason for.
     pub revision: String,
 }
 
 /// By node.
-pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
+pub fn routes(seen: EdgeSnapshot) -> BTreeMap<String, Vec<RoutedObject>> {
     let object = seen.object;
-    let to_each = |nodes: Vec<String>, need| {
-        let parcel = parcel(seen, object.clone().into(), need);
-        nodes.into_iter().map(|node| (node, vec![parcel.clone()])).collect()
+    let to_each = |nodes: Vec<String>, credential_use| {
+        let routed = routed(seen, object.clone().into(), credential_use);
+        nodes.into_iter().map(|node| (node, vec![routed.clone()])).collect()
     };
     match object.key.kind {
-        EdgeKind::Dataset => to_each(Vec::from_iter(object.spec["nodeName"].as_str().map(Into::into)), Need::Now),
+        EdgeKind::Dataset => to_each(vec![object.spec["nodeName"].as_str().unwrap_or("").into()], CredentialUse::Now),
         EdgeKind::Model => BTreeMap::new(),
         EdgeKind::Federated => {
             let status: FederatedStatus = read_status(object);
-            to_each(if status.has_ended() { Vec::new() } else { Vec::from_iter(status.nodes) }, Need::Never)
+            to_each(if status.has_ended() { Vec::new() } else { Vec::from_iter(status.nodes) }, CredentialUse::Never)
         }
-        _ => read_cycle(object).map_or(BTreeMap::new(), |cycle| {
+        EdgeKind::Incremental | EdgeKind::Lifelong => read_cycle(object).map_or(BTreeMap::new(), |cycle| {
             cycle_routes(&CycleJob { seen, cycle, status: read_status(object), events: Vec::new() })
         }),
     }
@@ -56,21 +57,21 @@ pub fn routes(seen: Observed) -> BTreeMap<String, Vec<Parcel>> {
     .collect()
 }
 
-fn parcel(seen: Observed, object: Arc<EdgeObject>, need: Need) -> Parcel {
+fn routed(seen: EdgeSnapshot, object: Arc<EdgeObject>, credential_use: CredentialUse) -> RoutedObject {
     let is_in_bucket = object.spec["url"].as_str().is_none_or(is_s3);
-    let secret = secrets(&object).next().filter(|_| need != Need::Never && is_in_bucket);
+    let secret = secrets(&object).next().filter(|_| credential_use != CredentialUse::Never && is_in_bucket);
     let credential = secret.and_then(|name| seen.credential(name).ok().cloned());
     let lacks_credential = secret.is_some() && credential.is_none();
     let conditions = object.status.get("conditions").filter(|_| object.key.kind != EdgeKind::Federated);
     let revision = fingerprint(&json!([object.uid, object.spec, object.annotations, conditions]).to_string());
-    Parcel { object, credential, lacks_credential, need, revision }
+    RoutedObject { object, credential, lacks_credential, credential_use, revision }
 }
 
-fn cycle_routes(job: &CycleJob) -> BTreeMap<String, Vec<Parcel>> {
+fn cycle_routes(job: &CycleJob) -> BTreeMap<String, Vec<RoutedObject>> {
     let Some((stage, state)) = job.status.state() else { return BTreeMap::new() };
     let (is_hot, at) = (job.cycle.hot_update().is_some(), |stage| job.status.nodes.get(&stage).cloned());
-    let mover = match (stage, state) {
-        (_, State::Waiting) => job.mover(stage).ok(),
+    let next_node = match (stage, state) {
+        (_, State::Waiting) => job.next_node(stage).ok(),
         (Stage::Deploy, State::Running) => at(stage),
         _ => None,
     };
@@ -79,44 +80,46 @@ fn cycle_routes(job: &CycleJob) -> BTreeMap<String, Vec<Parcel>> {
     let worker = job.status.working().and_then(at);
     // The inference pod has the hot-update folder mounted, and that goes when its node loses the job.
     let roles = [
-        (job.dataset_node().ok(), Need::Later),
-        (worker, if stage == Stage::Eval && is_promoter { Need::Later } else { Need::Never }),
-        (at(Stage::Deploy).filter(|_| is_hot), Need::Later),
-        (mover.clone(), if is_decider && is_hot { Need::Never } else { Need::Now }),
+        (job.dataset_node().ok(), CredentialUse::Later),
+        (worker, if stage == Stage::Eval && is_promoter { CredentialUse::Later } else { CredentialUse::Never }),
+        (at(Stage::Deploy).filter(|_| is_hot), CredentialUse::Later),
+        (next_node.clone(), if is_decider && is_hot { CredentialUse::Never } else { CredentialUse::Now }),
     ];
-    let mut needs = BTreeMap::new();
-    for (node, need) in roles.into_iter().filter_map(|(node, need)| Some((node?, need))) {
-        needs.entry(node).and_modify(|most: &mut Need| *most = need.max(*most)).or_insert(need);
+    let mut uses = BTreeMap::new();
+    for (node, credential_use) in roles.into_iter().filter_map(|(node, credential_use)| Some((node?, credential_use))) {
+        let soonest = uses.entry(node).or_insert(credential_use);
+        *soonest = credential_use.max(*soonest);
     }
-    let parcels = |(node, need): (String, Need)| {
-        let (is_mover, mut object) = (mover.as_ref() == Some(&node), job.seen.object.clone());
+    let objects = |(node, credential_use): (String, CredentialUse)| {
+        let (is_next, mut object) = (next_node.as_ref() == Some(&node), job.seen.object.clone());
         // As the daemon writes it, with every member. Whoever has the job acts on these two states, so others are not told.
         let mut status = job.status.clone();
-        status.conditions.pop_if(|_| stage == Stage::Deploy && mover.is_some() && !is_mover);
+        status.conditions.pop_if(|_| stage == Stage::Deploy && next_node.is_some() && !is_next);
         object.status = json!(status);
-        let mut parcels = if is_mover { models_for(job, stage, need) } else { Vec::new() };
-        parcels.push(parcel(job.seen, object.into(), need.min(most_need(job, stage))));
-        (node, parcels)
+        let mut objects = if is_next { models_for(job, stage, credential_use) } else { Vec::new() };
+        objects.push(routed(job.seen, object.into(), credential_use.min(job_credential_use(job, stage))));
+        (node, objects)
     };
-    needs.into_iter().map(parcels).collect()
+    uses.into_iter().map(objects).collect()
 }
 
 /// The job's Secret also opens a Model that names none, which only a promotion touches.
-fn most_need(job: &CycleJob, stage: Stage) -> Need {
+fn job_credential_use(job: &CycleJob, stage: Stage) -> CredentialUse {
     let mut models =
         job.seen.related.iter().filter(|each| each.key.kind == EdgeKind::Model && secrets(each).next().is_none());
     match (is_s3(&job.cycle.output_dir), models.any(|model| model.spec["url"].as_str().is_some_and(is_s3))) {
-        (false, false) => Need::Never,
-        (false, true) if stage != Stage::Deploy => Need::Later,
-        _ => Need::Now,
+        (false, false) => CredentialUse::Never,
+        (false, true) if stage != Stage::Deploy => CredentialUse::Later,
+        _ => CredentialUse::Now,
     }
 }
 
 /// Only a promotion reads or writes their files.
-fn models_for(job: &CycleJob, stage: Stage, need: Need) -> Vec<Parcel> {
+fn models_for(job: &CycleJob, stage: Stage, credential_use: CredentialUse) -> Vec<RoutedObject> {
     let Some(models) = &job.cycle.incremental else { return Vec::new() };
     let names = if stage == Stage::Train { vec![&models.initial] } else { vec![&models.served, &models.baseline] };
     let found = names.into_iter().filter_map(|name| job.seen.find(EdgeKind::Model, name));
-    let need = if stage == Stage::Deploy && need == Need::Now { need } else { Need::Never };
-    found.map(|model| parcel(job.seen, model.clone(), need)).collect()
+    let is_promoting = stage == Stage::Deploy && credential_use == CredentialUse::Now;
+    let credential_use = if is_promoting { CredentialUse::Now } else { CredentialUse::Never };
+    found.map(|model| routed(job.seen, model.clone(), credential_use)).collect()
 }

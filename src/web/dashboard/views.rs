@@ -54,12 +54,12 @@ fn node_map(overview: &Overview) -> Value {
     nodes.sort_by_key(|node| (node.name.trim_end_matches(|c: char| c.is_ascii_digit()), node.name.len(), &node.name));
     let nodes = nodes.into_iter().map(|node| {
         let is_cordoned = node.taints.iter().any(|taint| taint.key == "node.kubernetes.io/unschedulable");
-        let troubles =
+        let states =
             [(node.down_since.is_some(), "not ready"), (node.is_leaving, "leaving"), (is_cordoned, "cordoned")];
         let held = held.remove(&*node.name).unwrap_or_default();
         json!({
             "name": node.name,
-            "trouble": troubles.into_iter().find(|(applies, _)| *applies).map(|(_, word)| word),
+            "trouble": states.into_iter().find(|(applies, _)| *applies).map(|(_, word)| word),
             "capacity": in_whole_units(resource, node.allocatable.get(resource).into()),
             "held": held.into_iter().map(|(job, amount)| json!([job.as_ref().map(label), amount])).collect::<Value>(),
         })

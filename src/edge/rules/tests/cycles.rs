@@ -123,7 +123,7 @@ fn lost_pods_are_replaced_but_neither_they_nor_a_crash_loop_go_on_for_ever() {
     assert_eq!((sim.made("train").len(), sim.made("inference").len()), (3, 4));
     assert!(last_failure(&sim).starts_with("PodLost"));
     sim.takes("n1", sim.ready("Train", 2));
-    sim.change("train", |_, worker| (worker.restarts, worker.trouble) = (3, Some("boom".into())));
+    sim.change("train", |_, worker| (worker.restarts, worker.problem) = (3, Some("boom".into())));
     assert!(last_failure(&sim).ends_with("restarted 3 times: boom") && sim.pods.len() == 1);
 }
 
@@ -200,10 +200,10 @@ fn each_stage_reaches_its_own_node_and_a_credential_only_the_node_that_has_to_us
     let mut sim = Sim::new(INCREMENTAL, &[nodes[0], nodes[1], nodes[2], bucket]);
     sim.set("inference", WorkerState::Running);
     let held = |sim: &Sim| {
-        let show = |each: &Parcel| {
+        let show = |each: &RoutedObject| {
             let sent = wire::write_object(&each.object, each.credential.as_ref()).to_string();
             assert!(!sent.contains("private"));
-            let mark = if sent.contains("hunter2") && each.need == Need::Now { "!" } else { "" };
+            let mark = if sent.contains("hunter2") && each.credential_use == CredentialUse::Now { "!" } else { "" };
             format!(
                 "{}{mark}",
                 if each.object.key.kind == EdgeKind::Model {
@@ -214,7 +214,7 @@ fn each_stage_reaches_its_own_node_and_a_credential_only_the_node_that_has_to_us
             )
         };
         let all = sim.look(&[], routes).into_iter();
-        all.map(|(node, parcels)| format!("{node}:{}", parcels.iter().map(show).collect::<Vec<_>>().join("+")))
+        all.map(|(node, objects)| format!("{node}:{}", objects.iter().map(show).collect::<Vec<_>>().join("+")))
             .collect::<Vec<_>>()
             .join(" ")
     };
@@ -349,8 +349,8 @@ fn a_secret_goes_with_no_path_of_the_node_and_for_a_model_only_to_its_promotion(
     ];
     let mut sim = Sim::new(INCREMENTAL, &edits);
     let trusted = |sim: &Sim, object: &EdgeObject| {
-        let parcels = sim.look(&[], |seen| routes(Observed { object, ..seen })).remove("n1").unwrap();
-        parcels.iter().any(|each| each.credential.is_some() && each.need == Need::Now)
+        let objects = sim.look(&[], |seen| routes(EdgeSnapshot { object, ..seen })).remove("n1").unwrap();
+        objects.iter().any(|each| each.credential.is_some() && each.credential_use == CredentialUse::Now)
     };
     let dataset = sim.related.iter().find(|each| each.key.kind == EdgeKind::Dataset).unwrap();
     assert_eq!([trusted(&sim, dataset), trusted(&sim, &sim.job)], [false, false]);

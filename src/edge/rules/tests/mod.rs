@@ -16,7 +16,7 @@ const FEDERATED: &str = include_str!("../../../../examples/edge/federated.yaml")
 
 struct Sim {
     now: Time,
-    settings: Settings,
+    settings: EdgeSettings,
     job: EdgeObject,
     related: Vec<Arc<EdgeObject>>,
     credentials: BTreeMap<String, Result<Credential, String>>,
@@ -52,7 +52,7 @@ impl Sim {
             (name.into(), Credential::read(&facts, &facts))
         };
         let bare = ("bare".into(), Credential::read(&BTreeMap::new(), &BTreeMap::new()));
-        let settings = Settings {
+        let settings = EdgeSettings {
             agent_url: "http://agent".into(),
             knowledge_base_url: "http://kb".into(),
             initializer_image: "initializer".into(),
@@ -70,9 +70,9 @@ impl Sim {
         sim
     }
 
-    fn look<T>(&self, pending_reports: &[PendingReport], decide: impl FnOnce(Observed) -> T) -> T {
+    fn look<T>(&self, pending_reports: &[PendingReport], decide: impl FnOnce(EdgeSnapshot) -> T) -> T {
         let Self { settings, job, related, credentials, pods, connected, .. } = self;
-        decide(Observed {
+        decide(EdgeSnapshot {
             now: self.now,
             settings,
             object: job,
@@ -86,12 +86,12 @@ impl Sim {
     }
 
     fn pass(&mut self, pending_reports: &[PendingReport]) -> Vec<ReportOutcome> {
-        let step = self.look(pending_reports, step);
-        self.job.status = without_nulls(step.status);
-        self.job.annotations.extend(step.annotations);
-        self.pods.retain(|pod| !step.removals.contains(pod));
-        (self.metrics, self.service) = (step.metrics.map(|(_, status)| status).or(self.metrics.take()), step.service);
-        for manifest in step.new_pods {
+        let next = self.look(pending_reports, reconcile);
+        self.job.status = without_nulls(next.status);
+        self.job.annotations.extend(next.annotations);
+        self.pods.retain(|pod| !next.removals.contains(pod));
+        (self.metrics, self.service) = (next.metrics.map(|(_, status)| status).or(self.metrics.take()), next.service);
+        for manifest in next.new_pods {
             let (metadata, job) = (&manifest["metadata"], self.job.key.clone());
             let round = metadata["labels"]["bellows.dev/round"].as_str().unwrap().parse().unwrap();
             let worker = Worker {
@@ -102,7 +102,7 @@ impl Sim {
                 container: String::new(),
                 state: WorkerState::Pending,
                 restarts: 0,
-                trouble: None,
+                problem: None,
             };
             let (name, node) =
                 (metadata["name"].as_str().unwrap().into(), manifest["spec"]["nodeName"].as_str().map(Into::into));
@@ -110,7 +110,7 @@ impl Sim {
                 .push(Pod { name, node, created: self.now, details: Some(Arc::new(worker)), ..Pod::default() }.into());
             self.made.push(manifest);
         }
-        step.outcomes
+        next.outcomes
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -119,9 +119,9 @@ impl Sim {
     }
 
     fn say(&mut self, node: &str, report: Value) -> ReportOutcome {
-        let letter =
+        let pending =
             PendingReport { node: node.into(), report: serde_json::from_value(report).unwrap(), received: self.now };
-        let outcome = self.pass(&[letter]).remove(0);
+        let outcome = self.pass(&[pending]).remove(0);
         self.wait(0);
         outcome
     }

@@ -1,4 +1,4 @@
-//! What a node does for an incremental or lifelong job when it is its turn. Each duty is done once in a round, and is safe to
+//! What a node does for an incremental or lifelong job when it is its turn. Each task is done once in a round, and is safe to
 //! repeat until that is recorded.
 
 use std::{fs, sync::Arc, time::Duration};
@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::{
     Agent, credential_of,
-    files::{Site, at},
+    files::{Location, at},
     lists::{self, List},
-    pools::{Done, Duty, Progress, size},
+    pools::{Done, NodeTask, Progress, size},
 };
 use crate::{
     edge::{
@@ -27,7 +27,7 @@ use crate::{
 /// A report whose effect does not show is posted again after this long.
 const REPEAT_AFTER: Duration = Duration::from_secs(30);
 
-struct Turn<'a> {
+struct TaskRun<'a> {
     agent: &'a Agent,
     job: &'a EdgeObject,
     cycle: Cycle,
@@ -41,31 +41,31 @@ fn minute_of_day() -> u32 {
 }
 
 /// Returns what the job is waiting for, if that is up to this node, and when to look again.
-pub async fn do_duty(agent: &Agent, job: &EdgeObject) -> (Option<Report>, Duration) {
+pub async fn run_due(agent: &Agent, job: &EdgeObject) -> (Option<Report>, Duration) {
     let (status, pause): (CycleStatus, _) = (read_status(job), agent.config.interval);
     // The hub shows what is wrong with a spec.
     let Some(cycle) = read_cycle(job).ok().filter(|cycle| check_cycle(cycle).is_ok()) else { return (None, pause) };
     let latest = status.folder_round();
     let progress = agent.database.progress(job);
-    let (stage, duty, round) = match status.state() {
+    let (stage, task, round) = match status.state() {
         Some((stage @ Stage::Train, State::Waiting)) => {
             let ours = progress.as_ref().map_or(0, Progress::next_round);
-            (stage, Some(Duty::Train), ours.max(latest.max(status.round).saturating_add(1)))
+            (stage, Some(NodeTask::Train), ours.max(latest.max(status.round).saturating_add(1)))
         }
-        Some((stage @ Stage::Eval, State::Waiting)) => (stage, Some(Duty::Eval), latest),
-        Some((stage, State::Waiting)) => (stage, Some(Duty::Decide), latest),
+        Some((stage @ Stage::Eval, State::Waiting)) => (stage, Some(NodeTask::Eval), latest),
+        Some((stage, State::Waiting)) => (stage, Some(NodeTask::Decide), latest),
         Some((stage @ Stage::Deploy, State::Running)) if cycle.hot_update().is_some() => {
-            (stage, Some(Duty::Swap), latest)
+            (stage, Some(NodeTask::Swap), latest)
         }
         _ => (Stage::Train, None, latest),
     };
     let pause = pause.min(cycle.train_trigger.period());
     let result = async {
-        let mut turn = Turn { agent, job, cycle, status, round, progress: progress? };
-        turn.take_samples()?;
-        let is_for_dataset_node = matches!(duty, Some(Duty::Train | Duty::Eval));
-        match duty.filter(|_| !is_for_dataset_node || turn.dataset().is_some()) {
-            Some(duty) => turn.take(stage, duty).await,
+        let mut run = TaskRun { agent, job, cycle, status, round, progress: progress? };
+        run.take_samples()?;
+        let is_for_dataset_node = matches!(task, Some(NodeTask::Train | NodeTask::Eval));
+        match task.filter(|_| !is_for_dataset_node || run.dataset().is_some()) {
+            Some(task) => run.take(stage, task).await,
             None => Ok(()),
         }
     };
@@ -73,7 +73,7 @@ pub async fn do_duty(agent: &Agent, job: &EdgeObject) -> (Option<Report>, Durati
     (result.await.err().map(note), pause)
 }
 
-impl Turn<'_> {
+impl TaskRun<'_> {
     fn dataset(&self) -> Option<Arc<EdgeObject>> {
         self.agent.held(&self.job.key.beside(EdgeKind::Dataset, &self.cycle.dataset))
     }
@@ -94,24 +94,24 @@ impl Turn<'_> {
 
     fn take_samples(&mut self) -> Result<(), String> {
         let before = self.progress.clone();
-        self.list().iter().for_each(|list| self.progress.take_new(&list.tally, self.cycle.train_share));
+        self.list().iter().for_each(|list| self.progress.take_new(&list.count, self.cycle.train_share));
         if self.progress == before { Ok(()) } else { self.agent.database.advance(self.job, &self.progress, None) }
     }
 
     /// Says whether `pause` has passed since the job last did so, and starts it again if so.
     fn is_due(&self, pause: Duration) -> bool {
-        let mut moves = self.agent.last_moves.lock();
-        let is_due = moves.get(&self.job.key).is_none_or(|last| last.elapsed() >= pause);
-        moves.extend(is_due.then(|| (self.job.key.clone(), Instant::now())));
+        let mut attempts = self.agent.last_attempts.lock();
+        let is_due = attempts.get(&self.job.key).is_none_or(|last| last.elapsed() >= pause);
+        attempts.extend(is_due.then(|| (self.job.key.clone(), Instant::now())));
         is_due
     }
 
-    /// An error is what the duty waits for.
-    async fn take(mut self, stage: Stage, duty: Duty) -> Result<(), String> {
-        let used = self.cycle.models().enumerate().filter(|(at, _)| (*at == 0) == (duty == Duty::Train));
+    /// An error is what the task waits for.
+    async fn take(mut self, stage: Stage, task: NodeTask) -> Result<(), String> {
+        let used = self.cycle.models().enumerate().filter(|(at, _)| (*at == 0) == (task == NodeTask::Train));
         let urls: Vec<_> = used.filter_map(|(_, name)| Some(self.model(name).ok()?.0.url)).collect();
         let basis = fingerprint(&json!([self.job.spec, urls]).to_string());
-        let is_again = match self.progress.done.clone().filter(|done| (done.round, done.duty) == (self.round, duty)) {
+        let is_again = match self.progress.done.clone().filter(|done| (done.round, done.task) == (self.round, task)) {
             None => false,
             // The hub would refuse what was made for the old spec.
             Some(done) if done.basis != basis => true,
@@ -120,26 +120,26 @@ impl Turn<'_> {
                 if is_lost && let Some(report) = &done.report {
                     self.agent.database.post(&self.job.key, report)?;
                 }
-                self.agent.has_news.notify_one();
+                self.agent.has_outgoing.notify_one();
                 return Ok(());
             }
         };
         let failed = |why: String| Report::of(stage, State::Failed).because(why);
-        let report = match (duty, self.cycle.incremental.clone()) {
-            (Duty::Train, models) => Some(self.train(models, is_again).await?),
-            (Duty::Eval, models) => Some(self.evaluate(models).await?.unwrap_or_else(failed)),
+        let report = match (task, self.cycle.incremental.clone()) {
+            (NodeTask::Train, models) => Some(self.train(models, is_again).await?),
+            (NodeTask::Eval, models) => Some(self.evaluate(models).await?.unwrap_or_else(failed)),
             (_, None) => Some(self.promote_index().await.unwrap_or_else(failed)),
-            (Duty::Decide, Some(models)) => {
+            (NodeTask::Decide, Some(models)) => {
                 Some(self.decide(&models, self.model(&models.served)?.0).await.unwrap_or_else(failed))
             }
-            (Duty::Swap, Some(models)) => self.swap(&models, self.model(&models.served)?.0).await.err().map(failed),
+            (NodeTask::Swap, Some(models)) => self.swap(&models, self.model(&models.served)?.0).await.err().map(failed),
         };
         let report = report.map(|report| Report { uid: Some(self.job.uid.clone()), round: Some(self.round), ..report });
-        self.progress.done = Some(Done { round: self.round, duty, basis, report: report.clone() });
+        self.progress.done = Some(Done { round: self.round, task, basis, report: report.clone() });
         self.agent.database.advance(self.job, &self.progress, report.as_ref())?;
-        self.agent.last_moves.lock().insert(self.job.key.clone(), Instant::now());
-        self.agent.has_news.notify_one();
-        tracing::info!(job = %self.job.key, round = self.round, ?duty, "has done its part");
+        self.agent.last_attempts.lock().insert(self.job.key.clone(), Instant::now());
+        self.agent.has_outgoing.notify_one();
+        tracing::info!(job = %self.job.key, round = self.round, duty = ?task, "has done its part");
         Ok(())
     }
 
@@ -158,13 +158,13 @@ impl Turn<'_> {
                     && below(theirs, ours).is_some_and(|rest| rest.is_empty())
             }
         };
-        let is_rival = |other: &Arc<EdgeObject>| {
+        let is_conflicting = |other: &Arc<EdgeObject>| {
             (other.created, &other.key) < (self.job.created, &self.job.key)
                 && other.spec["outputDir"].as_str().is_some_and(|theirs| is_ours(other, theirs))
         };
         let held: Vec<_> = self.agent.objects.lock().values().cloned().collect();
-        held.into_iter().find(is_rival).map_or(Ok(()), |rival| {
-            Err(format!("{} has the outputDir {ours} too; give this job one of its own", rival.key))
+        held.into_iter().find(is_conflicting).map_or(Ok(()), |older| {
+            Err(format!("{} has the outputDir {ours} too; give this job one of its own", older.key))
         })
     }
 
@@ -181,13 +181,13 @@ impl Turn<'_> {
             let (is_checked, samples) = (self.is_due(trigger.period()), size(&self.progress.train));
             let later =
                 (!is_checked).then(|| format!("has its {samples} samples, and trains at the trigger's next check"));
-            trigger.awaited(samples, minute_of_day()).or(later).map_or(Ok(()), Err)?;
+            trigger.why_waiting(samples, minute_of_day()).or(later).map_or(Ok(()), Err)?;
             self.progress.trained = std::mem::take(&mut self.progress.train);
         }
         let written =
             lists::write(&list, &self.progress.trained, &self.folder("data/train"), self.job, self.agent).await;
         // A failure does not use up the trigger's check, so it stays in view and is tried again soon.
-        let files = written.inspect_err(|_| _ = self.agent.last_moves.lock().remove(&self.job.key))?;
+        let files = written.inspect_err(|_| _ = self.agent.last_attempts.lock().remove(&self.job.key))?;
         let models =
             base.map(|(initial, _)| vec![matching(&self.status.trained(), &initial).unwrap_or(named(&initial))]);
         Ok(ready(Stage::Train, Files { models, output_dir: self.folder("train"), ..files }))
@@ -217,8 +217,8 @@ impl Turn<'_> {
 
     async fn decide(&self, models: &Incremental, served: ModelSpec) -> Result<Report, String> {
         let trigger = &models.deploy_trigger;
-        let (is_better, why) = trigger.judge(&self.status.output(Stage::Eval));
-        if let Some(why) = (!is_better).then(|| why.clone()).or(trigger.closure(minute_of_day())) {
+        let (is_better, why) = trigger.should_promote(&self.status.output(Stage::Eval));
+        if let Some(why) = (!is_better).then(|| why.clone()).or(trigger.why_closed(minute_of_day())) {
             return Ok(Report::of(Stage::Deploy, State::Completed).because(why));
         }
         let pair = vec![self.candidate(&served)?, named(&served)];
@@ -233,7 +233,7 @@ impl Turn<'_> {
             // Sedna's manager does not always send the baseline.
             let Ok((model, object)) = self.model(name) else { continue };
             let to =
-                Site::of(&model.url, credential_of(&object).or(credential_of(self.job)), &self.agent.config.roots)?;
+                Location::of(&model.url, credential_of(&object).or(credential_of(self.job)), &self.agent.config.roots)?;
             self.copy(&self.candidate(&model)?.url, &to).await?;
         }
         Ok(())
@@ -243,7 +243,7 @@ impl Turn<'_> {
         let (candidate, folder) =
             (self.candidate(&served)?, self.agent.config.roots.own(&hot_update_folder(&self.job.key)));
         let name = file_name(&candidate.url);
-        self.copy(&candidate.url, &Site::Local(folder.join(name))).await?;
+        self.copy(&candidate.url, &Location::Local(folder.join(name))).await?;
         self.overwrite_models(models).await?;
         // The same again after a crash, so that the worker loads it once.
         let time = format!("{}-round-{}", self.status.since().format("%Y%m%dT%H%M%SZ"), self.round);
@@ -251,7 +251,7 @@ impl Turn<'_> {
         let scratch = self.agent.scratch(&self.job.key);
         let file = scratch.join(HOT_UPDATE_FILE);
         fs::create_dir_all(&scratch).and_then(|()| fs::write(&file, config.to_string())).map_err(at(&file))?;
-        Site::Local(file).copy_to(&Site::Local(folder.join(HOT_UPDATE_FILE)), &scratch).await
+        Location::Local(file).copy_to(&Location::Local(folder.join(HOT_UPDATE_FILE)), &scratch).await
     }
 
     /// The index is only ever bytes here.
@@ -260,18 +260,18 @@ impl Turn<'_> {
             return Ok(Report::of(Stage::Deploy, State::Completed).because("the evaluation kept no model"));
         };
         let served = join(&self.cycle.output_dir, "deploy/index.pkl");
-        self.copy(&url, &Site::of(&served, credential_of(self.job), &self.agent.config.roots)?).await?;
+        self.copy(&url, &Location::of(&served, credential_of(self.job), &self.agent.config.roots)?).await?;
         let index = ModelInfo { format, url, ..ModelInfo::default() };
         Ok(ready(Stage::Deploy, Files::of(vec![index])).because(format!("its index is at {served}")))
     }
 
     /// A worker named `url`, and could have put a link there.
-    async fn copy(&self, url: &str, to: &Site) -> Result<(), String> {
+    async fn copy(&self, url: &str, to: &Location) -> Result<(), String> {
         let (roots, output_dir) = (&self.agent.config.roots, &self.cycle.output_dir);
-        let from = Site::of(url, credential_of(self.job), roots)?;
+        let from = Location::of(url, credential_of(self.job), roots)?;
         let is_within = match &from {
-            Site::Local(path) => is_host(output_dir) && path.starts_with(roots.resolve(output_dir)?),
-            Site::Bucket(..) => below(url, output_dir).is_some(),
+            Location::Local(path) => is_host(output_dir) && path.starts_with(roots.resolve(output_dir)?),
+            Location::Bucket(..) => below(url, output_dir).is_some(),
         };
         is_within.then_some(()).ok_or(format!("{url} is not in the job's outputDir"))?;
         from.copy_to(to, &self.agent.scratch(&self.job.key)).await
