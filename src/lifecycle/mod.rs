@@ -3,30 +3,50 @@
 //! [`step`] decides from state alone. Its caller must store the status before it acts, and every action follows from
 //! that status and the pods. So wherever the daemon dies, the next step finishes the work and counts nothing twice.
 
+#[path = "pods/keep_up.rs"]
 mod actions;
+#[path = "status/codes.rs"]
 mod blame;
+#[path = "workload.rs"]
 mod contender;
+#[path = "status/describe.rs"]
 mod describe;
+#[path = "status/events.rs"]
 mod events;
 mod first_start;
 mod handover;
+#[path = "failure/log_tail.rs"]
 mod log_tail;
+#[path = "manifests/pod.rs"]
 mod manifest;
+#[path = "manifests/mounts.rs"]
 mod mounts;
 mod naming;
+#[path = "pods/placeholders.rs"]
 mod placeholders;
+#[path = "status/replicas.rs"]
 mod replica_statuses;
+#[path = "resize/regroup.rs"]
 mod resize;
+#[path = "failure/restart.rs"]
 mod restart;
+#[path = "classify.rs"]
 mod roster;
 mod runtime;
+#[path = "storage/scratch.rs"]
 mod scratch;
+#[path = "failure/backoff.rs"]
 mod setback;
+#[path = "storage/transfer.rs"]
 mod stages;
 mod success;
+#[path = "manifests/transfer.rs"]
 mod transfers;
+#[path = "failure/cause.rs"]
 mod trouble;
+#[path = "storage/volume.rs"]
 mod volume;
+#[path = "progress.rs"]
 mod watching;
 
 #[cfg(test)]
