@@ -66,7 +66,7 @@ spec:
       openAPIV3Schema:
         description: >-
           A training job that Bellows grows into idle capacity, and shrinks when others
-          need the room.
+          need that capacity.
         properties:
           spec:
             description: What to train, and with how few and how many trainers.
@@ -355,7 +355,7 @@ spec:
                     restartWithTrainers:
                       default: false
                       description: >-
-                        Start the role's pods afresh whenever all trainers do. Under TensorFlow, ps and
+                        Restart the role's pods whenever all trainers restart. Under TensorFlow, ps and
                         evaluator always do.
                       type: boolean
                     template:
@@ -407,7 +407,7 @@ spec:
                 x-kubernetes-list-type: map
               runtime:
                 default: Torch
-                description: "How trainers find each other, and what a resize does. Torch: they get torchrun's PET_* variables. Paddle: they get the variables of paddle.distributed.launch, and an etcd. Gang: they get RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. TensorFlow: they get TF_CONFIG. Under all of those they restart together. Independent: they get their index, and come and go without disturbing each other."
+                description: "How the trainers find each other. Unless it says otherwise, they are one group, which restarts at each resize. Torch: the trainers get torchrun's PET_* variables. Paddle: the trainers get the variables of paddle.distributed.launch, and an etcd. Gang: the trainers get RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. TensorFlow: the trainers get TF_CONFIG. Independent: each trainer gets its index, and comes and goes without disturbing the others."
                 enum:
                 - Torch
                 - Paddle
@@ -418,8 +418,8 @@ spec:
               scaleCooldown:
                 description: >-
                   The least time from one resize to the next optional one, such as 90s or 1h30m.
-                  Making room for others does not wait for it. Defaults to the daemon's
-                  --scale-cooldown.
+                  Shrinking to free capacity for others does not wait for it. Defaults to the
+                  daemon's --scale-cooldown.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -490,8 +490,8 @@ spec:
               suspend:
                 default: false
                 description: >-
-                  Stop all pods and give up the job's room until this is false again. It costs no
-                  restart.
+                  Stop all pods and give up the job's capacity until this is false again. It
+                  costs no restart.
                 type: boolean
               trainers:
                 description: The pods that train. Bellows chooses how many there are.
@@ -649,9 +649,9 @@ spec:
             - message: a Gang or TensorFlow job can have at most 1000 trainers
               rule: "!(self.runtime in ['Gang', 'TensorFlow']) || (has(self.trainers.max) ? self.trainers.max : self.trainers.min) <= 1000"
             - message: globalBatch needs trainers that work as a group, so not the Independent runtime
-              rule: self.runtime != 'Independent' || !has(self.trainers.globalBatch)
+              rule: "!(self.runtime in ['Independent']) || !has(self.trainers.globalBatch)"
             - message: etcdEndpoint is only for the Paddle runtime
-              rule: self.runtime == 'Paddle' || !has(self.etcdEndpoint)
+              rule: self.runtime in ['Paddle'] || !has(self.etcdEndpoint)
             - message: ffdl cannot be changed
               rule: >-
                 has(self.ffdl) == has(oldSelf.ffdl) && (!has(self.ffdl) || self.ffdl ==
@@ -660,11 +660,13 @@ spec:
             description: What the job is doing, and why. Written by Bellows.
             properties:
               admissionTime:
-                description: When the job last went from waiting to having room.
+                description: When the job was last admitted, which is when it stopped being pending.
                 format: date-time
                 type: string
               attempt:
-                description: Goes up whenever all trainers start afresh, for whatever reason.
+                description: >-
+                  A number that goes up whenever all trainers restart together, whatever the
+                  cause.
                 format: int64
                 minimum: 0
                 type: integer
@@ -853,7 +855,9 @@ spec:
                   additionalProperties:
                     type: string
                   type: object
-                description: "The room that the job holds: for each role, the indexes on each node."
+                description: >-
+                  The capacity that the job holds. For each role, it lists the indexes of the
+                  pods on each node.
                 type: object
               progress:
                 description: Progress, speed and time left, as far as the log tells them.
@@ -971,7 +975,9 @@ spec:
                 description: Why, in one word.
                 type: string
               regrowAfter:
-                description: Room that the job gave up to other pods stays free until then.
+                description: >-
+                  The job does not grow back into capacity that it gave up to other pods until
+                  this time.
                 format: date-time
                 type: string
               resizes:
@@ -1086,7 +1092,9 @@ spec:
                       type: string
                     type: array
                   count:
-                    description: Setbacks in a row. Each lasts longer than the one before.
+                    description: >-
+                      How many backoffs there have been in a row. Each lasts longer than the one
+                      before.
                     format: int64
                     minimum: 0
                     type: integer

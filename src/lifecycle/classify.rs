@@ -1,4 +1,4 @@
-//! Sorts a job's pods by what they are to its status.
+//! Sorts a job's pods by what they are to its placement, and answers simple questions about one pod.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{Exit, Membership, Node, NodeName, Pod, RunState, Slot, Spec, Status, Time, TimeExt};
+use crate::model::{Exit, History, Membership, Node, NodeName, Placement, Pod, RunState, Slot, Spec, Time, TimeExt};
 
 #[derive(Default)]
 pub struct ClassifiedPods<'a> {
@@ -20,34 +20,29 @@ pub struct ClassifiedPods<'a> {
 }
 
 impl<'a> ClassifiedPods<'a> {
-    pub fn new(pods: &'a [Arc<Pod>], spec: &Spec, status: &Status) -> Self {
-        let mut roster = Self::default();
-        let size = status.placement.trainers();
+    pub fn new(pods: &'a [Arc<Pod>], spec: &Spec, placement: &Placement, history: &History) -> Self {
+        let mut sorted = Self::default();
+        let size = placement.trainers();
         let mut oldest_first: Vec<_> = pods.iter().collect();
         oldest_first.sort_by_key(|pod| (pod.created, &pod.uid));
         for pod in oldest_first {
             let member = membership(pod);
             let slot = &member.slot;
-            let wanted =
-                !is_dismissed(pod) && member.revision == status.revision && status.placement.contains_key(slot);
-            let is_early = member.attempt.checked_sub(1) == Some(status.attempt) && member.size == size;
-            let list = if !spec.starts_afresh(slot) || member.attempt == status.attempt {
-                Some(&mut roster.current)
+            let wanted = !is_dismissed(pod) && member.revision == history.revision && placement.contains_key(slot);
+            let is_early = member.attempt.checked_sub(1) == Some(history.attempt) && member.size == size;
+            let list = if !spec.restarts_with_trainers(slot) || member.attempt == history.attempt {
+                Some(&mut sorted.current)
             } else {
-                (is_early && pod.deletion.is_none()).then_some(&mut roster.standby)
+                (is_early && pod.deletion.is_none()).then_some(&mut sorted.standby)
             };
             match list.filter(|list| wanted && !list.contains_key(slot)) {
                 Some(list) => drop(list.insert(slot, pod)),
-                None => roster.outdated.push(pod),
+                None => sorted.outdated.push(pod),
             }
         }
-        let since = |(_, pod): (_, &'a Arc<Pod>)| match membership(pod).state {
-            RunState::Running { since } => Some((since, pod)),
-            _ => None,
-        };
-        roster.running = roster.placed().filter_map(since).collect();
-        roster.running.sort_by_key(|(since, _)| *since);
-        roster
+        sorted.running = sorted.placed().filter_map(|(_, pod)| Some((running_since(pod)?, pod))).collect();
+        sorted.running.sort_by_key(|(since, _)| *since);
+        sorted
     }
 
     /// The pods that have a slot, now or in the next attempt.
@@ -55,8 +50,13 @@ impl<'a> ClassifiedPods<'a> {
         self.current.iter().chain(&self.standby).map(|(slot, pod)| (*slot, *pod))
     }
 
+    /// The current trainers, by index.
+    pub fn trainers(&self) -> impl Iterator<Item = &'a Arc<Pod>> + '_ {
+        self.current.iter().filter(|(slot, _)| slot.is_trainer()).map(|(_, pod)| *pod)
+    }
+
     pub fn running_trainers(&self) -> u32 {
-        self.current.iter().filter(|(slot, pod)| slot.is_trainer() && is_running(pod)).count() as u32
+        self.trainers().filter(|pod| is_running(pod)).count() as u32
     }
 }
 
@@ -71,8 +71,12 @@ pub fn is_dismissed(pod: &Pod) -> bool {
     pod.deletion.is_some() && !membership(pod).has_finalizer
 }
 
+pub fn running_since(pod: &Pod) -> Option<Time> {
+    if let RunState::Running { since } = membership(pod).state { Some(since) } else { None }
+}
+
 pub fn is_running(pod: &Pod) -> bool {
-    pod.deletion.is_none() && matches!(membership(pod).state, RunState::Running { .. })
+    pod.deletion.is_none() && running_since(pod).is_some()
 }
 
 pub fn has_started(pod: &Pod) -> bool {

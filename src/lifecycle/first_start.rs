@@ -1,11 +1,8 @@
-//! A job's first start is the one step whose status may be stored after its pods, because the pods say all that it says.
+//! A job's first start is the one pass whose status may be stored after its pods, because the pods say all that it says.
 
 use std::sync::Arc;
 
-use super::{
-    ActionStage, Reconciliation,
-    roster::{is_dismissed, membership},
-};
+use super::{ActionStage, Reconciliation, is_dismissed, membership};
 use crate::model::{Job, Kind, MAX_REPLICAS, Phase, Placement, Pod, Reason, Slot, Status};
 
 /// No status of the job was ever stored.
@@ -31,7 +28,7 @@ pub fn recover(job: &Job, pods: &[Arc<Pod>]) -> Option<Status> {
     let pods = || pods.iter().filter(is_of_first_start);
     let first = pods().min_by_key(|pod| (pod.created, &pod.uid))?;
     let place = |pod: &Pod| pod.node.clone().or(membership(pod).pin.clone());
-    // The autoscaler finds a real place for whatever is put on a node that has no room, or on none.
+    // The autoscaler finds a real place for whatever is put on a node that is full, or on none.
     let near = place(first).unwrap_or_default();
     let trainers = (0..membership(first).size.min(MAX_REPLICAS)).map(Slot::trainer);
     let roles =

@@ -2,7 +2,7 @@
 
 use crate::model::{Job, JobKey, Slot, fingerprint, keep_start};
 
-/// Leaves room in a 63-character label for a hash, and for a suffix that counts attempts.
+/// Leaves space in a 63-character label for a hash, and for a suffix that counts attempts.
 const STEM: usize = 44;
 
 /// `resnet-trainer-3`, which is also the pod's host name.
@@ -42,6 +42,11 @@ pub fn address(job: &Job, hostname: &str) -> String {
     format!("{hostname}.{}", service_name(job))
 }
 
+/// Where the other pods reach the one in this slot.
+pub fn host(job: &Job, slot: &Slot) -> String {
+    address(job, &pod_name(job, slot))
+}
+
 fn stem(name: &str, length: usize) -> String {
     keep_start(name, length).replace('.', "-").trim_end_matches('-').into()
 }
@@ -70,14 +75,14 @@ mod tests {
     fn awkward_names_stay_valid_and_distinct() {
         let (long_a, long_b) = ("x".repeat(62) + "a", "x".repeat(62) + "b");
         let jobs = ["a", "a-b", "a.b", "7b-model", &long_a, &long_b];
-        let mut seen = BTreeSet::new();
+        let mut names = BTreeSet::new();
         for job in jobs.map(job) {
             assert!(service_name(&job).starts_with(char::is_alphabetic));
             let roles = ["trainer", "b-trainer", "abcdefghijklmnopqrst"];
             let pods = roles.map(|role| pod_name(&job, &Slot { role: role.into(), index: 19_999 }) + "-a4294967295");
             for name in pods.into_iter().chain([service_name(&job)]) {
                 assert!(name.len() <= 63 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'), "{name}");
-                assert!(seen.insert(name));
+                assert!(names.insert(name));
             }
         }
     }

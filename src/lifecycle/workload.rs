@@ -1,4 +1,4 @@
-//! Presents a job to the autoscaler: what it needs, and the room that it has been given so far.
+//! Presents a job to the autoscaler: what it needs, and the capacity that it has been given so far.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,20 +6,13 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Observed,
-    resize::{growth_due, unfinished},
-    roster::{ClassifiedPods, is_lost, membership},
-    start_time,
-    success::is_finishing,
-    watching::{MOST_REWINDS, checkpoint_due},
-};
-use crate::{
-    autoscaler::{Member, PodSet, Workload, size_before_lending},
-    model::{Job, Origin, Pod, PodRequirements, RunState, Sizes, Slot, TimeExt},
-    progress::Outlook,
-};
+use super::{ActiveJob, Observed, Timing, deadline::start_time, exit, membership, unfinished};
+use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
+use crate::model::{History, JobState, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, TimeExt};
+use crate::progress::Outlook;
 
+/// After this many resizes in a row that sent it back to its first step, a job gets no more optional ones.
+const MOST_REWINDS: u32 = 2;
 /// How long a job that says how to read its log is held to its preferred size for want of a reading.
 const FIRST_READING: Duration = Duration::from_secs(600);
 
@@ -32,111 +25,99 @@ pub struct RoleRequirements {
 }
 
 pub enum Standing {
-    /// It wants no room, and its pods are leaving.
+    /// It wants no capacity, and its pods are leaving.
     Out,
     /// It cannot be planned, and its pods stay.
     Untouchable,
     Contending(Box<Workload>),
 }
 
-/// The target in `seen` counts as carried out, so that its room is not given away a second time.
-pub fn standing(seen: Observed, shapes: Option<&RoleRequirements>) -> Standing {
-    let seen = seen.without_futile_target();
-    let (job, status) = (seen.job, &seen.job.status);
-    let is_unstored =
-        status.volume.as_ref().is_some_and(|volume| volume.origin == Origin::Scratch && volume.stored != Some(true));
-    if status.outcome.is_some() && is_unstored {
-        return Standing::Untouchable;
-    } else if !job.deleting && (status.training_end().is_some() || job.spec.suspend) {
-        return Standing::Out;
-    }
-    if seen.held_for_handover().is_some() {
+/// The observed target counts as carried out, so that its capacity is not given away a second time.
+pub fn standing(observed: Observed, requirements: Option<&RoleRequirements>) -> Standing {
+    let (job, spec) = (observed.job, &observed.job.spec);
+    let (state, history) = (JobState::read(&job.status), History::read(&job.status));
+    let pods_hold_outputs = state.outcome().is_some() && history.is_on_scratch() && history.stored() != Some(true);
+    if job.deleting || pods_hold_outputs {
         return Standing::Untouchable;
     }
-    let is_finishing = is_finishing(&job.spec, status);
-    let can_plan =
-        |shapes: &&RoleRequirements| shapes.revision == job.spec.revision && job.problem.is_none() && !job.deleting;
-    let contender = shapes.filter(can_plan).filter(|_| !is_finishing).and_then(|shapes| contender(seen, shapes));
-    contender.map_or(Standing::Untouchable, |contender| Standing::Contending(Box::new(contender)))
+    let Some(active) = state.active().filter(|_| !spec.suspend) else { return Standing::Out };
+    let timing = Timing::new(&observed, &state, &history);
+    let active = ActiveJob::new(&observed, &timing, active, &history);
+    let can_plan = job.problem.is_none() && observed.handover_wait().is_none() && !active.is_finishing();
+    let requirements = requirements.filter(|requirements| can_plan && requirements.revision == spec.revision);
+    let workload = requirements.and_then(|requirements| workload(&active, requirements));
+    workload.map_or(Standing::Untouchable, |workload| Standing::Contending(Box::new(workload)))
 }
 
-fn contender(seen: Observed, shapes: &RoleRequirements) -> Option<Workload> {
-    let Observed { job, now, target, .. } = seen;
-    let (spec, status) = (&job.spec, &job.status);
-    let placement = unfinished(job, &status.completed, target.map_or(&status.placement, |target| &target.placement));
+fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload> {
+    let ActiveJob { observed, timing, spec, state, history, ref pods, .. } = *job;
+    let (now, target) = (observed.now, timing.target);
+    let placement = unfinished(spec, &history.completed, target.map_or(&state.placement, |target| &target.placement));
     let is_named =
         |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| target.victims.contains(&pod.uid));
-    let victims: BTreeSet<_> = seen.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
+    let victims: BTreeSet<_> = observed.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
 
-    let roster = ClassifiedPods::new(seen.pods, spec, status);
     let stays = |pod: &&Arc<Pod>| {
-        let is_alive = pod.deletion.is_none() && !matches!(membership(pod).state, RunState::Exited(_));
-        is_alive && status.revision == spec.revision && !victims.contains(&pod.uid) && !is_lost(pod, seen.lost_nodes)
+        let is_alive = pod.deletion.is_none() && exit(pod).is_none() && !observed.is_lost(pod);
+        is_alive && history.revision == spec.revision && !victims.contains(&pod.uid)
     };
     let member = |(slot, node): (&Slot, &Arc<str>)| {
-        let pod = roster.current.get(slot).or(roster.standby.get(slot)).copied().filter(stays);
+        let pod = pods.current.get(slot).or(pods.standby.get(slot)).copied().filter(stays);
         // The scheduler has the last word on where an unpinned pod is.
         let node = pod.and_then(|pod| pod.node.as_ref().or(membership(pod).pin.as_ref())).unwrap_or(node).clone();
-        Member { slot: slot.clone(), node, pod: pod.cloned(), on_standby: roster.standby.contains_key(slot) }
+        Member { slot: slot.clone(), node, pod: pod.cloned(), on_standby: pods.standby.contains_key(slot) }
     };
 
-    let pending = target.filter(|_| placement != status.placement || !victims.is_empty());
+    let pending = target.filter(|_| placement != state.placement || !victims.is_empty());
     let change = pending.and_then(|target| target.change.clone());
-    let started = !status.placement.is_empty();
+    let started = !state.placement.is_empty();
     let is_imminent = change.is_some()
-        && checkpoint_due(seen).is_none()
-        && pending.is_some_and(|target| (target.clear && growth_due(seen).is_none()) || !victims.is_empty());
-    let last_resize = if is_imminent { Some(now) } else { status.resizes.last().map(|resize| resize.time) };
-
+        && timing.checkpoint_due.is_none()
+        && pending.is_some_and(|target| (target.clear && timing.growth_due.is_none()) || !victims.is_empty());
+    let last_resize = if is_imminent { Some(now) } else { history.resizes.last().map(|resize| resize.time) };
     let is_lending = change.as_ref().is_some_and(|change| change.cause.lends_capacity());
+    let lending_from = if is_lending { state.placement.trainers() } else { 0 };
 
-    let part = |role: &crate::model::Role| {
-        let is_open = |index: &u32| !status.completed.contains(&Slot { role: role.name.clone(), index: *index });
-        let requirements = shapes.by_role.get(&role.name)?.clone();
+    let pod_set = |role: &Role| {
+        let is_open = |index: &u32| !history.completed.contains(&Slot { role: role.name.clone(), index: *index });
+        let requirements = requirements.by_role.get(&role.name)?.clone();
         Some(PodSet { role: role.name.clone(), indexes: (0..role.replicas).filter(is_open).collect(), requirements })
     };
     Some(Workload {
-        key: job.key.clone(),
-        generation: job.generation,
-        waiting_since: start_time(job, now),
+        key: observed.job.key.clone(),
+        generation: observed.job.generation,
+        waiting_since: start_time(observed, state, history),
         sizes: sizes_left(job),
-        is_group: spec.runtime.is_group(),
-        trainer: shapes.by_role.get(crate::model::TRAINER)?.clone(),
-        support: spec.roles.iter().map(part).collect::<Option<_>>()?,
+        is_group: job.is_group(),
+        trainer: requirements.by_role.get(TRAINER)?.clone(),
+        support: spec.roles.iter().map(pod_set).collect::<Option<_>>()?,
         members: placement.iter().map(member).collect(),
         started,
-        admitted: status.admission_time,
-        is_training: roster.running_trainers() > 0,
-        outlook: outlook(seen),
-        is_rewinding: status.progress.as_ref().is_some_and(|progress| progress.rewinds >= MOST_REWINDS),
-        completed: status.completed.clone(),
-        cooldown_until: last_resize.filter(|_| started).map(|time| time.plus(seen.scale_cooldown())),
-        size_before_lending: size_before_lending(&status.resizes).max(if is_lending {
-            status.placement.trainers()
-        } else {
-            0
-        }),
-        regrow_after: status.regrow_after,
-        backoff: status.backoff.clone().filter(|setback| setback.applies(now)),
+        admitted: state.admission_time,
+        is_training: pods.running_trainers() > 0,
+        outlook: outlook(job),
+        is_rewinding: history.progress.as_ref().is_some_and(|progress| progress.rewinds >= MOST_REWINDS),
+        completed: history.completed.clone(),
+        cooldown_until: last_resize.filter(|_| started).map(|time| time.plus(observed.scale_cooldown())),
+        size_before_lending: size_before_lending(&history.resizes).max(lending_from),
+        regrow_after: state.regrow_after,
+        backoff: state.backoff.clone().filter(|backoff| backoff.applies(now)),
         victims,
         change,
     })
 }
 
-fn outlook(Observed { job, now, .. }: Observed) -> Outlook {
-    let (spec, status) = (&job.spec, &job.status);
-    let is_early = status.admission_time.is_none_or(|admitted| now.since(admitted) < FIRST_READING);
-    Outlook::new(status.progress.as_ref(), spec.preferred, spec.progress.work_per_step)
+fn outlook(ActiveJob { observed, spec, state, history, .. }: &ActiveJob) -> Outlook {
+    let is_early = state.admission_time.is_none_or(|admitted| observed.now.since(admitted) < FIRST_READING);
+    Outlook::new(history.progress.as_ref(), spec.preferred, spec.progress.work_per_step)
         .expecting_readings(spec.progress.is_promised && is_early)
 }
 
 /// Once a trainer has run out of work the job is winding down, and new ones would find none.
-fn sizes_left(job: &Job) -> Sizes {
-    match job.status.completed.trainers() {
-        0 => job.spec.sizes.clone(),
-        done => Sizes::range(
-            job.spec.sizes.min().saturating_sub(done),
-            job.status.placement.trainers().min(job.spec.sizes.max()),
-        ),
+fn sizes_left(job: &ActiveJob) -> Sizes {
+    let sizes = &job.spec.sizes;
+    match job.history.completed.trainers() {
+        0 => sizes.clone(),
+        done => Sizes::range(sizes.min().saturating_sub(done), job.state.placement.trainers().min(sizes.max())),
     }
 }

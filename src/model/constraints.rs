@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::Node;
+use super::{Node, Taint};
 
 /// The rules of a pod that pick nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -88,14 +88,6 @@ impl Requirement {
             _ => false,
         }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

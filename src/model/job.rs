@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Coupling, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER, Time};
+use super::{
+    Coupling, ExitAction, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER, Time,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Uid(Arc<str>);
@@ -54,7 +56,7 @@ pub struct Job {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
-    pub runtime: Runtime,
+    pub runtime: RuntimeId,
     pub sizes: Sizes,
     pub global_batch: Option<GlobalBatch>,
     /// Training processes in each trainer.
@@ -92,7 +94,7 @@ pub struct Spec {
 impl Default for Spec {
     fn default() -> Self {
         Self {
-            runtime: Runtime::default(),
+            runtime: RuntimeId::default(),
             sizes: Sizes::range(1, 1),
             global_batch: None,
             processes: 1,
@@ -130,6 +132,11 @@ impl Spec {
         self.all_roles().find(|role| &*role.name == name)
     }
 
+    /// What a failure with this exit code leads to.
+    pub fn action_on(&self, role: &str, code: Option<i32>) -> ExitAction {
+        self.role(role).map_or(ExitAction::Retry, |role| role.action_on(code))
+    }
+
     pub fn leader(&self) -> Option<Slot> {
         let role = self.roles.iter().find(|role| role.coupling == Coupling::Leads)?;
         Some(Slot { role: role.name.clone(), index: 0 })
@@ -141,7 +148,12 @@ impl Spec {
 
     /// Whether the pod has a rank in a group.
     pub fn is_ranked(&self, slot: &Slot) -> bool {
-        self.runtime.is_group() && (slot.is_trainer() || self.is_leader(slot))
+        self.runtime.is_group && (slot.is_trainer() || self.is_leader(slot))
+    }
+
+    /// Whether the pod does the job's work, rather than support it.
+    pub fn trains(&self, slot: &Slot) -> bool {
+        slot.is_trainer() || self.is_ranked(slot)
     }
 
     /// The ranks in a group of this many trainers.
@@ -150,25 +162,24 @@ impl Spec {
     }
 
     /// Whether the pod belongs to one attempt, and is replaced for the next.
-    pub fn starts_afresh(&self, slot: &Slot) -> bool {
+    pub fn restarts_with_trainers(&self, slot: &Slot) -> bool {
         slot.is_trainer() || self.role(&slot.role).is_some_and(|role| role.coupling != Coupling::Apart)
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Runtime {
-    #[default]
-    Torch,
-    Paddle,
-    Gang,
-    TensorFlow,
-    Independent,
+/// Names one of the runtimes in `lifecycle::runtime`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct RuntimeId {
+    pub name: &'static str,
+    /// The trainers work as one group, which restarts when any of them comes or goes.
+    #[serde(skip)]
+    pub is_group: bool,
 }
 
-impl Runtime {
-    /// Whether the trainers work as one group, which starts afresh when any of them comes or goes.
-    pub fn is_group(self) -> bool {
-        self != Self::Independent
+impl Default for RuntimeId {
+    fn default() -> Self {
+        Self { name: "Torch", is_group: true }
     }
 }
 

@@ -4,11 +4,11 @@
 
 mod constraints;
 mod convention;
-mod ending;
 mod inquiry;
 mod job;
 mod kind;
 mod node;
+mod phase;
 mod placement;
 mod pod;
 mod progress;
@@ -17,6 +17,7 @@ mod reason;
 mod resources;
 mod role;
 mod sizes;
+mod state;
 mod status;
 mod storage;
 mod target;
@@ -25,13 +26,13 @@ mod text;
 mod time;
 mod transfer;
 
-pub use constraints::{Constraints, Mismatch, Requirement, Taint, Term, Toleration};
+pub use constraints::{Constraints, Mismatch, Requirement, Term, Toleration};
 pub use convention::{PodConvention, ServerVersion};
-pub use ending::{ErrorCode, Outcome, Stage};
 pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse};
-pub use job::{GlobalBatch, Job, JobKey, Runtime, Spec, Success, Uid};
+pub use job::{GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
 pub use kind::{DynEq, Kind, Resource};
-pub use node::{Node, NodeName};
+pub use node::{Node, NodeName, Taint};
+pub use phase::{ErrorCode, Outcome, Phase, Stage};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
 pub use pod::{
     Blocker, Deletion, Disruption, Exit, Membership, Pod, PodDetails, PodRequirements, RunState, Storing, Unschedulable,
@@ -42,13 +43,14 @@ pub use reason::{Reason, ResizeCause, RestartCause};
 pub use resources::{
     CPU, MEMORY, PODS, ResourceName, Resources, describe_amount, in_whole_units, is_device, parse_quantity,
 };
-pub use role::{Coupling, ETCD, ExitAction, ExitRule, InPlace, PLACEHOLDER, Role, TENSORFLOW_ROLES};
+pub use role::{Coupling, ExitAction, ExitRule, InPlace, PLACEHOLDER, Role};
 pub use sizes::{Fulfilment, Sizes};
+pub use state::{Active, Finished, History, JobState};
 pub use status::{
-    Condition, Failure, Phase, ReplicaState, ReplicaStatuses, Resize, Restart, SchedulingBackoff, Status, TrainerCounts,
+    Condition, Failure, ReplicaState, ReplicaStatuses, Resize, Restart, SchedulingBackoff, Status, TrainerCounts,
 };
 pub use storage::{
-    AccessMode, DOWNLOAD, FETCH_CONTAINER, Folder, Keep, Origin, PoolClaim, Route, STORE_CONTAINERS, Storage, UPLOAD,
+    AccessMode, Artifact, DOWNLOAD, FETCH_CONTAINER, Keep, Origin, PoolClaim, STORE_CONTAINERS, Storage, UPLOAD,
     Volume, VolumeState,
 };
 pub use target::{ResizeReason, Target};
@@ -56,6 +58,6 @@ pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use transfer::{
-    Bucket, Fault, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, TURN_FILE, Task, TransferResult,
+    Bucket, Fault, Folder, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, TURN_FILE, Task, TransferResult,
     check_web_address, is_plain_path,
 };

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Resources, Taint, Time};
+use serde::Deserialize;
+
+use super::{Resources, Time};
 
 pub type NodeName = Arc<str>;
 
@@ -19,4 +21,12 @@ pub struct Node {
     pub is_leaving: bool,
     /// Its cloud may do so at any time.
     pub is_spot: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
 }

@@ -104,7 +104,7 @@ impl ResizeCause {
             Self::IdleCapacity | Self::FairShare | Self::Priority | Self::Speed | Self::NoGain | Self::TeamShare
         )
     }
-    /// Whether room given up for this cause is subject to the regrow delay.
+    /// Whether capacity given up for this cause is subject to the regrow delay.
     pub fn lends_capacity(self) -> bool {
         matches!(self, Self::OtherPods | Self::OverCeiling)
     }

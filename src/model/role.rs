@@ -6,12 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The role in which a Paddle job's trainers meet.
-pub const ETCD: &str = "etcd";
 /// The role of pods that only show demand. No role of a user's can have an upper-case letter.
 pub const PLACEHOLDER: &str = "Placeholder";
-/// The roles that `TF_CONFIG` knows besides the workers. The first two lead.
-pub const TENSORFLOW_ROLES: [&str; 4] = ["chief", "master", "ps", "evaluator"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Role {
@@ -33,12 +29,12 @@ pub struct Role {
 /// How a role's pods are tied to the trainers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Coupling {
-    /// They run on while the trainers start afresh.
+    /// They run on while the trainers restart.
     #[default]
     Apart,
-    /// They start afresh with the trainers.
+    /// They restart with the trainers.
     Follows,
-    /// So does this one pod, and the trainers start afresh when it is replaced. In a group it has rank 0.
+    /// This one pod restarts with the trainers, and they restart when it is replaced. In a group it has rank 0.
     Leads,
 }
 

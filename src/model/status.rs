@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ErrorCode, Outcome, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage, Time, Volume};
+use super::{
+    ErrorCode, Outcome, Phase, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage, Time, Volume,
+};
 
 /// What the job is doing, and why. Written by Bellows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +45,7 @@ pub struct Status {
     /// When the job succeeded, failed or halted. Its time to live counts from here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub completion_time: Option<Time>,
-    /// When the job last went from waiting to having room.
+    /// When the job was last admitted, which is when it stopped being pending.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admission_time: Option<Time>,
     /// Progress, speed and time left, as far as the log tells them.
@@ -64,7 +66,7 @@ pub struct Status {
     /// The pod that failed first in the job's latest failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
-    /// The room that the job holds: for each role, the indexes on each node.
+    /// The capacity that the job holds. For each role, it lists the indexes of the pods on each node.
     #[serde(skip_serializing_if = "Placement::is_empty")]
     #[schemars(with = "BTreeMap<String, BTreeMap<String, String>>")]
     pub placement: Placement,
@@ -72,7 +74,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "SlotSet::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub completed: SlotSet,
-    /// Goes up whenever all trainers start afresh, for whatever reason.
+    /// A number that goes up whenever all trainers restart together, whatever the cause.
     pub attempt: u32,
     /// A fingerprint of the spec that the current pods are made from.
     pub revision: String,
@@ -84,7 +86,7 @@ pub struct Status {
     /// The latest refusal by the scheduler, a kubelet or the API server, and what the job avoids because of it.
     #[serde(rename = "setback", skip_serializing_if = "Option::is_none")]
     pub backoff: Option<SchedulingBackoff>,
-    /// Room that the job gave up to other pods stays free until then.
+    /// The job does not grow back into capacity that it gave up to other pods until this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regrow_after: Option<Time>,
     /// Another controller started this job, and Bellows has not started it since.
@@ -118,7 +120,7 @@ impl Status {
         self.progress.as_ref().filter(|_| self.phase.is_active())?.end()
     }
 
-    /// When its latest wait for room began.
+    /// When it last became pending.
     pub fn waiting_since(&self) -> Option<Time> {
         self.start_time.max(self.resizes.iter().rfind(|resize| resize.to == 0).map(|resize| resize.time))
     }
@@ -141,38 +143,6 @@ pub enum ReplicaState {
     Starting,
     Running,
     Succeeded,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Phase {
-    #[default]
-    Pending,
-    Creating,
-    Running,
-    Scaling,
-    Suspended,
-    Storing,
-    Succeeded,
-    Failed,
-    Halted,
-}
-
-impl Phase {
-    pub const ALL: [Self; 9] = [
-        Self::Pending,
-        Self::Creating,
-        Self::Running,
-        Self::Scaling,
-        Self::Suspended,
-        Self::Storing,
-        Self::Succeeded,
-        Self::Failed,
-        Self::Halted,
-    ];
-    /// Whether the job has pods, or is about to.
-    pub fn is_active(self) -> bool {
-        matches!(self, Self::Creating | Self::Running | Self::Scaling)
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -244,6 +214,11 @@ pub struct Failure {
     pub log_tail: String,
 }
 
+impl Failure {
+    /// The reason of a pod that did not exit, but whose log stood still.
+    pub const STALLED: &str = "Stalled";
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Restart {
@@ -277,7 +252,7 @@ pub struct SchedulingBackoff {
     /// The limits hold beyond that time, until a trainer has started.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub until_started: bool,
-    /// Setbacks in a row. Each lasts longer than the one before.
+    /// How many backoffs there have been in a row. Each lasts longer than the one before.
     pub count: u32,
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Place, SlotSet};
+use super::{Folder, Place, SlotSet};
 
 /// The roles of the pods that fill and empty a shared volume. No role of a user's can have an upper-case letter.
 pub const DOWNLOAD: &str = "Download";
@@ -24,8 +24,8 @@ pub struct Storage {
     pub claim_name: Option<String>,
     pub sub_path: Option<String>,
     pub keep: Keep,
-    pub inputs: Vec<Route>,
-    pub outputs: Vec<Route>,
+    pub inputs: Vec<Artifact>,
+    pub outputs: Vec<Artifact>,
     /// A fingerprint of the inputs.
     pub inputs_revision: String,
     /// Scratch will not do.
@@ -44,7 +44,7 @@ impl Storage {
 
 /// One input or output.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Route {
+pub struct Artifact {
     pub folder: Folder,
     /// A path is within `volume`.
     pub place: Place,
@@ -52,33 +52,6 @@ pub struct Route {
     pub volume: Option<Value>,
     pub secret_name: Option<String>,
     pub unpack: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Folder {
-    Code,
-    #[default]
-    Data,
-    Checkpoints,
-    Results,
-    Logs,
-}
-
-impl Folder {
-    pub const ALL: [Self; 5] = [Self::Code, Self::Data, Self::Checkpoints, Self::Results, Self::Logs];
-    /// Those that training adds to.
-    pub const WRITTEN: [Self; 3] = [Self::Checkpoints, Self::Results, Self::Logs];
-
-    /// Its variable, and its name on the volume.
-    pub fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Code => ("MODEL_DIR", "model-code"),
-            Self::Data => ("DATA_DIR", "data"),
-            Self::Checkpoints => ("CHECKPOINT_DIR", "checkpoints"),
-            Self::Results => ("RESULT_DIR", "results"),
-            Self::Logs => ("LOG_DIR", "logs"),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,18 +12,18 @@ pub struct Target {
     pub placement: Placement,
     /// Pods that must go, even where their slot stays.
     pub victims: BTreeSet<Uid>,
-    /// The room for the pods still to be made is free now, not merely promised.
+    /// The capacity for the pods still to be made is free now, not merely promised.
     pub clear: bool,
     /// Why the placement differs from the one in the job's status.
     pub change: Option<ResizeReason>,
-    /// Somebody who cannot work is waiting for the victims' room, so they must go now, whatever the cause.
+    /// Somebody who cannot work is waiting for the victims' capacity, so they must go now, whatever the cause.
     pub is_urgent: bool,
     /// More nodes would let the job start, and it may ask for them.
     pub wants_nodes: bool,
     /// Why the job has this size, or waits.
     pub reason: Reason,
     pub message: String,
-    /// Until when room that the job gave up stays free.
+    /// Until when capacity that the job gave up stays free.
     pub regrow_after: Option<Time>,
 }
 

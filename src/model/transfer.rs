@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use super::Folder;
 
 /// The variable that holds an [`Itinerary`] as JSON.
 pub const ITINERARY_VARIABLE: &str = "BELLOWS_TRANSFER";
@@ -31,6 +30,33 @@ pub struct Leg {
     pub credentials: String,
     /// For a folder that is stored where it was fetched from: the file that lists what was fetched.
     pub receipts: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Folder {
+    Code,
+    #[default]
+    Data,
+    Checkpoints,
+    Results,
+    Logs,
+}
+
+impl Folder {
+    pub const ALL: [Self; 5] = [Self::Code, Self::Data, Self::Checkpoints, Self::Results, Self::Logs];
+    /// Those that training adds to.
+    pub const WRITTEN: [Self; 3] = [Self::Checkpoints, Self::Results, Self::Logs];
+
+    /// Its variable, and its name on the volume.
+    pub fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Code => ("MODEL_DIR", "model-code"),
+            Self::Data => ("DATA_DIR", "data"),
+            Self::Checkpoints => ("CHECKPOINT_DIR", "checkpoints"),
+            Self::Results => ("RESULT_DIR", "results"),
+            Self::Logs => ("LOG_DIR", "logs"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,5 +155,11 @@ pub enum Fault {
 impl TransferResult {
     pub fn read(message: &str) -> Option<Self> {
         serde_json::from_str(message).ok()
+    }
+
+    /// The result of a transfer that left none.
+    pub fn lost(message: String) -> Self {
+        let message = message.trim_end().into();
+        Self::Failed { task: Task::Store, folder: Folder::Results, fault: Fault::Other, message }
     }
 }

@@ -30,7 +30,7 @@ pub fn crd() -> Value {
     ];
     let schema = json!({
         "type": "object",
-        "description": "A training job that Bellows grows into idle capacity, and shrinks when others need the room.",
+        "description": "A training job that Bellows grows into idle capacity, and shrinks when others need that capacity.",
         "required": ["spec"],
         "properties": {"spec": structural::<ElasticJobSpec>(), "status": status},
         "x-kubernetes-validations": [{

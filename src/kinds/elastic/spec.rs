@@ -1,47 +1,36 @@
 //! The ElasticJob's spec as users write it. Field comments here appear in `kubectl explain`.
 
+use std::sync::LazyLock;
+
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Value, json};
 
-use super::storage::{MAX_ROUTES, RouteSpec, StorageSpec};
-use crate::model::{ExitAction, GlobalBatch, MAX_REPLICAS, Runtime, Success, WorkPerStep};
+pub use crate::lifecycle::runtime::MAX_LISTED_PEERS;
+use crate::{
+    lifecycle::runtime::{self, Runtime},
+    model::{AccessMode, ExitAction, Folder, GlobalBatch, Keep, MAX_REPLICAS, RuntimeId, Success, WorkPerStep},
+};
 
-/// A Gang or TensorFlow trainer is told every peer's name in one variable, and Linux limits a variable to 128 KiB.
-pub const MAX_LISTED_PEERS: u32 = 1000;
 pub const MAX_ROLES: usize = 8;
-/// As JSON. Every pod is a copy of it, and a job with the most roles must leave room in etcd for its status.
+/// As JSON. Every pod is a copy of it, and a job with the most roles must leave space in etcd for its status.
 pub const MAX_TEMPLATE_KIB: usize = 64;
 pub const MAX_METRICS: usize = 16;
 pub const MAX_EXIT_RULES: usize = 20;
 /// The name goes into a label.
 pub const MAX_NAME_LENGTH: usize = 63;
 pub const MAX_ROLE_NAME_LENGTH: usize = 20;
+pub const MAX_ARTIFACTS: usize = 16;
+const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 
 /// What to train, and with how few and how many trainers.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [
-    {
-        "rule": format!(
-            "!(self.runtime in ['Gang', 'TensorFlow']) || (has(self.trainers.max) ? self.trainers.max : self.trainers.min) <= {MAX_LISTED_PEERS}"
-        ),
-        "message": format!("a Gang or TensorFlow job can have at most {MAX_LISTED_PEERS} trainers"),
-    },
-    {
-        "rule": "self.runtime != 'Independent' || !has(self.trainers.globalBatch)",
-        "message": "globalBatch needs trainers that work as a group, so not the Independent runtime",
-    },
-    {"rule": "self.runtime == 'Paddle' || !has(self.etcdEndpoint)", "message": "etcdEndpoint is only for the Paddle runtime"},
-    {"rule": "has(self.ffdl) == has(oldSelf.ffdl) && (!has(self.ffdl) || self.ffdl == oldSelf.ffdl)", "message": "ffdl cannot be changed"},
-]))]
+#[schemars(extend("x-kubernetes-validations" = spec_rules()))]
 pub struct ElasticJobSpec {
-    /// How trainers find each other, and what a resize does. Torch: they get torchrun's PET_* variables. Paddle: they
-    /// get the variables of paddle.distributed.launch, and an etcd. Gang: they get RANK, WORLD_SIZE, MASTER_ADDR and
-    /// MASTER_PORT. TensorFlow: they get TF_CONFIG. Under all of those they restart together. Independent: they get
-    /// their index, and come and go without disturbing each other.
-    #[serde(default)]
-    pub runtime: Runtime,
+    #[serde(default, deserialize_with = "read_runtime")]
+    #[schemars(schema_with = "runtimes")]
+    pub runtime: RuntimeId,
     /// The pods that train. Bellows chooses how many there are.
     pub trainers: Trainers,
     /// Supporting pods in fixed numbers, such as parameter servers. They start with the trainers, keep running
@@ -64,8 +53,8 @@ pub struct ElasticJobSpec {
     /// Delete the job's finished pods when it ends, except the one that failed it. Defaults to the daemon's
     /// --autoclean.
     pub autoclean: Option<bool>,
-    /// The least time from one resize to the next optional one, such as 90s or 1h30m. Making room for others does
-    /// not wait for it. Defaults to the daemon's --scale-cooldown.
+    /// The least time from one resize to the next optional one, such as 90s or 1h30m. Shrinking to free capacity
+    /// for others does not wait for it. Defaults to the daemon's --scale-cooldown.
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [time_rule()]))]
     pub scale_cooldown: Option<String>,
     /// How to read progress from the training log. tqdm, Hugging Face Trainer, Lightning, Keras and lines such as
@@ -76,12 +65,12 @@ pub struct ElasticJobSpec {
     pub storage: Option<StorageSpec>,
     /// What is fetched onto the job's volume before it trains.
     #[serde(default)]
-    #[schemars(length(max = MAX_ROUTES))]
-    pub inputs: Vec<RouteSpec>,
+    #[schemars(length(max = MAX_ARTIFACTS))]
+    pub inputs: Vec<ArtifactSpec>,
     /// What is stored from the job's volume after it has succeeded, failed or halted.
     #[serde(default)]
-    #[schemars(length(max = MAX_ROUTES))]
-    pub outputs: Vec<RouteSpec>,
+    #[schemars(length(max = MAX_ARTIFACTS))]
+    pub outputs: Vec<ArtifactSpec>,
     /// Let the job's pods reach only each other and DNS, by a NetworkPolicy. Inputs and outputs still work.
     #[serde(default)]
     pub isolated: bool,
@@ -90,7 +79,7 @@ pub struct ElasticJobSpec {
     /// Stop for good: store the outputs as they are, and end as Halted.
     #[serde(default)]
     pub halt: bool,
-    /// Stop all pods and give up the job's room until this is false again. It costs no restart.
+    /// Stop all pods and give up the job's capacity until this is false again. It costs no restart.
     #[serde(default)]
     pub suspend: bool,
     /// Fail the job this many seconds after it was submitted or last resumed, waiting included.
@@ -98,6 +87,51 @@ pub struct ElasticJobSpec {
     pub deadline_seconds: Option<u64>,
     /// Delete the job, with its pods, this many seconds after it ended, unless its outputs could not be stored.
     pub ttl_seconds_after_finished: Option<u64>,
+}
+
+fn spec_rules() -> Vec<Value> {
+    // The runtimes that pass the test, as a list in CEL and in words.
+    let those = |test: &dyn Fn(&dyn Runtime) -> bool| {
+        let names: Vec<_> =
+            runtime::ALL.iter().filter(|runtime| test(**runtime)).map(|runtime| runtime.name()).collect();
+        (format!("self.runtime in ['{}']", names.join("', '")), names.join(" or "))
+    };
+    let rule = |rule: String, message: String| json!({"rule": rule, "message": message});
+    let (lists_peers, listing) = those(&|runtime| runtime.lists_peers());
+    let ((is_no_group, no_groups), (uses_etcd, etcd_users)) = (those(&|r| !r.is_group()), those(&|r| r.uses_etcd()));
+    vec![
+        rule(
+            format!(
+                "!({lists_peers}) || (has(self.trainers.max) ? self.trainers.max : self.trainers.min) <= {MAX_LISTED_PEERS}"
+            ),
+            format!("a {listing} job can have at most {MAX_LISTED_PEERS} trainers"),
+        ),
+        rule(
+            format!("!({is_no_group}) || !has(self.trainers.globalBatch)"),
+            format!("globalBatch needs trainers that work as a group, so not the {no_groups} runtime"),
+        ),
+        rule(
+            format!("{uses_etcd} || !has(self.etcdEndpoint)"),
+            format!("etcdEndpoint is only for the {etcd_users} runtime"),
+        ),
+        json!({"rule": "has(self.ffdl) == has(oldSelf.ffdl) && (!has(self.ffdl) || self.ffdl == oldSelf.ffdl)", "message": "ffdl cannot be changed"}),
+    ]
+}
+
+fn runtimes(_: &mut SchemaGenerator) -> Schema {
+    let each: Vec<_> =
+        runtime::ALL.iter().map(|runtime| format!("{}: {}.", runtime.name(), runtime.description())).collect();
+    let description = format!(
+        "How the trainers find each other. Unless it says otherwise, they are one group, which restarts at each resize. {}",
+        each.join(" ")
+    );
+    json_schema!({"description": description, "type": "string", "enum": runtime::names()})
+}
+
+fn read_runtime<'de, D: Deserializer<'de>>(deserializer: D) -> Result<RuntimeId, D::Error> {
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(runtime::names);
+    let name = String::deserialize(deserializer)?;
+    runtime::named(&name).map(Runtime::id).ok_or_else(|| D::Error::unknown_variant(&name, &NAMES))
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -164,7 +198,7 @@ pub struct Role {
     #[serde(default = "one")]
     #[schemars(range(max = MAX_LISTED_PEERS))]
     pub replicas: u32,
-    /// Start the role's pods afresh whenever all trainers do. Under TensorFlow, ps and evaluator always do.
+    /// Restart the role's pods whenever all trainers restart. Under TensorFlow, ps and evaluator always do.
     #[serde(default)]
     pub restart_with_trainers: bool,
     /// The role's one pod leads the trainers: it joins their group, under Gang and Paddle with rank 0, and they restart together. Under
@@ -179,6 +213,78 @@ pub struct Role {
     /// An ordinary pod template. If its first container fails, that is a failure of the job.
     #[schemars(schema_with = "pod_template")]
     pub template: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageSpec {
+    /// The least size of a new claim, such as 100Gi. Defaults to the daemon's --default-storage-size.
+    #[serde(default)]
+    #[schemars(schema_with = "quantity")]
+    pub size: Option<Value>,
+    /// The class of a new claim. Defaults to the daemon's --storage-class.
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub class_name: Option<String>,
+    /// That of a new claim. ReadWriteOnce, which block storage needs, is only for a job that keeps to one node.
+    #[serde(default)]
+    pub access_mode: AccessMode,
+    /// The zone (topology.kubernetes.io/zone) that the job and its volume keep to.
+    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"))]
+    pub zone: Option<String>,
+    /// A claim of your own, such as one that an earlier job left. Bellows never deletes it.
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub claim_name: Option<String>,
+    /// The job's folder on that claim. Defaults to the job's name.
+    #[schemars(length(max = 253))]
+    pub sub_path: Option<String>,
+    /// Whether a new claim outlives the job. UntilStored: unless its Results were stored. Always. Never.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "oldSelf != 'Never' || self == 'Never'", "message": "Never has tied the claim to the job; to keep it, remove its ownerReferences"}]))]
+    pub keep: Keep,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.url) != has(self.volume)", "message": "give either a url or a volume"}]))]
+pub struct ArtifactSpec {
+    /// Which folder of the job's volume: Code, Data, Checkpoints, Results or Logs. By default Data for an input, and Results for an output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<Folder>,
+    /// s3://BUCKET/PREFIX. For an input also s3://BUCKET/KEY, or https://HOST/FILE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub url: Option<String>,
+    /// The S3 server, such as https://minio.example.com. By default Amazon's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub endpoint: Option<String>,
+    /// The bucket's region. Defaults to us-east-1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub region: Option<String>,
+    /// A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AUTHORIZATION for HTTP. It may also have
+    /// AWS_SESSION_TOKEN and CA_BUNDLE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub secret_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "volume")]
+    pub volume: Option<Value>,
+    /// A file or folder within the volume.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub path: Option<String>,
+    /// The input is a zip, tar or tar.gz file, or a folder of them, and is unpacked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unpack: bool,
+}
+
+fn volume(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "description": "In place of a url: a pod's volume without its name, such as {persistentVolumeClaim: {claimName: data}}.",
+        "x-kubernetes-preserve-unknown-fields": true,
+    })
 }
 
 /// Who a job is to FfDL's scripts and tools.
@@ -259,7 +365,7 @@ fn one() -> u32 {
     1
 }
 
-pub(super) fn quantity(_: &mut SchemaGenerator) -> Schema {
+fn quantity(_: &mut SchemaGenerator) -> Schema {
     let rule = "type(self) == int ? self > 0 : self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])?$')";
     json_schema!({
         "x-kubernetes-int-or-string": true,

@@ -1,92 +1,15 @@
-//! The part of an ElasticJob's spec that is about its data. Field comments here appear in `kubectl explain`.
+//! Turns the part of an ElasticJob's spec that is about its data into the model.
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::spec::{ElasticJobSpec, quantity};
+use super::spec::{ArtifactSpec, ElasticJobSpec, MAX_ARTIFACTS};
 use crate::api::{decode, text};
-use crate::model::{AccessMode, Folder, Keep, Place, Route, Spec, Storage, fingerprint, is_plain_path, parse_quantity};
-
-pub const MAX_ROUTES: usize = 16;
-const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
-
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct StorageSpec {
-    /// The least size of a new claim, such as 100Gi. Defaults to the daemon's --default-storage-size.
-    #[serde(default)]
-    #[schemars(schema_with = "quantity")]
-    size: Option<Value>,
-    /// The class of a new claim. Defaults to the daemon's --storage-class.
-    #[schemars(length(max = 253), regex(pattern = NAME))]
-    class_name: Option<String>,
-    /// That of a new claim. ReadWriteOnce, which block storage needs, is only for a job that keeps to one node.
-    #[serde(default)]
-    access_mode: AccessMode,
-    /// The zone (topology.kubernetes.io/zone) that the job and its volume keep to.
-    #[schemars(length(max = 63), regex(pattern = r"^[A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?$"))]
-    zone: Option<String>,
-    /// A claim of your own, such as one that an earlier job left. Bellows never deletes it.
-    #[schemars(length(max = 253), regex(pattern = NAME))]
-    claim_name: Option<String>,
-    /// The job's folder on that claim. Defaults to the job's name.
-    #[schemars(length(max = 253))]
-    sub_path: Option<String>,
-    /// Whether a new claim outlives the job. UntilStored: unless its Results were stored. Always. Never.
-    #[serde(default)]
-    #[schemars(extend("x-kubernetes-validations" = [{"rule": "oldSelf != 'Never' || self == 'Never'", "message": "Never has tied the claim to the job; to keep it, remove its ownerReferences"}]))]
-    keep: Keep,
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.url) != has(self.volume)", "message": "give either a url or a volume"}]))]
-pub struct RouteSpec {
-    /// Which folder of the job's volume: Code, Data, Checkpoints, Results or Logs. By default Data for an input, and Results for an output.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    folder: Option<Folder>,
-    /// s3://BUCKET/PREFIX. For an input also s3://BUCKET/KEY, or https://HOST/FILE.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 4096))]
-    url: Option<String>,
-    /// The S3 server, such as https://minio.example.com. By default Amazon's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512))]
-    endpoint: Option<String>,
-    /// The bucket's region. Defaults to us-east-1.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 63))]
-    region: Option<String>,
-    /// A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AUTHORIZATION for HTTP. It may also have
-    /// AWS_SESSION_TOKEN and CA_BUNDLE.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 253), regex(pattern = NAME))]
-    secret_name: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "volume")]
-    volume: Option<Value>,
-    /// A file or folder within the volume.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 1024))]
-    path: Option<String>,
-    /// The input is a zip, tar or tar.gz file, or a folder of them, and is unpacked.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    unpack: bool,
-}
-
-fn volume(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "type": "object",
-        "description": "In place of a url: a pod's volume without its name, such as {persistentVolumeClaim: {claimName: data}}.",
-        "x-kubernetes-preserve-unknown-fields": true,
-    })
-}
+use crate::model::{Artifact, Folder, Place, Spec, Storage, fingerprint, is_plain_path, parse_quantity};
 
 /// What the job's pods are made from. How the volume is chosen is not part of that.
 pub(super) fn outline(written: &ElasticJobSpec) -> Option<Value> {
-    let has_routes = !written.inputs.is_empty() || !written.outputs.is_empty();
-    (written.storage.is_some() || has_routes).then(|| json!([written.inputs, written.outputs]))
+    let has_artifacts = !written.inputs.is_empty() || !written.outputs.is_empty();
+    (written.storage.is_some() || has_artifacts).then(|| json!([written.inputs, written.outputs]))
 }
 
 pub(super) fn read(written: &ElasticJobSpec, is_elastic: bool) -> Result<Option<Box<Storage>>, String> {
@@ -98,8 +21,8 @@ pub(super) fn read(written: &ElasticJobSpec, is_elastic: bool) -> Result<Option<
     if spec.sub_path.as_ref().is_some_and(|path| !is_plain_path(path) || spec.claim_name.is_none()) {
         return Err("spec.storage.subPath: it needs a claimName, and is a path such as runs/7, without ..".into());
     }
-    let (inputs, outputs) = (routes("inputs", &written.inputs)?, routes("outputs", &written.outputs)?);
-    let uses_network = inputs.iter().chain(&outputs).any(|route| route.volume.is_none());
+    let (inputs, outputs) = (artifacts("inputs", &written.inputs)?, artifacts("outputs", &written.outputs)?);
+    let uses_network = inputs.iter().chain(&outputs).any(|artifact| artifact.volume.is_none());
     let templates = written.roles.iter().map(|role| &role.template).chain([&written.trainers.template]);
     let sees_host = templates.into_iter().any(|template| template["spec"]["hostPID"] == true);
     let mut inputs_json = json!(written.inputs);
@@ -122,12 +45,13 @@ pub(super) fn read(written: &ElasticJobSpec, is_elastic: bool) -> Result<Option<
 
 /// A transfer works on the folder that is mounted, so that must be where the template's variable points.
 pub(super) fn check_folders(spec: &Spec) -> Result<(), String> {
-    let routes = || spec.storage.iter().flat_map(|storage| storage.inputs.iter().chain(&storage.outputs));
+    let artifacts = || spec.storage.iter().flat_map(|storage| storage.inputs.iter().chain(&storage.outputs));
     for role in spec.all_roles() {
         for (at, variable) in role.template["spec"]["containers"][0]["env"].as_array().into_iter().flatten().enumerate()
         {
             let is_plain = variable["value"].as_str().is_some_and(|path| path.starts_with('/') && !path.contains("$("));
-            if let Some(name) = routes().map(|route| route.folder.names().0).find(|name| variable["name"] == *name)
+            if let Some(name) =
+                artifacts().map(|artifact| artifact.folder.names().0).find(|name| variable["name"] == *name)
                 && !is_plain
             {
                 return Err(format!(
@@ -140,16 +64,16 @@ pub(super) fn check_folders(spec: &Spec) -> Result<(), String> {
     Ok(())
 }
 
-fn routes(list: &str, written: &[RouteSpec]) -> Result<Vec<Route>, String> {
-    if written.len() > MAX_ROUTES {
-        return Err(format!("spec.{list}: more than {MAX_ROUTES}"));
+fn artifacts(list: &str, written: &[ArtifactSpec]) -> Result<Vec<Artifact>, String> {
+    if written.len() > MAX_ARTIFACTS {
+        return Err(format!("spec.{list}: more than {MAX_ARTIFACTS}"));
     }
-    let read = |(at, each): (usize, &RouteSpec)| route(&format!("spec.{list}[{at}]"), each, list == "outputs");
+    let read = |(at, each): (usize, &ArtifactSpec)| artifact(&format!("spec.{list}[{at}]"), each, list == "outputs");
     written.iter().enumerate().map(read).collect()
 }
 
-fn route(field: &str, written: &RouteSpec, is_output: bool) -> Result<Route, String> {
-    let RouteSpec { folder, url, endpoint, region, secret_name, volume, path, unpack } = written;
+fn artifact(field: &str, written: &ArtifactSpec, is_output: bool) -> Result<Artifact, String> {
+    let ArtifactSpec { folder, url, endpoint, region, secret_name, volume, path, unpack } = written;
     let place = match (url, volume) {
         (Some(_), None) if path.is_some() => return Err(format!("{field}.path: only for a volume; put it in the url")),
         (Some(url), None) => {
@@ -180,5 +104,5 @@ fn route(field: &str, written: &RouteSpec, is_output: bool) -> Result<Route, Str
         return Err(format!("{field}: an output goes to s3:// or a volume, and is not unpacked"));
     }
     let folder = folder.unwrap_or(if is_output { Folder::Results } else { Folder::Data });
-    Ok(Route { folder, place, volume: volume.clone(), secret_name: secret_name.clone(), unpack: *unpack })
+    Ok(Artifact { folder, place, volume: volume.clone(), secret_name: secret_name.clone(), unpack: *unpack })
 }

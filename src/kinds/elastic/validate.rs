@@ -15,10 +15,11 @@ use super::{
     },
     storage,
 };
-use crate::api::{Options, decode, etcd, text};
+use crate::api::{Options, decode, text};
+use crate::lifecycle::runtime;
 use crate::model::{
-    Coupling, ETCD, ExitRule, MAX_REPLICAS, ProgressSpec, Role, Runtime, Sizes, Spec, Success, TENSORFLOW_ROLES,
-    TRAINER, WorkPerStep, fingerprint, parse_quantity,
+    Coupling, ExitRule, MAX_REPLICAS, ProgressSpec, Role, Sizes, Spec, Success, TRAINER, WorkPerStep, fingerprint,
+    parse_quantity,
 };
 use crate::progress::Patterns;
 
@@ -45,9 +46,7 @@ pub fn read_spec(name: &str, spec: &Value, options: &Options) -> (Spec, Option<S
     // Even beside another problem, so that an invalid edit does not cost the job its outputs.
     let problem = problem.and(storage::read(&written, spec.sizes.is_elastic()).map(|storage| spec.storage = storage));
     let problem = problem.and_then(|()| storage::check_folders(&spec));
-    if spec.runtime == Runtime::Paddle && spec.etcd_endpoint.is_none() && spec.role(ETCD).is_none() {
-        spec.roles.push(etcd::role(&spec.trainers.template, &options.etcd_image));
-    }
+    spec.roles.extend(runtime::of(spec.runtime).added_role(&spec, options));
     if problem.is_err() {
         // Or whoever can submit jobs could fill the daemon's memory.
         let templates = spec.roles.iter_mut().chain([&mut spec.trainers]).map(|role| &mut role.template);
@@ -70,7 +69,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         field: format!("spec.roles[{at}].template"),
         replicas: role.replicas.min(MAX_LISTED_PEERS),
         template: role.template.clone(),
-        coupling: coupling(written.runtime, role),
+        coupling: coupling(written, role),
         ..Role::default()
     };
     let roles: Vec<Role> = written.roles.iter().enumerate().map(role).collect();
@@ -107,33 +106,22 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         roles,
         etcd_endpoint: written.etcd_endpoint.clone(),
         success: written.succeeds_when,
-        walltime: None,
         preferred: trainers.preferred,
-        progress: ProgressSpec::default(),
         revision: fingerprint(&made_from.to_string()),
         restart_limit: written.restart_limit,
         autoclean: written.autoclean,
-        scale_cooldown: None,
         suspend: written.suspend,
         halt: written.halt,
-        storage: None,
         isolated: written.isolated,
-        convention: None,
-        reports_replica_statuses: false,
         deadline: written.deadline_seconds.map(Duration::from_secs),
         time_to_live: written.ttl_seconds_after_finished.map(Duration::from_secs),
+        ..Spec::default()
     }
 }
 
-fn coupling(runtime: Runtime, role: &elastic_job::Role) -> Coupling {
-    let task = TENSORFLOW_ROLES.iter().position(|name| runtime == Runtime::TensorFlow && *name == role.name);
-    match task {
-        _ if role.leader => Coupling::Leads,
-        Some(0 | 1) => Coupling::Leads,
-        Some(_) => Coupling::Follows,
-        None if role.restart_with_trainers => Coupling::Follows,
-        None => Coupling::Apart,
-    }
+fn coupling(written: &ElasticJobSpec, role: &elastic_job::Role) -> Coupling {
+    let asked = if role.restart_with_trainers { Coupling::Follows } else { Coupling::Apart };
+    if role.leader { Coupling::Leads } else { runtime::of(written.runtime).coupling(&role.name).unwrap_or(asked) }
 }
 
 fn check_coupling(spec: &Spec) -> Result<(), String> {
@@ -141,27 +129,11 @@ fn check_coupling(spec: &Spec) -> Result<(), String> {
     if leaders.clone().count() > 1 || leaders.clone().any(|role| role.replicas != 1) {
         return Err("spec.roles: only 1 role can lead, and it must have 1 replica".into());
     }
-    if spec.success == Success::Leader && !spec.runtime.is_group() && spec.leader().is_none() {
-        return Err("spec.succeedsWhen: an Independent job may lose trainer 0, so Leader needs a leader role".into());
+    if spec.success == Success::Leader && !spec.runtime.is_group && spec.leader().is_none() {
+        let name = spec.runtime.name;
+        return Err(format!("spec.succeedsWhen: an {name} job may lose trainer 0, so Leader needs a leader role"));
     }
-    if spec.runtime != Runtime::TensorFlow {
-        return Ok(());
-    }
-    let is_task = |role: &&Role| TENSORFLOW_ROLES.contains(&&*role.name);
-    if let Some(role) =
-        spec.roles.iter().find(|role| &*role.name == "worker" || (role.coupling == Coupling::Leads && !is_task(role)))
-    {
-        return Err(format!(
-            "spec.roles: under TensorFlow the trainers are the workers and chief leads, so {} cannot",
-            role.name
-        ));
-    }
-    match spec.roles.iter().filter(is_task).fold(spec.sizes.max(), |tasks, role| tasks.saturating_add(role.replicas)) {
-        tasks if tasks > MAX_LISTED_PEERS => {
-            Err(format!("spec.roles: TF_CONFIG would list {tasks} pods, above the limit of {MAX_LISTED_PEERS}"))
-        }
-        _ => Ok(()),
-    }
+    runtime::of(spec.runtime).check(spec)
 }
 
 fn exit_rules(field: &str, rules: &[elastic_job::ExitRule]) -> Result<Vec<ExitRule>, String> {
@@ -186,16 +158,15 @@ fn check(name: &str, written: &ElasticJobSpec) -> Result<(), String> {
     let require = |holds: bool, problem: String| if holds { Ok(()) } else { Err(problem) };
     let trainers = &written.trainers;
     let (min, max) = (trainers.min, trainers.max.unwrap_or(trainers.min));
-    let most =
-        if matches!(written.runtime, Runtime::Gang | Runtime::TensorFlow) { MAX_LISTED_PEERS } else { MAX_REPLICAS };
+    let most = if runtime::of(written.runtime).lists_peers() { MAX_LISTED_PEERS } else { MAX_REPLICAS };
     require(name.len() <= MAX_NAME_LENGTH, format!("metadata.name: longer than {MAX_NAME_LENGTH} characters"))?;
     require((1..=max).contains(&min), format!("spec.trainers.min: {min} is not from 1 to max, which is {max}"))?;
     let preferred = trainers.preferred.unwrap_or(min);
     require((min..=max).contains(&preferred), format!("spec.trainers.preferred: {preferred} is not from min to max"))?;
     require(max <= most, format!("spec.trainers.max: {max} is above the limit of {most}"))?;
     require(
-        written.runtime.is_group() || trainers.global_batch.is_none(),
-        "spec.trainers.globalBatch: Independent trainers share no batch".into(),
+        written.runtime.is_group || trainers.global_batch.is_none(),
+        format!("spec.trainers.globalBatch: {} trainers share no batch", written.runtime.name),
     )?;
     check_template("spec.trainers.template", &trainers.template)?;
     let templates = written.roles.iter().map(|role| &role.template).chain([&trainers.template]);
@@ -251,9 +222,9 @@ fn duration(field: &str, text: &Option<String>) -> Result<Option<Duration>, Stri
 fn progress(written: &ElasticJobSpec) -> Result<ProgressSpec, String> {
     let defaults = ProgressSettings::default();
     let settings = written.progress.as_ref().unwrap_or(&defaults);
-    let implied = match written.runtime {
-        Runtime::Independent => Some(WorkPerStep::PerTrainer),
-        _ => written.trainers.global_batch.map(|_| WorkPerStep::Fixed),
+    let implied = match written.runtime.is_group {
+        false => Some(WorkPerStep::PerTrainer),
+        true => written.trainers.global_batch.map(|_| WorkPerStep::Fixed),
     };
     let progress = ProgressSpec {
         disabled: settings.disabled,

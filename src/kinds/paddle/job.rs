@@ -8,7 +8,8 @@ use super::{
     pods::{MASTER, Options, PSERVER, Pods},
     spec::{self, Layout, Root, TrainingJobSpec},
 };
-use crate::model::{InPlace, MAX_REPLICAS, Runtime, Spec, TRAINER, fingerprint};
+use crate::lifecycle::runtime::{Runtime, gang::Gang, independent::Independent};
+use crate::model::{InPlace, MAX_REPLICAS, Spec, TRAINER, fingerprint};
 use crate::{
     api::{self, Reading, read_loosely},
     kinds::elastic::{
@@ -70,7 +71,7 @@ impl TrainingJob {
             );
         }
         let mut elastic = json!({
-            "runtime": if spec.fault_tolerant { Runtime::Independent } else { Runtime::Gang },
+            "runtime": if spec.fault_tolerant { Independent.id() } else { Gang.id() },
             "trainers": {"min": min, "max": max, "template": pods.trainer()},
         });
         if !roles.is_empty() {
@@ -182,6 +183,6 @@ pub fn read(namespace: &str, name: &str, object: &Value, options: &Options) -> R
     }
     // Under this runtime, such pods are not touched.
     let walltime = job.ok().and_then(|job| job.walltime()).map(Duration::from_secs);
-    let spec = spec.unwrap_or(Spec { runtime: Runtime::Independent, walltime, ..Spec::default() });
+    let spec = spec.unwrap_or(Spec { runtime: Independent.id(), walltime, ..Spec::default() });
     Reading { spec: Spec { reports_replica_statuses: true, ..spec }, problem, warnings }
 }

@@ -8,7 +8,8 @@ use super::{
     status::{read_status, stored_status},
     *,
 };
-use crate::model::{Coupling, ExitAction, Phase, Reason, Role, Runtime, Spec, TRAINER};
+use crate::lifecycle::runtime::{Runtime, gang::Gang, independent::Independent};
+use crate::model::{Coupling, ExitAction, Phase, Reason, Role, Spec, TRAINER};
 
 const OUTTER: bool = true;
 
@@ -218,12 +219,12 @@ fn an_unknown_key_is_named_and_a_wrong_value_is_refused() {
 fn fault_tolerance_decides_what_a_failure_and_a_resize_do() {
     let (tolerant, strict) =
         (job(json!({"fault_tolerant": true}), !OUTTER), job(json!({"trainer": {"max-instance": 4}}), !OUTTER));
-    assert_eq!((tolerant.runtime, tolerant.trainers.action_on(Some(1))), (Runtime::Independent, ExitAction::Retry));
+    assert_eq!((tolerant.runtime, tolerant.trainers.action_on(Some(1))), (Independent.id(), ExitAction::Retry));
     assert_eq!(
         tolerant.roles.iter().map(|role| role.coupling).collect::<Vec<_>>(),
         [Coupling::Leads, Coupling::Follows]
     );
-    assert_eq!((strict.runtime, strict.trainers.action_on(Some(1))), (Runtime::Gang, ExitAction::Fail));
+    assert_eq!((strict.runtime, strict.trainers.action_on(Some(1))), (Gang.id(), ExitAction::Fail));
     assert_eq!(variable(container(&strict, PSERVER), "TRAINERS"), Some("$(BELLOWS_TRAINERS)"));
 }
 

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    Reconciler,
-    roster::{ClassifiedPods, exit, has_started, membership},
-};
-use crate::model::{Disruption, Pod, Reason, SchedulingBackoff, TimeExt, backoff};
+use super::cause::why_stuck;
+use crate::lifecycle::{ActiveJob, exit, has_started, membership};
+use crate::model::{Disruption, NodeName, Pod, Reason, SchedulingBackoff, TimeExt, backoff};
 
 /// How long a pod may stay unschedulable. An unpinned one gets longer: its volumes or its gang may be on their way.
 const PINNED_PATIENCE: Duration = Duration::from_secs(10);
@@ -22,107 +20,117 @@ const AFTER_A_LONG_WAIT: (Duration, Duration) = (Duration::from_secs(900), Durat
 const REMEMBERED: Duration = Duration::from_secs(1800);
 const MOST_AVOIDED_NODES: usize = 256;
 
-impl Reconciler<'_> {
-    pub(super) fn active_setback(&self) -> Option<&SchedulingBackoff> {
-        self.status.backoff.as_ref().filter(|setback| setback.applies(self.seen.now))
-    }
-
-    pub(super) fn note_setbacks(&mut self) {
-        let now = self.seen.now;
-        let roster = self.roster();
-        let is_over = |setback: &mut SchedulingBackoff| {
-            if setback.until_started { roster.running_trainers() > 0 } else { now.since(setback.until) > REMEMBERED }
-        };
-        self.status.backoff.take_if(is_over);
-        self.fall_back_while_blocked(&roster);
-        let trainers = |keep: fn(&Pod) -> bool| {
-            roster.placed().filter(|(slot, pod)| slot.is_trainer() && keep(pod)).count() as u32
-        };
-
-        for (slot, pod) in roster.placed().filter(|(_, pod)| pod.node.is_none() && pod.nominated.is_none()) {
-            let pin = &membership(pod).pin;
-            let patience = if pin.is_some() { PINNED_PATIENCE } else { UNPINNED_PATIENCE };
-            let Some(why) = pod.unschedulable.as_ref().filter(|why| now.since(why.since) >= patience) else { continue };
-            let message = format!("the scheduler could not place {slot}: {}", why.message.trim_end_matches('.'));
-            match pin {
-                Some(node) => self.set_back(Reason::Unschedulable, message, vec![node.to_string()], None),
-                None => {
-                    let most = if slot.is_trainer() { trainers(|pod| pod.node.is_some()) } else { 0 };
-                    self.set_back(Reason::Unschedulable, message, Vec::new(), Some(most));
-                }
-            }
-        }
-
-        let is_lasting = |since| now.since(since) >= REFUSAL_PATIENCE && !self.status.placement.is_empty();
-        if let Some(refusal) = self.seen.refusal.filter(|refusal| is_lasting(refusal.since)) {
-            let lacks_support =
-                self.status.placement.keys().any(|slot| !slot.is_trainer() && !roster.current.contains_key(slot));
-            let most = if lacks_support { 0 } else { trainers(|_| true) };
-            self.set_back(refusal.reason(), refusal.message.clone(), Vec::new(), Some(most));
-        }
-    }
-
-    /// A job none of whose trainers can start keeps only its minimum, with which it finds out when they can.
-    fn fall_back_while_blocked(&mut self, roster: &ClassifiedPods) {
-        let least = self.seen.job.spec.sizes.min();
-        let trainers = || roster.current.iter().filter(|(slot, _)| slot.is_trainer()).map(|(_, pod)| pod);
-        if self.status.placement.trainers() <= least || trainers().any(|pod| has_started(pod)) {
-            return;
-        }
-        let mut overdue = trainers().filter(|pod| self.seen.now.since(pod.created) >= BLOCKED_PATIENCE);
-        if let Some(why) = overdue.find_map(|pod| self.blocker(pod)) {
-            self.set_back(
-                Reason::SetupFailed,
-                format!("none of its trainers can start: {why}"),
-                Vec::new(),
-                Some(least),
-            );
-            self.status.backoff.iter_mut().for_each(|setback| setback.until_started = true);
-        }
-    }
-
-    /// Keeps the job off nodes that will not run its pods, and calls off growth whose newcomers have died.
-    pub(super) fn avoid_faulty_nodes(&mut self, roster: &ClassifiedPods) {
-        for (slot, pod) in roster.placed() {
-            let Some(node) = &pod.node else { continue };
-            if let Some(Disruption::Rejected(why)) = &membership(pod).disruption {
-                let message = format!("node {node} rejected {slot}: {why}");
-                self.set_back(Reason::Unschedulable, message, vec![node.to_string()], None);
-            } else if let Some(message) = self.why_stuck(pod, roster) {
-                self.set_back(Reason::SetupFailed, message, vec![node.to_string()], None);
-            } else if roster.standby.contains_key(slot) && exit(pod).is_some() {
-                let working = roster.current.keys().filter(|slot| slot.is_trainer()).count() as u32;
-                let message = format!("{slot} ended on {node} before it could join");
-                self.set_back(Reason::Interrupted, message, Vec::new(), Some(working));
-            }
-        }
-    }
-
-    /// Adds to the setback in force, or begins a new one. Saying the same again changes nothing.
-    pub(super) fn set_back(&mut self, reason: Reason, message: String, nodes: Vec<String>, most: Option<u32>) {
-        let count = self.status.backoff.as_ref().map_or(0, |earlier| earlier.count).saturating_add(1);
-        let before =
-            self.active_setback().cloned().unwrap_or(SchedulingBackoff { count, ..SchedulingBackoff::default() });
-        let mut setback = before.clone();
-        setback.avoid_nodes.extend(nodes.into_iter().filter(|node| !before.avoid_nodes.contains(node)));
-        setback.avoid_nodes.drain(..setback.avoid_nodes.len().saturating_sub(MOST_AVOIDED_NODES));
-        setback.max_trainers = before.max_trainers.into_iter().chain(most).min();
-        if setback == before {
-            return;
-        }
-        let is_stopped = setback.max_trainers.is_some_and(|most| most < self.seen.job.spec.sizes.min());
-        let (first, longest) = match reason {
-            Reason::SetupFailed => AFTER_A_LONG_WAIT,
-            _ if is_stopped => WHILE_STOPPED,
-            _ => WHILE_RUNNING,
-        };
-        let until = self.seen.now.plus(backoff(setback.count, first, longest));
-        self.status.backoff = Some(SchedulingBackoff { reason, message, until, ..setback });
-    }
+/// What one refusal adds to the backoff.
+enum Limit<'a> {
+    /// The node refused a pod.
+    AvoidNode(&'a NodeName),
+    /// The node took a pod, and has failed to start it for minutes.
+    AvoidStuckNode(&'a NodeName),
+    MaxTrainers(u32),
+    /// The job keeps only its minimum, with which it finds out when its trainers can start.
+    MinimumUntilStarted,
 }
 
-impl super::CreateError {
-    pub(super) fn reason(&self) -> Reason {
-        if self.by_quota { Reason::QuotaExceeded } else { Reason::CreateRefused }
+type Refusal<'a> = (Limit<'a>, Reason, String);
+
+/// The backoff after what the scheduler and the API server have refused, and after trainers that all cannot start.
+pub fn after_refusals(job: &ActiveJob) -> Option<SchedulingBackoff> {
+    let is_over = |backoff: &SchedulingBackoff| match backoff.until_started {
+        true => job.pods.running_trainers() > 0,
+        false => job.observed.now.since(backoff.until) > REMEMBERED,
+    };
+    let refusals = all_blocked(job).into_iter().chain(unschedulable(job)).chain(not_created(job));
+    refusals.fold(job.state.backoff.clone().filter(|backoff| !is_over(backoff)), |held, new| add(job, held, new))
+}
+
+/// The backoff that keeps the job off nodes that will not run its pods, and calls off growth whose new pods have died.
+pub fn from_faulty_nodes(job: &ActiveJob) -> Option<SchedulingBackoff> {
+    let refusals = job.pods.placed().filter_map(|(slot, pod)| {
+        let node = pod.node.as_ref()?;
+        if let Some(Disruption::Rejected(why)) = &membership(pod).disruption {
+            Some((Limit::AvoidNode(node), Reason::Unschedulable, format!("node {node} rejected {slot}: {why}")))
+        } else if let Some(message) = why_stuck(job, pod) {
+            Some((Limit::AvoidStuckNode(node), Reason::SetupFailed, message))
+        } else if job.pods.standby.contains_key(slot) && exit(pod).is_some() {
+            let working = Limit::MaxTrainers(job.pods.trainers().count() as u32);
+            Some((working, Reason::Interrupted, format!("{slot} ended on {node} before it could join")))
+        } else {
+            None
+        }
+    });
+    refusals.fold(job.state.backoff.clone(), |held, new| add(job, held, new))
+}
+
+fn all_blocked(job: &ActiveJob) -> Option<Refusal<'static>> {
+    if job.state.placement.trainers() <= job.spec.sizes.min() || job.pods.trainers().any(|pod| has_started(pod)) {
+        return None;
     }
+    let mut overdue = job.pods.trainers().filter(|pod| job.observed.now.since(pod.created) >= BLOCKED_PATIENCE);
+    let why = overdue.find_map(|pod| job.observed.blocker(pod))?;
+    Some((Limit::MinimumUntilStarted, Reason::SetupFailed, format!("none of its trainers can start: {why}")))
+}
+
+fn unschedulable<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Refusal<'a>> {
+    job.pods.placed().filter(|(_, pod)| pod.node.is_none() && pod.nominated.is_none()).filter_map(|(slot, pod)| {
+        let pin = &membership(pod).pin;
+        let patience = if pin.is_some() { PINNED_PATIENCE } else { UNPINNED_PATIENCE };
+        let why = pod.unschedulable.as_ref().filter(|why| job.observed.now.since(why.since) >= patience)?;
+        let limit = match pin {
+            Some(node) => Limit::AvoidNode(node),
+            None if slot.is_trainer() => Limit::MaxTrainers(count_trainers(job, |pod| pod.node.is_some())),
+            None => Limit::MaxTrainers(0),
+        };
+        let message = format!("the scheduler could not place {slot}: {}", why.message.trim_end_matches('.'));
+        Some((limit, Reason::Unschedulable, message))
+    })
+}
+
+fn not_created(job: &ActiveJob) -> Option<Refusal<'static>> {
+    let (placement, now) = (&job.state.placement, job.observed.now);
+    let error =
+        job.observed.refusal.filter(|error| now.since(error.since) >= REFUSAL_PATIENCE && !placement.is_empty())?;
+    let lacks_support = placement.keys().any(|slot| !slot.is_trainer() && !job.pods.current.contains_key(slot));
+    let most = if lacks_support { 0 } else { count_trainers(job, |_| true) };
+    Some((Limit::MaxTrainers(most), error.reason(), error.message.clone()))
+}
+
+fn count_trainers(job: &ActiveJob, counts: fn(&Pod) -> bool) -> u32 {
+    job.pods.placed().filter(|(slot, pod)| slot.is_trainer() && counts(pod)).count() as u32
+}
+
+/// Adds to the backoff in force, or begins a new one. The same refusal again changes nothing.
+fn add(
+    job: &ActiveJob,
+    held: Option<SchedulingBackoff>,
+    (limit, reason, message): Refusal,
+) -> Option<SchedulingBackoff> {
+    let (now, least) = (job.observed.now, job.spec.sizes.min());
+    let count = held.as_ref().map_or(0, |earlier| earlier.count).saturating_add(1);
+    let mut new = held.filter(|held| held.applies(now)).unwrap_or(SchedulingBackoff { count, ..Default::default() });
+    let (node, most, was_slow) = match limit {
+        Limit::AvoidNode(node) => (Some(node), None, false),
+        Limit::AvoidStuckNode(node) => (Some(node), None, true),
+        Limit::MaxTrainers(most) => (None, Some(most), false),
+        Limit::MinimumUntilStarted => (None, Some(least), true),
+    };
+    new.until_started |= matches!(limit, Limit::MinimumUntilStarted);
+    let node = node.map(|node| node.to_string()).filter(|node| !new.avoid_nodes.contains(node));
+    let max_trainers = new.max_trainers.into_iter().chain(most).min();
+    if node.is_none() && max_trainers == new.max_trainers {
+        return Some(new);
+    }
+    new.avoid_nodes.extend(node);
+    new.avoid_nodes.drain(..new.avoid_nodes.len().saturating_sub(MOST_AVOIDED_NODES));
+    let (first, longest) = match max_trainers {
+        _ if was_slow => AFTER_A_LONG_WAIT,
+        Some(most) if most < least => WHILE_STOPPED,
+        _ => WHILE_RUNNING,
+    };
+    Some(SchedulingBackoff {
+        reason,
+        message,
+        max_trainers,
+        until: now.plus(backoff(new.count, first, longest)),
+        ..new
+    })
 }

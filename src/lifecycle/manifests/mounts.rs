@@ -2,11 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    manifest::push,
-    runtime::{Variable, variable},
-};
-use crate::model::{ETCD, Folder, Job, Origin, Runtime, Slot, Spec, Volume};
+use super::object::push;
+use crate::lifecycle::runtime::{self, Variable, variable};
+use crate::model::{Folder, Job, Origin, Slot, Spec, Volume};
 
 pub const VOLUME: &str = "bellows-job";
 pub const ROOT: &str = "/job";
@@ -23,9 +21,8 @@ while wait $program; code=$?; kill -0 $program 2>/dev/null; do :; done
 (sleep 3; kill $copier) 2>/dev/null & wait $copier
 rm -f "$pipe"; exit $code"#;
 
-/// The etcd that Bellows adds has no use for it.
 pub fn has_volume(spec: &Spec, role: &str) -> bool {
-    spec.storage.is_some() && !(role == ETCD && spec.runtime == Runtime::Paddle)
+    spec.storage.is_some() && runtime::of(spec.runtime).mounts_volume(role)
 }
 
 /// The recorded one. A job that is only being tried out has none, and is taken to be on scratch.

@@ -1,44 +1,44 @@
-//! The pods and the Service of a job, as they are sent to the API server.
-//!
-//! Templates have been checked against the pod type, so every field touched here has its proper shape or is null.
+//! The pod of a trainer or of a supporting role.
 
 use serde_json::{Value, json};
 
 use super::{
-    JobSettings, NewPod, mounts,
-    naming::{own_name, service_name},
+    mounts,
+    object::{metadata, push},
+    transfer::add_transfers,
+};
+use crate::api::labels;
+use crate::lifecycle::{
+    JobSettings, NewPod,
+    naming::{host, service_name},
     runtime::{self, Variable, variable},
-    transfers,
 };
-use crate::{
-    api::labels,
-    model::{Job, Origin, Slot},
-};
+use crate::model::{Job, Origin, Slot};
 
 const SHARED_MEMORY: &str = "bellows-shm";
 
 /// The pod is pinned if it names a node.
-pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -> Value {
+pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings) -> Value {
     let role = job.spec.role(&pod.slot.role).unwrap_or(&job.spec.trainers);
-    let template = &role.template;
+    let (runtime, template) = (runtime::of(job.spec.runtime), &role.template);
     let mut spec = template["spec"].clone();
     // Otherwise Bellows counts the restarts, on the job.
     spec["restartPolicy"] = if role.in_place.is_some() { "OnFailure" } else { "Never" }.into();
-    spec["hostname"] = runtime::hostname(job, pod).into();
+    spec["hostname"] = runtime.hostname(job, &pod.slot, pod.attempt).into();
     spec["subdomain"] = service_name(job).into();
     if spec["hostNetwork"] == true && spec["dnsPolicy"].is_null() {
         spec["dnsPolicy"] = "ClusterFirstWithHostNet".into();
     }
     let mut variables = identity(job, &pod.slot);
-    variables.extend(runtime::variables(job, pod));
+    variables.extend(runtime::variables(job, &runtime.attempt(job, &pod.slot, pod.attempt, pod.size)));
     let conventional = job.spec.convention.iter().flat_map(|convention| convention.variables(&pod.slot, pod.size));
     variables.extend(conventional.map(|(name, value)| variable(name, value)));
-    if pod.slot.is_trainer() || job.spec.is_ranked(&pod.slot) {
+    if job.spec.trains(&pod.slot) {
         add_shared_memory(&mut spec, job.spec.shared_memory.as_deref());
     }
     // Process 1 ignores signals that it has no handler for, and a launcher has none until its workers run. It would
     // sit out the grace period of every early resize, and might even form the old group meanwhile.
-    let is_resized = job.spec.runtime.is_group() && job.spec.starts_afresh(&pod.slot);
+    let is_resized = job.spec.runtime.is_group && job.spec.restarts_with_trainers(&pod.slot);
     if is_resized && spec["shareProcessNamespace"].is_null() && spec["hostPID"] != true {
         spec["shareProcessNamespace"] = true.into();
     }
@@ -47,7 +47,7 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -
         mounts::attach(&mut spec, &volume);
         variables.extend(mounts::mount_folders(&mut spec["containers"][0], job, &pod.slot, &volume));
         if job.status.volume.is_some() && volume.origin == Origin::Scratch {
-            transfers::add_transfers(&mut spec, job, &policy.storage);
+            add_transfers(&mut spec, job, &settings.storage);
         }
     }
     let container = &mut spec["containers"][0];
@@ -66,7 +66,7 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -
         metadata["labels"][labels::ISOLATED] = job.key.uid.as_str().into();
     }
     if let Some(convention) = &job.spec.convention {
-        convention.add_labels(&mut metadata["labels"], &job.status, &policy.server);
+        convention.add_labels(&mut metadata["labels"], &job.status, &settings.server);
     }
     let annotations = &mut metadata["annotations"];
     annotations[labels::ATTEMPT] = pod.attempt.to_string().into();
@@ -82,58 +82,6 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, policy: &JobSettings) -
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
-/// Peers must find each other in order to start, so unready addresses are published too.
-pub fn service_manifest(job: &Job) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": metadata(job, &service_name(job), &Value::Null),
-        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {labels::JOB_UID: job.key.uid.as_str()}},
-    })
-}
-
-/// Transfers in pods of their own are not selected. DNS is allowed by port, since clusters serve it from all kinds of places.
-pub fn isolation_manifest(job: &Job) -> Value {
-    let own = json!({"matchLabels": {labels::ISOLATED: job.key.uid.as_str()}});
-    let dns = ["UDP", "TCP"].map(|protocol| json!({"protocol": protocol, "port": 53}));
-    json!({
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": metadata(job, &own_name(&job.key), &Value::Null),
-        "spec": {
-            "podSelector": own,
-            "policyTypes": ["Ingress", "Egress"],
-            "ingress": [{"from": [{"podSelector": own}]}],
-            "egress": [{"to": [{"podSelector": own}]}, {"ports": dns}],
-        },
-    })
-}
-
-/// Of a template's metadata only labels and annotations are taken, so it cannot choose another namespace or owner.
-pub(super) fn metadata(job: &Job, name: &str, template: &Value) -> Value {
-    let key = &job.key;
-    let mut metadata = json!({
-        "name": name,
-        "namespace": key.namespace,
-        "labels": template["labels"],
-        "annotations": template["annotations"],
-        "ownerReferences": [{
-            "apiVersion": key.kind.api_version,
-            "kind": key.kind.kind,
-            "name": key.name,
-            "uid": key.uid.as_str(),
-            "controller": true,
-            "blockOwnerDeletion": true,
-        }],
-    });
-    metadata["labels"][labels::JOB] = json!(key.name);
-    metadata["labels"][labels::JOB_UID] = key.uid.as_str().into();
-    if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        annotations.retain(|name, _| name != labels::PIN && name != labels::TURN);
-    }
-    metadata
-}
-
 /// Who the pod is, and where the supporting roles are.
 fn identity(job: &Job, slot: &Slot) -> Vec<Variable> {
     let mut variables = vec![
@@ -142,7 +90,7 @@ fn identity(job: &Job, slot: &Slot) -> Vec<Variable> {
         variable("BELLOWS_INDEX", slot.index),
     ];
     for role in &job.spec.roles {
-        let host = |index| runtime::host(job, &Slot { role: role.name.clone(), index });
+        let host = |index| host(job, &Slot { role: role.name.clone(), index });
         let name = format!("BELLOWS_{}_HOSTS", role.name.to_uppercase().replace('-', "_"));
         variables.push(variable(&name, (0..role.replicas).map(host).collect::<Vec<_>>().join(",")));
     }
@@ -186,12 +134,5 @@ pub fn pin(spec: &mut Value, node: &str) {
             terms.iter_mut().filter(has_rules).for_each(|term| push(&mut term["matchFields"], rule.clone()));
         }
         None => *terms = json!([{"matchFields": [rule]}]),
-    }
-}
-
-pub fn push(list: &mut Value, item: Value) {
-    match list.as_array_mut() {
-        Some(items) => items.push(item),
-        None => *list = json!([item]),
     }
 }

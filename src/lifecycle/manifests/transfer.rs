@@ -10,16 +10,14 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{
-    StorageSettings,
-    manifest::{metadata, push},
     mounts::{attach, mount, usual_path, volume_of},
+    object::{metadata, push},
 };
-use crate::{
-    api::{self, labels},
-    model::{
-        DOWNLOAD, FETCH_CONTAINER, Folder, ITINERARY_VARIABLE, Itinerary, Job, Leg, Origin, Place, Route,
-        STORE_CONTAINERS, Slot, Storage, TURN_FILE, Task, VolumeState, fingerprint,
-    },
+use crate::api::{self, labels};
+use crate::lifecycle::StorageSettings;
+use crate::model::{
+    Artifact, DOWNLOAD, FETCH_CONTAINER, Folder, ITINERARY_VARIABLE, Itinerary, Job, Leg, Origin, Place,
+    STORE_CONTAINERS, Slot, Storage, TURN_FILE, Task, VolumeState, fingerprint,
 };
 
 const RECEIPTS: &str = "/receipts";
@@ -45,7 +43,7 @@ enum Direction {
 }
 
 /// It goes where the trainers may, since a new volume is made where its first pod is.
-pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StorageSettings) -> Value {
+pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, settings: &StorageSettings) -> Value {
     let trainers = &job.spec.trainers.template["spec"];
     let mut spec: Value = AS_THE_TRAINERS.iter().map(|key| (*key, trainers[key].clone())).collect();
     spec["affinity"]["nodeAffinity"] = trainers["affinity"]["nodeAffinity"].clone();
@@ -54,7 +52,7 @@ pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StorageSet
         ("Never".into(), false.into(), false.into());
     attach(&mut spec, &volume_of(job));
     let direction = if &*slot.role == DOWNLOAD { Direction::In } else { Direction::Out };
-    let mut container = container(job, "transfer", direction, trainers, &mut spec, policy);
+    let mut container = container(job, "transfer", direction, trainers, &mut spec, settings);
     container["resources"]["requests"] = json!({"cpu": "100m", "memory": "128Mi"});
     spec["containers"] = json!([container]);
     let mut metadata = metadata(
@@ -69,17 +67,17 @@ pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, policy: &StorageSet
 }
 
 /// For a pod on scratch.
-pub fn add_transfers(spec: &mut Value, job: &Job, policy: &StorageSettings) {
+pub fn add_transfers(spec: &mut Value, job: &Job, settings: &StorageSettings) {
     let (own, storage) = (spec.clone(), job.spec.storage.clone().unwrap_or_default());
     if storage.has_transfers() {
-        let fetch = container(job, FETCH_CONTAINER, Direction::In, &own, spec, policy);
+        let fetch = container(job, FETCH_CONTAINER, Direction::In, &own, spec, settings);
         spec["initContainers"] =
             [fetch].into_iter().chain(own["initContainers"].as_array().into_iter().flatten().cloned()).collect();
     }
     let turn_file = Path::new(TURN_FILE);
     let grace = own["terminationGracePeriodSeconds"].as_u64().unwrap_or(30).min(u32::MAX.into());
     for (turn, name) in STORE_CONTAINERS.into_iter().enumerate().filter(|_| !storage.outputs.is_empty()) {
-        let mut store = container(job, name, Direction::Out, &own, spec, policy);
+        let mut store = container(job, name, Direction::Out, &own, spec, settings);
         store["args"] = json!(["--turn", turn.to_string(), grace.to_string()]);
         push(&mut store["volumeMounts"], json!({"name": TURN_VOLUME, "mountPath": turn_file.parent()}));
         push(&mut spec["containers"], store);
@@ -104,25 +102,29 @@ fn container(
     direction: Direction,
     trainer: &Value,
     spec: &mut Value,
-    policy: &StorageSettings,
+    settings: &StorageSettings,
 ) -> Value {
     let (storage, volume) = (job.spec.storage.clone().unwrap_or_default(), volume_of(job));
     let mut mounts = Folder::ALL.map(|folder| mount(&volume, folder.names().1, &usual_path(folder))).to_vec();
     let (mut legs, mut secrets) = (Vec::new(), Vec::new());
     // Outputs are tried before the training, so that hours of it are not spent on results that cannot be stored.
-    let outputs =
-        storage.outputs.iter().map(|route| (route, if direction == Direction::In { Task::Check } else { Task::Store }));
+    let outputs = storage
+        .outputs
+        .iter()
+        .map(|artifact| (artifact, if direction == Direction::In { Task::Check } else { Task::Store }));
     // What trainers have written since is newer than these.
-    let is_overtaken = |route: &Route| {
-        volume.origin != Origin::Scratch && volume.state == VolumeState::Used && Folder::WRITTEN.contains(&route.folder)
+    let is_overtaken = |artifact: &Artifact| {
+        volume.origin != Origin::Scratch
+            && volume.state == VolumeState::Used
+            && Folder::WRITTEN.contains(&artifact.folder)
     };
     let inputs = storage
         .inputs
         .iter()
-        .filter(|route| !is_overtaken(route))
-        .map(|route| (route, if route.unpack { Task::Unpack } else { Task::Fetch }));
-    for (at, (route, task)) in outputs.chain(inputs.filter(|_| direction == Direction::In)).enumerate() {
-        let Route { folder, place, volume: source, secret_name, .. } = route;
+        .filter(|artifact| !is_overtaken(artifact))
+        .map(|artifact| (artifact, if artifact.unpack { Task::Unpack } else { Task::Fetch }));
+    for (at, (artifact, task)) in outputs.chain(inputs.filter(|_| direction == Direction::In)).enumerate() {
+        let Artifact { folder, place, volume: source, secret_name, .. } = artifact;
         let (is_input, credentials) = (matches!(task, Task::Fetch | Task::Unpack), format!("BELLOWS_{at}_"));
         let far = match (source, place) {
             (Some(source), Place::Path(path)) => {
@@ -136,15 +138,15 @@ fn container(
         secrets.extend(secret_name.iter().map(|name| json!({"prefix": credentials, "secretRef": {"name": name}})));
         let near = Place::Path(usual_path(*folder).into());
         let (from, to) = if is_input { (far, near) } else { (near, far) };
-        legs.push(Leg { task, folder: *folder, from, to, credentials, receipts: receipts(route, &storage) });
+        legs.push(Leg { task, folder: *folder, from, to, credentials, receipts: receipts(artifact, &storage) });
     }
     if legs.iter().any(|leg| leg.receipts.is_some()) {
         mounts.push(mount(&volume, ".receipts", RECEIPTS));
     }
     let patience = if direction == Direction::In {
-        policy.transfer_patience.min(FETCH_PATIENCE)
+        settings.transfer_patience.min(FETCH_PATIENCE)
     } else {
-        policy.transfer_patience
+        settings.transfer_patience
     };
     let linkable = Folder::WRITTEN.map(|folder| usual_path(folder).into()).into();
     // The kubelet would expand $(NAME) in it.
@@ -152,7 +154,7 @@ fn container(
         json!(Itinerary { legs, patience_seconds: patience.as_secs(), linkable }).to_string().replace('$', "$$");
     json!({
         "name": name,
-        "image": policy.transfer_image.as_deref().unwrap_or("unset"),
+        "image": settings.transfer_image.as_deref().unwrap_or("unset"),
         "command": ["/bellows", "transfer"],
         "env": [{"name": ITINERARY_VARIABLE, "value": itinerary}],
         "envFrom": secrets,
@@ -163,11 +165,11 @@ fn container(
     })
 }
 
-fn receipts(route: &Route, storage: &Storage) -> Option<PathBuf> {
-    let ends = |route: &Route| json!([route.folder, route.place, route.volume]).to_string();
-    let is_among = |routes: &[Route]| routes.iter().any(|other| ends(other) == ends(route));
+fn receipts(artifact: &Artifact, storage: &Storage) -> Option<PathBuf> {
+    let ends = |artifact: &Artifact| json!([artifact.folder, artifact.place, artifact.volume]).to_string();
+    let is_among = |artifacts: &[Artifact]| artifacts.iter().any(|other| ends(other) == ends(artifact));
     (is_among(&storage.inputs) && is_among(&storage.outputs))
-        .then(|| Path::new(RECEIPTS).join(fingerprint(&ends(route))))
+        .then(|| Path::new(RECEIPTS).join(fingerprint(&ends(artifact))))
 }
 
 /// The trainer's user. If the template leaves that to its image, only root is sure to be able to read what it writes.

@@ -1,17 +1,14 @@
-//! Pods that show a node autoscaler what a waiting job needs. They do nothing, and any real pod preempts them.
+//! Pods that show a node autoscaler what a pending job needs. They do nothing, and any real pod preempts them.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    Action, Admission, Reconciler, RoleRequirements, clear_away, manifest::metadata, naming::pod_name,
-    roster::membership,
+use crate::api::labels;
+use crate::lifecycle::{
+    Action, ActiveJob, Admission, Observed, RoleRequirements, clear_away, manifests::metadata, membership, pod_name,
 };
-use crate::{
-    api::labels,
-    model::{CPU, Job, PLACEHOLDER, PODS, Resources, Role, Slot, Spec},
-};
+use crate::model::{CPU, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec};
 
 const MOST_PLACEHOLDERS: usize = 256;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -33,37 +30,32 @@ fn roles(spec: &Spec) -> impl Iterator<Item = &Role> {
         .take(MOST_PLACEHOLDERS)
 }
 
-impl Reconciler<'_> {
-    pub(super) fn placeholder_actions(&self) -> Vec<Action> {
-        let (job, existing) = (self.seen.job, self.seen.placeholders);
-        let is_waiting =
-            self.status.placement.is_empty() && !self.has_ended() && !job.spec.suspend && self.problem().is_none();
-        let wanted = match self.target() {
-            // A daemon that has just started has no plan yet.
-            None if is_waiting && self.seen.target.is_none() && *self.seen.admission == Admission::Unknown => {
-                return Vec::new();
-            }
-            Some(target) if is_waiting && target.wants_nodes => roles(&job.spec).count() as u32,
-            _ => 0,
-        };
-        let surplus = existing.iter().filter(|pod| {
-            let is_spent = pod.ended || pod.deletion.is_some();
-            is_spent || membership(pod).slot.index >= wanted || membership(pod).revision != job.spec.revision
-        });
-        let taken: BTreeSet<u32> = existing.iter().map(|pod| membership(pod).slot.index).collect();
-        let missing = (0..wanted).filter(|index| !taken.contains(index)).map(Action::CreatePlaceholder);
-        surplus.flat_map(|pod| clear_away(pod, self.seen.lost_nodes, self.seen.now)).chain(missing).collect()
+pub fn placeholder_actions(observed: &Observed, active: Option<&ActiveJob>) -> Vec<Action> {
+    let (job, existing) = (observed.job, observed.placeholders);
+    let pending = active.filter(|active| active.state.phase == Phase::Pending && observed.problem().is_none());
+    // A daemon that has just started has no plan yet.
+    if pending.is_some_and(|pending| pending.timing.target.is_none()) && *observed.admission == Admission::Unknown {
+        return Vec::new();
     }
+    let wants_nodes = pending.and_then(|pending| pending.target).is_some_and(|target| target.wants_nodes);
+    let wanted = if wants_nodes { roles(&job.spec).count() as u32 } else { 0 };
+    let surplus = existing.iter().filter(|pod| {
+        let is_spent = pod.ended || pod.deletion.is_some();
+        is_spent || membership(pod).slot.index >= wanted || membership(pod).revision != job.spec.revision
+    });
+    let taken: BTreeSet<u32> = existing.iter().map(|pod| membership(pod).slot.index).collect();
+    let missing = (0..wanted).filter(|index| !taken.contains(index)).map(Action::CreatePlaceholder);
+    surplus.flat_map(|pod| clear_away(pod, observed.lost_nodes, observed.now)).chain(missing).collect()
 }
 
 pub fn placeholder_manifest(
     job: &Job,
     index: u32,
-    shapes: &RoleRequirements,
-    demand: &PlaceholderSettings,
+    requirements: &RoleRequirements,
+    settings: &PlaceholderSettings,
 ) -> Option<Value> {
     let role = roles(&job.spec).nth(index as usize)?;
-    let (requirements, template) = (shapes.by_role.get(&role.name)?, &role.template["spec"]);
+    let (requirements, template) = (requirements.by_role.get(&role.name)?, &role.template["spec"]);
     let quantities = |amounts: &Resources| -> Value {
         let real = amounts.iter().filter(|(name, _)| &***name != PODS);
         real.map(|(name, amount)| (name.to_string(), format!("{amount}{}", if &**name == CPU { "m" } else { "" })))
@@ -78,7 +70,7 @@ pub fn placeholder_manifest(
     metadata["labels"][labels::INDEX] = index.to_string().into();
     let container = json!({
         "name": "pause",
-        "image": demand.image,
+        "image": settings.image,
         "resources": {"requests": quantities(&requirements.requests), "limits": quantities(&limits)},
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
@@ -89,7 +81,7 @@ pub fn placeholder_manifest(
         needs_own_node.then(|| json!({REQUIRED: [{"topologyKey": HOST, "labelSelector": {"matchLabels": fellows}}]}));
     Some(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
         "containers": [container],
-        "priorityClassName": demand.priority_class,
+        "priorityClassName": settings.priority_class,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": false,
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},

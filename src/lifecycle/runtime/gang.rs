@@ -1,28 +1,41 @@
 //! A fixed group whose members are told their rank and every peer.
 
-use super::{Variable, host, rank, torch, variable};
-use crate::{
-    lifecycle::NewPod,
-    model::{Job, Slot},
-};
+use super::{Attempt, Runtime, Variable, torch::launcher_settings, variable};
+use crate::lifecycle::naming::host;
+use crate::model::{Job, Slot};
 
 const PORT: u16 = 29500;
 
-pub fn variables(job: &Job, pod: &NewPod) -> Vec<Variable> {
-    let (rank, ranks) = (rank(&job.spec, &pod.slot), job.spec.ranks(pod.size));
-    let master = host(job, &job.spec.leader().unwrap_or(Slot::trainer(0)));
-    let trainers: Vec<String> = (0..pod.size).map(|index| host(job, &Slot::trainer(index))).collect();
-    let mut variables = vec![
-        variable("RANK", rank),
-        variable("WORLD_SIZE", ranks),
-        variable("MASTER_ADDR", &master),
-        variable("MASTER_PORT", PORT),
-        variable("BELLOWS_TRAINER_HOSTS", trainers.join(",")),
-        variable("PET_NNODES", ranks),
-        variable("PET_NODE_RANK", rank),
-        variable("PET_MASTER_ADDR", &master),
-        variable("PET_MASTER_PORT", PORT),
-    ];
-    variables.extend(torch::launcher_settings(job, pod));
-    variables
+pub struct Gang;
+
+impl Runtime for Gang {
+    fn name(&self) -> &'static str {
+        "Gang"
+    }
+
+    fn description(&self) -> &'static str {
+        "the trainers get RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT"
+    }
+
+    fn variables(&self, job: &Job, attempt: &Attempt) -> Vec<Variable> {
+        let Some(rank) = attempt.rank else { return Vec::new() };
+        let trainers: Vec<String> = (0..attempt.trainers).map(|index| host(job, &Slot::trainer(index))).collect();
+        let mut variables = vec![
+            variable("RANK", rank),
+            variable("WORLD_SIZE", attempt.size),
+            variable("MASTER_ADDR", &attempt.leader),
+            variable("MASTER_PORT", PORT),
+            variable("BELLOWS_TRAINER_HOSTS", trainers.join(",")),
+            variable("PET_NNODES", attempt.size),
+            variable("PET_NODE_RANK", rank),
+            variable("PET_MASTER_ADDR", &attempt.leader),
+            variable("PET_MASTER_PORT", PORT),
+        ];
+        variables.extend(launcher_settings(&job.spec, &attempt.slot));
+        variables
+    }
+
+    fn lists_peers(&self) -> bool {
+        true
+    }
 }

@@ -16,34 +16,30 @@ pub struct Event {
 /// `job` has the status that was stored before.
 pub fn events(job: &Job, after: &Status) -> Vec<Event> {
     let before = &job.status;
-    let notice =
+    let event =
         |is_warning, reason: &str, message: &str| Event { is_warning, reason: reason.into(), message: message.into() };
     let mut events = Vec::new();
     if before.observed_generation != after.observed_generation {
         let is_too_late = before.completion_time.is_some() && after.phase == Phase::Failed;
         events.extend(is_too_late.then(|| {
-            notice(true, "Ended", "an edit does not restart a job that has failed; delete it and submit it again")
+            event(true, "Ended", "an edit does not restart a job that has failed; delete it and submit it again")
         }));
-        events.extend(job.warnings.iter().take(MOST_WARNINGS).map(|warning| notice(true, "IgnoredKey", warning)));
+        events.extend(job.warnings.iter().take(MOST_WARNINGS).map(|warning| event(true, "IgnoredKey", warning)));
     }
     if let Some(resize) = after.new_resize(before) {
-        events.push(notice(
-            false,
-            "Resized",
-            &if resize.from == resize.to {
-                format!("moved some of its {} trainers: {}", resize.to, resize.message)
-            } else {
-                format!("from {} to {} trainers: {}", resize.from, resize.to, resize.message)
-            },
-        ));
+        let what = match resize.from == resize.to {
+            true => format!("moved some of its {} trainers", resize.to),
+            false => format!("from {} to {} trainers", resize.from, resize.to),
+        };
+        events.push(event(false, "Resized", &format!("{what}: {}", resize.message)));
     }
     if let Some(restart) = after.new_restart(before) {
         events.extend(match restart.cause {
             RestartCause::Failure => {
-                Some(notice(true, "Restarting", &format!("restart {}: {}", after.restarts, restart.message)))
+                Some(event(true, "Restarting", &format!("restart {}: {}", after.restarts, restart.message)))
             }
-            RestartCause::NodeLost => Some(notice(true, "NodeLost", &restart.message)),
-            RestartCause::Interruption | RestartCause::Edit => Some(notice(false, "Interrupted", &restart.message)),
+            RestartCause::NodeLost => Some(event(true, "NodeLost", &restart.message)),
+            RestartCause::Interruption | RestartCause::Edit => Some(event(false, "Interrupted", &restart.message)),
             RestartCause::Crash | RestartCause::Resize | RestartCause::Unknown(_) => None,
         });
     }
@@ -55,21 +51,21 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
             | Reason::SetupFailed
             | Reason::InvalidSpec
     );
-    let is_waiting = after.phase == Phase::Pending
+    let is_pending = after.phase == Phase::Pending
         && !matches!(after.reason, Reason::Queued | Reason::WaitingForRoom | Reason::Downloading);
     let is_new = (before.phase, before.reason) != (after.phase, after.reason);
     events.extend(match after.phase {
         _ if !is_new => None,
-        Phase::Succeeded => Some(notice(false, "Succeeded", &after.message)),
-        Phase::Failed => Some(notice(true, "Failed", &after.message)),
-        Phase::Halted => Some(notice(false, "Halted", &after.message)),
+        Phase::Succeeded => Some(event(false, "Succeeded", &after.message)),
+        Phase::Failed => Some(event(true, "Failed", &after.message)),
+        Phase::Halted => Some(event(false, "Halted", &after.message)),
         _ if matches!(after.reason, Reason::Downloading | Reason::Storing) => {
-            Some(notice(false, &format!("{:?}", after.reason), &after.message))
+            Some(event(false, &format!("{:?}", after.reason), &after.message))
         }
-        Phase::Suspended => Some(notice(false, "Suspended", &after.message)),
-        _ if is_obstacle || is_waiting => Some(notice(true, &format!("{:?}", after.reason), &after.message)),
-        Phase::Creating | Phase::Running if !before.phase.is_active() => Some(notice(false, "Started", &after.message)),
-        _ => None,
+        Phase::Suspended => Some(event(false, "Suspended", &after.message)),
+        _ if is_obstacle || is_pending => Some(event(true, &format!("{:?}", after.reason), &after.message)),
+        Phase::Creating | Phase::Running if !before.phase.is_active() => Some(event(false, "Started", &after.message)),
+        Phase::Pending | Phase::Creating | Phase::Running | Phase::Scaling | Phase::Storing => None,
     });
     events
 }

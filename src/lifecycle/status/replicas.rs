@@ -2,38 +2,41 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    Reconciler,
-    roster::{exit, is_running, membership},
-};
-use crate::model::{Phase, ReplicaState, ReplicaStatuses, RunState, Slot};
+use crate::lifecycle::{ActiveJob, Observed, exit, is_running, membership, pods::is_kept};
+use crate::model::{History, JobState, Phase, ReplicaState, ReplicaStatuses, RunState};
 
-impl Reconciler<'_> {
-    pub(super) fn take_census(&mut self) {
-        let (job, status) = (self.seen.job, &self.status);
-        // What the old operator said of its own pods stands.
-        if !job.spec.reports_replica_statuses || status.inherited {
-            return;
-        }
-        let mut roles: BTreeMap<String, BTreeMap<ReplicaState, u32>> =
-            job.spec.all_roles().map(|role| (role.name.to_string(), BTreeMap::new())).collect();
-        let mut count = |role: &str, state| *roles.entry(role.into()).or_default().entry(state).or_default() += 1;
-        status.completed.iter().for_each(|slot| count(&slot.role, ReplicaState::Succeeded));
-        let roster = self.roster();
-        for slot in status.placement.keys().filter(|slot: &&Slot| !status.completed.contains(slot)) {
-            let state = match roster.current.get(slot) {
-                Some(pod) if is_running(pod) => ReplicaState::Running,
-                Some(pod) if exit(pod).is_some() || matches!(membership(pod).state, RunState::Restarting(_)) => {
-                    ReplicaState::Failed
-                }
-                _ => ReplicaState::Starting,
-            };
-            count(&slot.role, state);
-        }
-        if let Some(failure) = status.last_failure.as_ref().filter(|_| status.phase == Phase::Failed) {
-            count(&failure.role, ReplicaState::Failed);
-        }
-        let released = self.has_ended() && self.seen.autoclean() && self.seen.pods.iter().all(|pod| self.is_kept(pod));
-        self.status.replica_statuses = Some(ReplicaStatuses { roles, released });
+pub fn count(
+    observed: &Observed,
+    state: &JobState,
+    history: &History,
+    active: Option<&ActiveJob>,
+) -> Option<ReplicaStatuses> {
+    let spec = &observed.job.spec;
+    // What the old operator said of its own pods stands.
+    if !spec.reports_replica_statuses || history.inherited {
+        return None;
     }
+    let mut roles: BTreeMap<String, BTreeMap<ReplicaState, u32>> =
+        spec.all_roles().map(|role| (role.name.to_string(), BTreeMap::new())).collect();
+    let mut count = |role: &str, state| *roles.entry(role.into()).or_default().entry(state).or_default() += 1;
+    history.completed.iter().for_each(|slot| count(&slot.role, ReplicaState::Succeeded));
+    let placed =
+        active.iter().flat_map(|job| job.state.placement.keys().map(|slot| (slot, job.pods.current.get(slot))));
+    for (slot, pod) in placed.filter(|(slot, _)| !history.completed.contains(slot)) {
+        let state = match pod {
+            Some(pod) if is_running(pod) => ReplicaState::Running,
+            Some(pod) if exit(pod).is_some() || matches!(membership(pod).state, RunState::Restarting(_)) => {
+                ReplicaState::Failed
+            }
+            _ => ReplicaState::Starting,
+        };
+        count(&slot.role, state);
+    }
+    if let Some(failure) = history.last_failure.as_ref().filter(|_| state.phase() == Phase::Failed) {
+        count(&failure.role, ReplicaState::Failed);
+    }
+    let released = active.is_none()
+        && observed.autoclean()
+        && observed.pods.iter().all(|pod| is_kept(observed, state, history, pod));
+    Some(ReplicaStatuses { roles, released })
 }

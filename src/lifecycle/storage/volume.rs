@@ -2,30 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{Action, Reconciler, ResourceOp, manifest::metadata, naming::own_name};
-use crate::model::{Job, Keep, Origin, PoolClaim, Status, Storage, Volume, VolumeState, describe_amount, fingerprint};
+use crate::lifecycle::{Observed, ResourceOp, StorageSettings, manifests::metadata, own_name};
+use crate::model::{
+    Active, History, Job, JobState, Keep, Origin, PoolClaim, Spec, Status, Storage, Volume, VolumeState,
+    describe_amount, fingerprint,
+};
 
-/// The daemon's flags about volumes and transfers.
-#[derive(Clone, Debug, Default)]
-pub struct StorageSettings {
-    /// In bytes. Zero leaves scratch to the jobs that name no size.
-    pub default_size: i64,
-    /// The sizes that claims are made in.
-    pub steps: Vec<i64>,
-    pub class_name: Option<String>,
-    pub transfer_image: Option<String>,
-    pub transfer_patience: std::time::Duration,
-}
-
-impl StorageSettings {
-    /// Why no job with this storage can start.
-    pub fn obstacle(&self, storage: &Storage) -> Option<&'static str> {
-        let is_hindered = storage.has_transfers() && self.transfer_image.is_none();
-        is_hindered.then_some("inputs and outputs need the daemon's --transfer-image; ask an administrator")
-    }
-}
-
-/// Whether the next step will choose a volume, and so wants to know the pool.
+/// Whether the next pass will choose a volume, and so wants to know the pool.
 pub fn lacks_volume(job: &Job) -> bool {
     let is_unfit = |storage: &Storage| {
         job.status.volume.as_ref().is_none_or(|volume| volume.origin == Origin::Scratch && storage.must_be_shared)
@@ -35,8 +18,12 @@ pub fn lacks_volume(job: &Job) -> bool {
 
 /// Whether pods may be planned and made: the job needs no volume, or has one with its inputs on it.
 pub fn is_provided(job: &Job, status: &Status) -> bool {
-    let Some(storage) = &job.spec.storage else { return true };
-    status.volume.as_ref().is_some_and(|volume| match volume.origin {
+    is_ready(&job.spec, status.volume.as_deref())
+}
+
+pub fn is_ready(spec: &Spec, volume: Option<&Volume>) -> bool {
+    let Some(storage) = &spec.storage else { return true };
+    volume.is_some_and(|volume| match volume.origin {
         Origin::Scratch => !storage.must_be_shared,
         _ => {
             volume.state >= VolumeState::Ready && (volume.inputs == storage.inputs_revision || !storage.has_transfers())
@@ -44,12 +31,7 @@ pub fn is_provided(job: &Job, status: &Status) -> bool {
     })
 }
 
-pub(super) fn choose(
-    job: &Job,
-    storage: &Storage,
-    pool: &[PoolClaim],
-    policy: &StorageSettings,
-) -> Result<Volume, String> {
+pub fn choose(job: &Job, storage: &Storage, pool: &[PoolClaim], settings: &StorageSettings) -> Result<Volume, String> {
     let ready = Volume {
         zone: storage.zone.clone(),
         sub_path: job.key.name.to_string(),
@@ -67,11 +49,11 @@ pub(super) fn choose(
         let (zone, sub_path) = (zone.or(ready.zone.clone()), format!("{}-{}", job.key.name, job.key.uid.as_str()));
         return Ok(Volume { origin: Origin::Pool, claim_name: name, sub_path, zone, ..ready });
     }
-    let wanted = storage.size.unwrap_or(policy.default_size);
+    let wanted = storage.size.unwrap_or(settings.default_size);
     if wanted == 0 && !storage.must_be_shared && storage.class_name.is_none() {
         return Ok(Volume { sub_path: String::new(), ..ready });
     }
-    match policy.steps.iter().filter(|step| **step >= wanted).min() {
+    match settings.steps.iter().filter(|step| **step >= wanted).min() {
         Some(step) => Ok(Volume {
             origin: Origin::Made,
             claim_name: own_name(&job.key),
@@ -80,14 +62,14 @@ pub(super) fn choose(
             ..ready
         }),
         None => {
-            let [wanted, most] = [wanted, policy.steps.iter().copied().max().unwrap_or(0)]
+            let [wanted, most] = [wanted, settings.steps.iter().copied().max().unwrap_or(0)]
                 .map(|bytes| describe_amount("storage", bytes));
             Err(format!("spec.storage.size: it needs {wanted}, and the largest claim that is made here has {most}"))
         }
     }
 }
 
-pub fn claim_manifest(job: &Job, volume: &Volume, policy: &StorageSettings) -> Value {
+pub fn claim_manifest(job: &Job, volume: &Volume, settings: &StorageSettings) -> Value {
     let storage = job.spec.storage.clone().unwrap_or_default();
     let mut metadata = metadata(job, &volume.claim_name, &Value::Null);
     if storage.keep != Keep::Never {
@@ -95,7 +77,7 @@ pub fn claim_manifest(job: &Job, volume: &Volume, policy: &StorageSettings) -> V
     }
     json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": {
         "accessModes": [storage.access_mode],
-        "storageClassName": storage.class_name.or(policy.class_name.clone()),
+        "storageClassName": storage.class_name.or(settings.class_name.clone()),
         "resources": {"requests": {"storage": in_binary_units(volume.bytes.unwrap_or(0))}},
     }})
 }
@@ -110,40 +92,29 @@ pub fn adoption(job: &Job) -> Value {
     json!({"metadata": {"ownerReferences": metadata(job, "", &Value::Null)["ownerReferences"]}})
 }
 
-impl<'a> Reconciler<'a> {
-    pub(super) fn storage(&self) -> Option<&'a Storage> {
-        self.seen.job.spec.storage.as_deref()
+/// The volume after the writes to its claim that have been done, and after trainers have had it.
+pub fn record_ops(observed: &Observed, active: Option<&Active>, volume: Option<Box<Volume>>) -> Option<Box<Volume>> {
+    let (mut volume, done) = (volume?, observed.ops_done);
+    if active.is_some_and(|active| !active.placement.is_empty()) {
+        volume.state = VolumeState::Used;
+    } else if done.contains(&ResourceOp::CreateClaim) {
+        volume.state = volume.state.max(VolumeState::Ready);
     }
+    volume.released |= done.contains(&ResourceOp::DeleteClaim) || done.contains(&ResourceOp::AdoptClaim);
+    Some(volume)
+}
 
-    pub(super) fn is_on_scratch(&self) -> bool {
-        self.status.volume.as_ref().is_some_and(|volume| volume.origin == Origin::Scratch)
-    }
-
-    pub(super) fn record_chores(&mut self) {
-        let (done, has_room) = (self.seen.ops_done, !self.status.placement.is_empty());
-        let Some(volume) = &mut self.status.volume else { return };
-        let reached = match () {
-            () if has_room => VolumeState::Used,
-            () if done.contains(&ResourceOp::CreateClaim) => VolumeState::Ready,
-            () => VolumeState::Wanted,
-        };
-        volume.state = volume.state.max(reached);
-        volume.released |= done.contains(&ResourceOp::DeleteClaim) || done.contains(&ResourceOp::AdoptClaim);
-    }
-
-    pub(super) fn claim_chore(&self) -> Option<Action> {
-        let volume = self.status.volume.as_ref().filter(|volume| volume.origin == Origin::Made && !volume.released)?;
-        if !self.has_ended() {
-            return (volume.state == VolumeState::Wanted && !self.seen.job.spec.suspend)
-                .then_some(Action::Do(ResourceOp::CreateClaim));
-        }
-        let storage =
-            self.storage().filter(|storage| storage.keep != Keep::Always && self.status.completion_time.is_some())?;
-        Some(Action::Do(match () {
-            () if volume.state < VolumeState::Used => ResourceOp::DeleteClaim,
-            () if volume.stored == Some(false) || !(volume.spent || storage.keep == Keep::Never) => return None,
-            () if self.seen.autoclean() => ResourceOp::DeleteClaim,
-            () => ResourceOp::AdoptClaim,
-        }))
+pub fn claim_op(observed: &Observed, state: &JobState, history: &History) -> Option<ResourceOp> {
+    let volume = history.volume.as_ref().filter(|volume| volume.origin == Origin::Made && !volume.released)?;
+    match state {
+        JobState::Active(_) => (volume.state == VolumeState::Wanted).then_some(ResourceOp::CreateClaim),
+        JobState::Suspended | JobState::Storing(_) => None,
+        JobState::Finished(_) => match observed.storage()?.keep {
+            Keep::Always => None,
+            _ if volume.state < VolumeState::Used => Some(ResourceOp::DeleteClaim),
+            keep if volume.stored == Some(false) || !(volume.spent || keep == Keep::Never) => None,
+            _ if observed.autoclean() => Some(ResourceOp::DeleteClaim),
+            _ => Some(ResourceOp::AdoptClaim),
+        },
     }
 }

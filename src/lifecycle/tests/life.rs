@@ -137,7 +137,7 @@ fn a_growing_torch_group_trains_on_until_its_newcomers_have_started() {
 }
 
 #[test]
-fn room_that_comes_free_bit_by_bit_is_grown_into_in_one_resize() {
+fn capacity_that_comes_free_bit_by_bit_is_grown_into_in_one_resize() {
     let mut sim = Sim::start(&spec("Gang", 1, 9));
     sim.policy.scale_cooldown = Duration::from_secs(60);
     for name in ["n3", "n4"] {

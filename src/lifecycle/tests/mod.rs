@@ -7,11 +7,15 @@ mod roles;
 mod storage;
 mod watching;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
-use super::{roster::membership, *};
+use super::{reconcile::reconcile, runtime::paddle::ETCD, *};
 use crate::{
     api::Options,
     autoscaler::{self, Memory, Settings, Snapshot},
@@ -52,7 +56,7 @@ struct Sim {
     has_service: bool,
     pool: Vec<PoolClaim>,
     /// What the daemon remembers of them, and all that were ever done.
-    chores: (BTreeSet<ResourceOp>, Vec<ResourceOp>),
+    ops: (BTreeSet<ResourceOp>, Vec<ResourceOp>),
     target: Option<Target>,
     target_since: Time,
     logs: BTreeMap<Uid, Option<String>>,
@@ -97,7 +101,7 @@ impl Sim {
             pods: Vec::new(),
             has_service: false,
             pool: Vec::new(),
-            chores: Default::default(),
+            ops: Default::default(),
             target: None,
             target_since: Time::UNIX_EPOCH,
             logs: BTreeMap::new(),
@@ -134,14 +138,14 @@ impl Sim {
         let find_node = |name: &str| self.nodes.iter().find(|node| &*node.name == name).cloned();
         let lost_nodes = lost_nodes(&self.pods, find_node, self.policy.lost_node_timeout, self.now);
         let (transfers, pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
-        let seen = Observed {
+        let observed = Observed {
             now: self.now,
             policy: &self.policy,
             job: &self.job,
             pods: &pods,
             transfers: &transfers,
             pool: &self.pool,
-            ops_done: &self.chores.0,
+            ops_done: &self.ops.0,
             is_halt_requested: false,
             lost_nodes: &lost_nodes,
             has_service: self.has_service,
@@ -155,19 +159,21 @@ impl Sim {
             warning: None,
             logs: &self.logs,
         };
-        let target = self.plan(seen);
+        let target = self.plan(observed);
         if target.as_ref().map(|new| &new.placement) != self.target.as_ref().map(|old| &old.placement) {
             self.target_since = self.now;
         }
-        let step = step(Observed { target: target.as_ref(), target_since: self.target_since, ..seen });
-        (self.target, self.watch) = (target, step.watch);
-        if step.status != self.job.status {
+        let pass = reconcile(Observed { target: target.as_ref(), target_since: self.target_since, ..observed });
+        (self.target, self.watch) = (target, pass.watch);
+        if pass.status != self.job.status {
+            let stored = &pass.status;
+            assert_eq!(JobState::read(stored).write(History::read(stored), stored), *stored, "reading lost something");
             if self.dies() {
                 return;
             }
-            self.job.status = step.status;
+            self.job.status = pass.status;
         }
-        for action in step.actions {
+        for action in pass.actions {
             if self.dies() {
                 return;
             }
@@ -179,7 +185,7 @@ impl Sim {
         let dies = self.writes_left == 0;
         self.writes_left = self.writes_left.wrapping_sub(1);
         self.target.take_if(|_| dies);
-        self.chores.0.retain(|_| !dies);
+        self.ops.0.retain(|_| !dies);
         dies
     }
 
@@ -191,12 +197,12 @@ impl Sim {
         })
     }
 
-    fn plan(&self, seen: Observed) -> Option<Target> {
+    fn plan(&self, observed: Observed) -> Option<Target> {
         let roles = self.job.spec.roles.iter().map(|role| role.name.clone()).chain([TRAINER.into()]);
         let by_role = roles.map(|role| (role.clone(), self.requirements(&role))).collect();
-        let shapes = RoleRequirements { revision: self.job.spec.revision.clone(), by_role };
+        let requirements = RoleRequirements { revision: self.job.spec.revision.clone(), by_role };
         let Standing::Contending(job) =
-            standing(seen, Some(&shapes).filter(|_| is_provided(&self.job, &self.job.status)))
+            standing(observed, Some(&requirements).filter(|_| is_provided(&self.job, &self.job.status)))
         else {
             return None;
         };
@@ -225,9 +231,9 @@ impl Sim {
             Action::GiveTurn(pod, turn) => {
                 self.change(&pod.uid, |pod| member(pod).storing.as_mut().unwrap().turn = Some(turn))
             }
-            Action::Do(chore) => {
-                self.chores.0.insert(chore);
-                self.chores.1.push(chore);
+            Action::Do(op) => {
+                self.ops.0.insert(op);
+                self.ops.1.push(op);
             }
             Action::CreateNetworkPolicy => {}
             Action::CreateService => self.has_service = true,

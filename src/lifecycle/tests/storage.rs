@@ -76,7 +76,7 @@ impl Sim {
 }
 
 #[test]
-fn inputs_come_once_before_any_room_is_held_and_success_waits_for_the_outputs_wherever_the_daemon_dies() {
+fn inputs_come_once_before_any_capacity_is_held_and_success_waits_for_the_outputs_wherever_the_daemon_dies() {
     for writes in 0..45 {
         let mut sim = Sim::start_with(&elastic(), |sim| sim.writes_left = writes);
         sim.run(1);
@@ -98,7 +98,7 @@ fn inputs_come_once_before_any_room_is_held_and_success_waits_for_the_outputs_wh
         );
         assert!(
             sim.volume().released
-                && sim.chores.1.last() == Some(&ResourceOp::AdoptClaim)
+                && sim.ops.1.last() == Some(&ResourceOp::AdoptClaim)
                 && !sim.pods.iter().any(|pod| pod.is_transfer())
         );
     }
@@ -116,7 +116,7 @@ fn a_failed_download_names_whose_fault_it_was_and_leaves_nothing_behind() {
         let mut sim = Sim::start(&elastic());
         sim.end_transfer(verdict);
         assert_eq!(
-            (sim.summary(), &sim.chores.1[..]),
+            (sim.summary(), &sim.ops.1[..]),
             ((Phase::Failed, None, Some(code)), &[ResourceOp::CreateClaim, ResourceOp::DeleteClaim][..])
         );
         assert!(sim.pods.is_empty() && !sim.has_service && sim.transfers(UPLOAD) == 0);
@@ -133,13 +133,13 @@ fn a_failed_upload_is_no_success_keeps_everything_and_is_tried_again_after_an_ed
         sim.end_transfer(failed(Task::Store, Folder::Results, Fault::Unavailable));
         sim.run(30);
         assert_eq!(
-            (sim.summary(), sim.pods.len(), sim.chores.1.len(), sim.job.deleting),
+            (sim.summary(), sim.pods.len(), sim.ops.1.len(), sim.job.deleting),
             ((Phase::Failed, None, Some(error)), 4, 1, false)
         );
         sim.edit(&tidy);
         sim.run(1);
         sim.end_transfer(DONE);
-        assert_eq!((sim.summary(), sim.chores.1.last()), ((phase, None, last), Some(&ResourceOp::DeleteClaim)));
+        assert_eq!((sim.summary(), sim.ops.1.last()), ((phase, None, last), Some(&ResourceOp::DeleteClaim)));
         sim.run(5);
         assert!(sim.job.deleting);
     }

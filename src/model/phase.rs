@@ -1,9 +1,41 @@
-//! Where a job is between its data and its results, and whose fault it is when that goes wrong.
+//! Where a job is in its life, how its training ended, and whose fault it is when something goes wrong.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Reason, Time};
+use super::{Reason, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Creating,
+    Running,
+    Scaling,
+    Suspended,
+    Storing,
+    Succeeded,
+    Failed,
+    Halted,
+}
+
+impl Phase {
+    pub const ALL: [Self; 9] = [
+        Self::Pending,
+        Self::Creating,
+        Self::Running,
+        Self::Scaling,
+        Self::Suspended,
+        Self::Storing,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Halted,
+    ];
+    /// Whether the job has pods, or is about to.
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Creating | Self::Running | Self::Scaling)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Stage {

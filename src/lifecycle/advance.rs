@@ -1,0 +1,225 @@
+//! Takes a job that may still train to its next state.
+//!
+//! Other modules decide, each from an [`ActiveJob`] that it can only read. This file asks them in order, and applies
+//! what they return.
+
+use std::sync::Arc;
+
+use super::{
+    ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending, failure, progress,
+    resize::{self, Regroup},
+    status, storage, success,
+};
+use crate::model::{Active, Finished, History, JobState, Outcome, Phase, Pod, Reason, Restart, RestartCause, Slot};
+
+pub struct Advanced {
+    pub state: JobState,
+    pub history: History,
+    /// Why the job is pending, if it is for want of its volume or its inputs.
+    pub volume_wait: Option<(Reason, String)>,
+    pub logs_wanted: Vec<Arc<Pod>>,
+}
+
+pub fn advance(observed: &Observed, timing: &Timing, state: JobState, history: History) -> Advanced {
+    let Some(active) = state.active().cloned() else {
+        return Advanced { state, history, volume_wait: None, logs_wanted: Vec::new() };
+    };
+    let mut next = Transition { observed, timing, active, history, logs_wanted: Vec::new() };
+    let (state, volume_wait) = match next.run() {
+        Ok(()) => (JobState::Active(next.active.into()), None),
+        Err(Stop::End(ending)) => (next.end(ending), None),
+        Err(Stop::Suspend) => {
+            next.outdate_pods();
+            next.history.start_time = None;
+            (JobState::Suspended, None)
+        }
+        Err(Stop::AwaitVolume(reason, message)) => {
+            next.outdate_pods();
+            (JobState::Active(Box::default()), Some((reason, message)))
+        }
+    };
+    Advanced { state, history: next.history, volume_wait, logs_wanted: next.logs_wanted }
+}
+
+struct Transition<'a> {
+    observed: &'a Observed<'a>,
+    timing: &'a Timing<'a>,
+    active: Active,
+    history: History,
+    logs_wanted: Vec<Arc<Pod>>,
+}
+
+impl Transition<'_> {
+    fn run(&mut self) -> Result<(), Stop> {
+        let observed = self.observed;
+
+        // 1. Record what its pods have done. That may end it, even if it is about to be suspended.
+        self.record_progress();
+        ending::check_predecessor(observed, &self.history)?;
+        self.record_finished_pods()?;
+        ending::check_halt(observed)?;
+        storage::check_scratch_fetch(&self.job())?;
+        self.answer_failures()?;
+
+        // 2. See that it may run.
+        if observed.job.spec.suspend {
+            return Err(Stop::Suspend);
+        }
+        self.history.start_time = Some(deadline::start_time(observed, &self.active, &self.history));
+        deadline::check(observed, &self.history)?;
+        let (volume, is_ready) = storage::prepare_volume(observed, &self.active, &self.history);
+        self.history.volume = volume;
+        is_ready?;
+
+        // 3. Adopt an edit of its spec, and then its target.
+        self.adopt_edit();
+        self.active.backoff = failure::backoff_after_refusals(&self.job());
+        let is_resized = self.adopt_target();
+        if let Some(Regroup { attempt, message }) = resize::regroup(&self.job()) {
+            self.begin_attempt(attempt);
+            self.restart_at_once(RestartCause::Resize, message);
+        }
+
+        // 4. See how far that has come.
+        if failure::is_restart_over(&self.job()) {
+            self.active.restart = None;
+        }
+        self.active.phase = status::phase(&self.job(), is_resized);
+        if self.active.phase == Phase::Running {
+            self.history.first_run_time.get_or_insert(observed.now);
+        }
+        self.history.volume = storage::record_ops(observed, Some(&self.active), self.history.volume.take());
+        Ok(())
+    }
+
+    fn job(&self) -> ActiveJob<'_> {
+        ActiveJob::new(self.observed, self.timing, &self.active, &self.history)
+    }
+
+    fn record_progress(&mut self) {
+        let history = &mut self.history;
+        if self.observed.job.spec.progress.disabled {
+            history.progress = None;
+        } else if let Some(report) = self.observed.report {
+            history.metrics = progress::metrics(&self.observed.job.spec, report, &history.metrics);
+            if let Some((progress, lost_steps)) = progress::read(report, history, self.observed.now) {
+                history.progress = Some(progress);
+                history
+                    .resizes
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|last| last.lost_steps = last.lost_steps.or(lost_steps));
+            }
+        }
+    }
+
+    fn record_finished_pods(&mut self) -> Result<(), Ending> {
+        let (slots, success) = success::finished(&self.job());
+        for slot in slots {
+            // A group keeps its slots, because a failure of the rest would bring all of it back.
+            if !self.observed.job.spec.is_ranked(&slot) {
+                self.active.placement.remove(&slot);
+            }
+            self.history.completed.insert(slot);
+        }
+        success.map_or(Ok(()), Err)
+    }
+
+    fn answer_failures(&mut self) -> Result<(), Ending> {
+        let job = self.job();
+        let (response, in_place) = (failure::respond(&job), failure::check_restarts_in_place(&job));
+        self.active.backoff = failure::backoff_from_faulty_nodes(&job);
+        self.logs_wanted = response.logs_wanted;
+        if response.is_stable {
+            self.history.interruptions = 0;
+        }
+        if response.is_new_attempt {
+            self.begin_attempt(self.job().next_attempt());
+        }
+        self.record_restart(response.restart);
+        self.record_restart(failure::settle_crash(&self.job())?);
+        in_place
+    }
+
+    /// Replaces the restart that is under way, and counts the new one.
+    fn record_restart(&mut self, restart: Option<Restart>) {
+        let (Some(mut restart), history) = (restart, &mut self.history) else { return };
+        match restart.cause {
+            RestartCause::Failure => {
+                history.restarts += 1;
+                history.last_failure = restart.failure.take();
+            }
+            RestartCause::Interruption | RestartCause::NodeLost => {
+                history.interruptions = history.interruptions.saturating_add(1);
+            }
+            RestartCause::Crash | RestartCause::Resize | RestartCause::Edit | RestartCause::Unknown(_) => {}
+        }
+        self.active.restart = Some(restart);
+    }
+
+    fn adopt_edit(&mut self) {
+        let (observed, history) = (self.observed, &mut self.history);
+        let is_valid = observed.problem().is_none() && *observed.admission == Admission::Admitted;
+        if history.revision == observed.job.spec.revision || !is_valid {
+            return;
+        }
+        history.revision = observed.job.spec.revision.clone();
+        history.completed.retain(Slot::is_trainer);
+        // Another program goes at another speed.
+        history.progress = None;
+        self.active.backoff = None;
+        if !self.active.placement.is_empty() {
+            self.outdate_pods();
+            self.restart_at_once(RestartCause::Edit, "its spec was edited".into());
+        }
+    }
+
+    /// Returns whether a job that had trainers was resized.
+    fn adopt_target(&mut self) -> bool {
+        let job = self.job();
+        let Some(target) = job.target else { return false };
+        let change = resize::adopt(&job, target);
+        self.active.regrow_after = target.regrow_after;
+        let Some(change) = change else { return false };
+        let admitted = self.active.admission_time.unwrap_or(self.observed.now);
+        self.active.admission_time = (!change.placement.is_empty()).then_some(admitted);
+        self.active.placement = change.placement;
+        self.history.resizes = change.resizes;
+        self.history.inherited = false;
+        change.is_resize
+    }
+
+    fn outdate_pods(&mut self) {
+        if !self.active.placement.is_empty() {
+            self.begin_attempt(self.job().next_attempt());
+        }
+    }
+
+    fn begin_attempt(&mut self, attempt: u32) {
+        let spec = &self.observed.job.spec;
+        let stays_done =
+            |slot: &Slot| !spec.restarts_with_trainers(slot) || (slot.is_trainer() && !spec.runtime.is_group);
+        self.history.completed.retain(stays_done);
+        self.history.attempt = attempt;
+    }
+
+    /// A restart that is already under way covers this one too.
+    fn restart_at_once(&mut self, cause: RestartCause, message: String) {
+        self.active.restart.get_or_insert(Restart { cause, message, not_before: self.observed.now, failure: None });
+    }
+
+    fn end(&mut self, Ending { phase, reason, message, failure, fetch_error }: Ending) -> JobState {
+        let (observed, history) = (self.observed, &mut self.history);
+        history.last_failure = failure.map(|failure| *failure).or(history.last_failure.take());
+        if let Some(progress) = &mut history.progress {
+            progress.seconds_left = None;
+            progress.percent = progress.percent.map(|percent| if phase == Phase::Succeeded { 100 } else { percent });
+        }
+        let error_code = fetch_error.or(observed.job.status.error_code);
+        let result = Outcome { phase, reason, message, error_code, time: observed.now };
+        match storage::has_outputs(observed, history) {
+            true => JobState::Storing(result),
+            false => JobState::Finished(Finished { result, training: None, failed_to_fetch: fetch_error.is_some() }),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! What a job does when its pods fail or cannot start.
+//!
+//! `cause` says what is wrong with each pod, and `restart` answers that. A crash is counted only once `crash` has ruled
+//! the cluster out. `backoff` keeps the job away from whatever refused it.
+
+mod backoff;
+mod cause;
+mod crash;
+mod log_tail;
+mod restart;
+
+pub use backoff::{after_refusals as backoff_after_refusals, from_faulty_nodes as backoff_from_faulty_nodes};
+pub use cause::{failed_pods, late_peer, why_stuck};
+pub use crash::{is_last_crash, settle_crash};
+pub use restart::{check_restarts_in_place, is_restart_over, respond};

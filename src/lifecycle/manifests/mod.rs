@@ -1,0 +1,15 @@
+//! A job's pods and its other objects, as they are sent to the API server.
+//!
+//! Templates have been checked against the pod type, so every field touched here has its proper shape or is null.
+
+mod mounts;
+mod network;
+mod object;
+mod pod;
+mod transfer;
+
+pub use mounts::has_volume;
+pub use network::{isolation_manifest, service_manifest};
+pub use object::{metadata, push};
+pub use pod::{pin, pod_manifest};
+pub use transfer::transfer_manifest;

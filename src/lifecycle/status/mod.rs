@@ -1,0 +1,72 @@
+//! Puts a job's state into words and counts, for people and their tools. Nothing is decided from what is written here.
+
+mod codes;
+mod describe;
+mod events;
+mod replicas;
+
+pub use describe::{phase, slow_pod};
+pub use events::{Event, events, news};
+
+use super::{ActiveJob, Observed, storage::describe_storing};
+use crate::model::{Condition, History, JobState, Phase, Reason, Status, TrainerCounts, keep_start, printable};
+
+const MESSAGE_BYTES: usize = 1000;
+
+pub fn write(
+    observed: &Observed,
+    state: &JobState,
+    history: &History,
+    active: Option<&ActiveJob>,
+    volume_wait: Option<(Reason, String)>,
+) -> Status {
+    let before = &observed.job.status;
+    let mut status = state.write(history.clone(), before);
+    status.replica_statuses = replicas::count(observed, state, history, active).or(status.replica_statuses);
+    // A job that another controller finished has never been observed.
+    if before.training_end().is_none() || before.observed_generation > 0 {
+        status.observed_generation = observed.job.generation;
+    }
+    let words = match state {
+        JobState::Active(_) => volume_wait.or_else(|| active.map(describe::active)),
+        JobState::Suspended => Some(describe::suspended(observed)),
+        JobState::Storing(training) => Some(describe_storing(observed, training, history)),
+        // A job that had finished keeps its words.
+        JobState::Finished(_) if before.completion_time.is_some() => return status,
+        JobState::Finished(_) => None,
+    };
+    let (reason, message) = words.unwrap_or((status.reason, status.message));
+    (status.reason, status.message) = (reason, printable(keep_start(&message, MESSAGE_BYTES)));
+    let running = active.map_or(0, |job| job.pods.running_trainers());
+    status.trainers = TrainerCounts { desired: status.placement.trainers(), running };
+    status.conditions = conditions(observed, &status);
+    (status.stage, status.error_code) = (codes::stage(observed, &status), codes::error_code(observed, &status));
+    status
+}
+
+fn conditions(observed: &Observed, status: &Status) -> Vec<Condition> {
+    let (phase, mut conditions) = (status.phase, status.conditions.clone());
+    for (kind, holds) in [
+        ("Admitted", phase.is_active()),
+        ("Running", phase == Phase::Running),
+        ("Suspended", phase == Phase::Suspended && observed.have_all_stopped()),
+        ("Succeeded", phase == Phase::Succeeded),
+        ("Failed", phase == Phase::Failed),
+        ("Halted", phase == Phase::Halted),
+    ] {
+        let new = Condition {
+            kind: kind.into(),
+            status: if holds { "True" } else { "False" }.into(),
+            reason: format!("{:?}", status.reason),
+            message: status.message.clone(),
+            last_transition_time: observed.now,
+        };
+        match conditions.iter_mut().find(|known| known.kind == kind) {
+            Some(known) if known.status != new.status => *known = new,
+            Some(known) if kind == "Admitted" && !holds => (known.reason, known.message) = (new.reason, new.message),
+            None if holds || kind == "Admitted" => conditions.push(new),
+            Some(_) | None => {}
+        }
+    }
+    conditions
+}
