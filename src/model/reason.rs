@@ -173,10 +173,11 @@ impl From<Word> for String {
 
 #[cfg(test)]
 mod tests {
+    use schemars::schema_for;
     use serde_json::{from_value, json};
 
     use super::*;
-    use crate::{api::crd::structural, model::Status};
+    use crate::model::Status;
 
     #[test]
     fn unknown_words_are_shown_and_written_back_as_they_were_read() {
@@ -206,8 +207,8 @@ mod tests {
 
     #[test]
     fn the_schema_takes_any_word() {
-        for schema in [structural::<Reason>(), structural::<ResizeCause>(), structural::<RestartCause>()] {
-            assert_eq!(schema, json!({"type": "string"}));
+        for schema in [schema_for!(Reason), schema_for!(ResizeCause), schema_for!(RestartCause)] {
+            assert_eq!((schema.get("type"), schema.get("enum")), (Some(&json!("string")), None));
         }
     }
 }
