@@ -6,7 +6,7 @@ import argparse
 import re
 import subprocess
 
-from . import tools
+from . import imports, tools
 from .console import say
 from .paths import REPO
 from .processes import output_of
@@ -42,6 +42,8 @@ def main() -> int:
         program, *flags = check.split()
         if files and subprocess.call([tools.LINTERS.bin / program, *flags, *files], cwd=REPO):
             failed.append(check)
+    if imports.main():
+        failed.append("circles of imports")
     if failed:
         say(f"failed: {'; '.join(failed)}")
         return 1

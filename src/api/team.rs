@@ -26,7 +26,7 @@ pub struct TeamSpec {
     #[serde(default)]
     #[schemars(schema_with = "amounts")]
     limit: BTreeMap<String, Value>,
-    /// Its share of the room beyond the guarantees, relative to other teams'. Namespaces in no team have 1 between them.
+    /// Its share of the capacity beyond the guarantees, relative to other teams'. Namespaces in no team have 1 between them.
     #[serde(default = "one")]
     #[schemars(range(min = 1, max = 1_000_000))]
     weight: u32,

@@ -103,7 +103,7 @@ def measure(binary: Path, options: Namespace) -> None:
         writes, cpu = dict(cluster.writes() - settled), cpu_seconds(daemon) - cpu
         print(f"{jobs} jobs at rest for {_QUIET_SECONDS} s: {cpu:.2f} CPU s, writes {writes or 0}")
 
-        names = ("Job submitted until a shrink begins", "Room freed until the next trainer")
+        names = ("Job submitted until a shrink begins", "Capacity freed until the next trainer")
         for name, times in zip(names, map(sorted, _reactions(cluster))):
             p50, p99 = (times[math.ceil(share * len(times)) - 1] * 1000 for share in (0.5, 0.99))
             print(f"{name}: median {p50:.0f} ms, p99 {p99:.0f} ms, most {times[-1] * 1000:.0f} ms")

@@ -1,1 +1,1 @@
-"""The demo: one job fills a cluster, makes room for another, and takes the room back."""
+"""The demo: one job fills a cluster, shrinks for another, and grows back."""

@@ -31,7 +31,7 @@ class Story:
         self._api.request("POST", JOBS, self._cast.job_a())
         self._until_a_trains(gpus)
 
-        screen.heading(f"2. Job B needs {b_size} GPUs, and none is free. A shrinks to make room.")
+        screen.heading(f"2. Job B needs {b_size} GPUs, and none is free. A shrinks to free them.")
         self._api.request("POST", JOBS, self._cast.job_b())
         self._until(f"{B} to run", lambda: self._runs(B, b_size))
         self._until_a_trains(gpus - b_size)

@@ -72,7 +72,7 @@ pub struct TrainingJobSpec {
     pub annotations: Annotations,
     /// Do not set KUBERNETES_SERVICE_HOST.
     pub matrix: bool,
-    /// Stop all pods and give up the room. Only Bellows has this key.
+    /// Stop all pods and release their capacity. Only Bellows has this key.
     pub suspend: bool,
     /// Not used.
     pub mountpath: String,

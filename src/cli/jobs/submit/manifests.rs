@@ -3,14 +3,14 @@
 use clap::{ArgMatches, Args, value_parser};
 use serde_json::{Value, json};
 
-use crate::{
+use crate::{lifecycle::runtime,
     cli::{
         Error,
         convert::{Conversion, is_job},
         jobs::session::JobName,
         plugin::Plugins,
     },
-    model::{Kind, parse_quantity},
+    model::{Kind, RuntimeId, parse_quantity},
 };
 
 #[derive(Args)]
@@ -29,7 +29,7 @@ pub struct JobFlags {
     #[arg(long, value_name = "AMOUNT", requires = "image", value_parser = quantity)]
     memory: Option<String>,
     /// How trainers find each other [default: Torch]
-    #[arg(long, requires = "image", ignore_case = true, value_parser = RUNTIMES)]
+    #[arg(long, requires = "image", ignore_case = true, value_parser = runtime::names())]
     runtime: Option<String>,
     /// An environment variable. May be repeated
     #[arg(short, long, value_name = "NAME=VALUE", requires = "image", value_parser = |text: &str| pair(text, '='))]
@@ -41,8 +41,6 @@ pub struct JobFlags {
     #[arg(last = true, requires = "image")]
     command: Vec<String>,
 }
-
-const RUNTIMES: [&str; 5] = ["Torch", "Paddle", "Gang", "TensorFlow", "Independent"];
 
 fn quantity(text: &str) -> Result<String, &'static str> {
     parse_quantity("", text).map(|_| text.into()).ok_or("write a Kubernetes quantity, such as 4, 500m or 16Gi")
@@ -89,12 +87,12 @@ pub fn manifests(
         },
     });
     let runtime =
-        flags.runtime.as_ref().and_then(|given| RUNTIMES.into_iter().find(|known| known.eq_ignore_ascii_case(given)));
+        flags.runtime.as_ref().and_then(|given| runtime::names().into_iter().find(|known| known.eq_ignore_ascii_case(given)));
     let template = json!({"spec": {"containers": [container], "volumes": volumes}});
     let trainers = json!({"min": min, "max": conversion.bounds()?.1.unwrap_or(min), "template": template});
     let names = Kind::ELASTIC_JOB;
     let spec =
-        json!({"runtime": runtime.unwrap_or(RUNTIMES[0]), "trainers": trainers, "isolated": conversion.isolated});
+        json!({"runtime": runtime.unwrap_or(RuntimeId::default().name), "trainers": trainers, "isolated": conversion.isolated});
     Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec})])
 }
 

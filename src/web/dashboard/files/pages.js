@@ -91,7 +91,7 @@ function figures(loads, jobs) {
 }
 
 const firstSteps = () => [
-  note("Submit one, and it appears here. It will grow into whatever room is idle, up to the ceiling."),
+  note("Submit one, and it appears here. It will grow into whatever capacity is idle, up to the ceiling."),
   el("pre", {}, "bellows submit resnet --image IMAGE \\\n  --min 2 --max 8 --gpus 1 \\\n  -- torchrun train.py"),
 ];
 
