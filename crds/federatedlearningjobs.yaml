@@ -182,7 +182,7 @@ spec:
                 type: integer
               scheduled:
                 description: >-
-                  A node had no room for a pod that named it, so its pods now wait for the
+                  A pod did not fit on the node that it named, so its pods now wait for the
                   scheduler.
                 type: boolean
               startTime:

@@ -78,7 +78,7 @@ spec:
               weight:
                 default: 1
                 description: >-
-                  Its share of the room beyond the guarantees, relative to other teams'.
+                  Its share of the capacity beyond the guarantees, relative to other teams'.
                   Namespaces in no team have 1 between them.
                 format: int64
                 maximum: 1000000

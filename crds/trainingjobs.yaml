@@ -232,7 +232,7 @@ spec:
                 description: The pods' scheduler.
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
-                description: Stop all pods and give up the room. Only Bellows has this key.
+                description: Stop all pods and release their capacity. Only Bellows has this key.
                 x-kubernetes-preserve-unknown-fields: true
               trainer:
                 description: The trainers.
@@ -527,7 +527,7 @@ spec:
                 description: The pods' scheduler.
                 x-kubernetes-preserve-unknown-fields: true
               suspend:
-                description: Stop all pods and give up the room. Only Bellows has this key.
+                description: Stop all pods and release their capacity. Only Bellows has this key.
                 x-kubernetes-preserve-unknown-fields: true
               trainer:
                 description: The trainers.

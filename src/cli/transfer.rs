@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Error, flags::duration};
 use crate::{
     model::{
-        Folder, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, Task, TransferResult, check_web_address,
+        Folder, PLAN_VARIABLE, Place, RESULT_FILE, Task, TransferPlan, TransferResult, TransferStep, check_web_address,
         printable,
     },
     transfer,
@@ -45,44 +45,44 @@ pub struct TransferFlags {
 }
 
 pub fn transfer(flags: &TransferFlags) -> Result<(), Error> {
-    let itinerary = flags.itinerary()?;
+    let plan = flags.plan()?;
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let verdict = runtime.block_on(async {
+    let outcome = runtime.block_on(async {
         let work = async {
             if let [turn, grace] = flags.turn[..] {
                 transfer::wait_for_turn(turn, Duration::from_secs(grace.into())).await;
             }
             // Nobody may be listening, and that must not cost the copy.
             let say = |line: &str| _ = writeln!(io::stderr(), "{}", printable(line));
-            transfer::run(&itinerary, |name| std::env::var(name).ok(), say).await
+            transfer::run(&plan, |name| std::env::var(name).ok(), say).await
         };
         // As a container's first process it would otherwise ignore the signal.
         let mut stop = signal(SignalKind::terminate())?;
         tokio::select! {
-            verdict = work => Ok(verdict),
+            outcome = work => Ok(outcome),
             _ = stop.recv() => Err(Error::JobFailed { message: "stopped".into(), code: 143 }),
         }
     });
     runtime.shutdown_background();
-    let verdict = verdict?;
+    let outcome = outcome?;
     if flags.from.is_none() {
-        let said = serde_json::to_vec(&verdict).map_err(io::Error::from)?;
+        let said = serde_json::to_vec(&outcome).map_err(io::Error::from)?;
         // Only the kubelet makes this file.
         let _ =
             std::fs::File::options().write(true).truncate(true).open(RESULT_FILE).map(|mut file| file.write_all(&said));
     }
-    match verdict {
+    match outcome {
         TransferResult::Done => Ok(()),
         TransferResult::Failed { message, .. } => Err(Error::Input(message)),
     }
 }
 
 impl TransferFlags {
-    fn itinerary(&self) -> Result<Itinerary, Error> {
+    fn plan(&self) -> Result<TransferPlan, Error> {
         let Some((from, to)) = self.from.as_deref().zip(self.to.as_deref()) else {
-            let itinerary = std::env::var(ITINERARY_VARIABLE).map_err(|_| Error::Misuse("give FROM and TO".into()))?;
-            return serde_json::from_str(&itinerary)
-                .map_err(|error| Error::Misuse(format!("{ITINERARY_VARIABLE} is from another release: {error}")));
+            let plan = std::env::var(PLAN_VARIABLE).map_err(|_| Error::Misuse("give FROM and TO".into()))?;
+            return serde_json::from_str(&plan)
+                .map_err(|error| Error::Misuse(format!("{PLAN_VARIABLE} is from another release: {error}")));
         };
         // With a slash missing, it is still meant as an address.
         let is_url = |text: &str| {
@@ -106,7 +106,7 @@ impl TransferFlags {
                 ));
             }
         };
-        let leg = Leg { task, folder: Folder::Data, from, to, credentials: String::new(), receipts: None };
-        Ok(Itinerary { legs: vec![leg], patience_seconds: self.patience.as_secs(), linkable: Vec::new() })
+        let step = TransferStep { task, folder: Folder::Data, from, to, credentials: String::new(), receipts: None };
+        Ok(TransferPlan { steps: vec![step], patience_seconds: self.patience.as_secs(), linkable: Vec::new() })
     }
 }

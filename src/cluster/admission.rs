@@ -21,9 +21,9 @@ use crate::{
 
 pub enum DryRun {
     Admitted(PodRequirements),
-    /// Only a quota is in the way, and shrinking other jobs may fix that. The shape is an estimate.
+    /// Only a quota is in the way, and shrinking other jobs may fix that. The requirements are an estimate.
     OverQuota(PodRequirements),
-    /// Refused for now. The shape is that of the template.
+    /// Refused for now. The requirements are those of the template.
     Refused(String, PodRequirements),
     Invalid(String),
     /// It names a volume claim that does not exist, so no capacity would help it.

@@ -53,7 +53,7 @@ pub struct AdmissionChecks {
 
 fn is_needed(job: &Job, status: &Status) -> bool {
     let is_wanted = status.training_end().is_none() && !job.spec.suspend && !job.deleting;
-    is_wanted && job.problem.is_none() && lifecycle::is_provided(job, status)
+    is_wanted && job.problem.is_none() && lifecycle::has_inputs(job, status)
 }
 
 impl AdmissionChecks {

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cluster::Error,
-    lifecycle::{Action, clear_away},
+    lifecycle::{Action, remove_pod},
     model::JobKey,
     workqueue::Outcome,
 };
@@ -40,7 +40,7 @@ impl Collector {
         let removals = || {
             let pods = caches.pods_of(job);
             let lost_nodes = lost_nodes(&self.handles, &pods, now());
-            pods.iter().flat_map(|pod| clear_away(pod, &lost_nodes, now())).collect::<Vec<_>>()
+            pods.iter().flat_map(|pod| remove_pod(pod, &lost_nodes, now())).collect::<Vec<_>>()
         };
         if !removals().is_empty() || caches.has_service(job) {
             if cluster.job_exists(job).await? {

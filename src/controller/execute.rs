@@ -29,7 +29,7 @@ type Write<'a> = BoxFuture<'a, Result<(), Error>>;
 /// What became of a job's earlier actions, where no cache shows it.
 #[derive(Default)]
 pub struct WriteResults {
-    pub refusal: Option<CreateError>,
+    pub create_error: Option<CreateError>,
     /// A creation failed in a way that leaves open whether it took effect.
     pub may_have_unseen_pods: bool,
     pub ops_done: BTreeSet<ResourceOp>,
@@ -50,16 +50,16 @@ impl Executor<'_> {
         let ops_done = Mutex::new(&mut results.ops_done);
         self.in_order(removals, &ops_done).await?;
         match self.in_order(creations, &ops_done).await {
-            Ok(()) => results.refusal = None,
+            Ok(()) => results.create_error = None,
             Err(error) if error.is_rejection() => {
-                if results.refusal.is_none() {
+                if results.create_error.is_none() {
                     self.handles.signals.queue.add(&self.job.key);
                 }
                 // Which pod was refused differs from try to try.
                 let message = error.to_string();
                 let why = message.split_once(" is forbidden: ").map_or(&*message, |(_, why)| why);
-                results.refusal = Some(CreateError {
-                    since: results.refusal.as_ref().map_or_else(now, |earlier| earlier.since),
+                results.create_error = Some(CreateError {
+                    since: results.create_error.as_ref().map_or_else(now, |earlier| earlier.since),
                     by_quota: error.is(Refusal::Quota),
                     message: format!("the API server refuses what it needs: {why}"),
                 });

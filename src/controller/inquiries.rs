@@ -13,7 +13,7 @@ use crate::{
     api::Reading,
     autoscaler::{self, WhatIf, Workload},
     cluster::{Error, inquiries},
-    lifecycle::{self, Admission, Standing},
+    lifecycle::{self, Admission, Participation},
     model::{Answer, Draft, Inquiry, Job, JobKey, Kind, MOST_DRAFTS, Question, Reason, Start, TimeExt},
 };
 
@@ -135,10 +135,10 @@ async fn workload_for(
     let job = Job { key, created: now(), spec: spec.into(), ..Job::default() };
     let check = checks.check(&job, None).await?;
     let observation = Observation::new(handles, &job, Vec::new(), None, now().plus(Duration::from_millis(at as u64)));
-    match (&check.admission, lifecycle::standing(observation.observed(), check.requirements.as_ref())) {
+    match (&check.admission, lifecycle::participation(observation.observed(), check.requirements.as_ref())) {
         (Admission::Invalid(why), _) => refused(Reason::InvalidSpec, why),
         (Admission::Refused(reason, why), _) => refused(*reason, why),
-        (_, Standing::Contending(workload)) => Ok(Ok(*workload)),
+        (_, Participation::Planned(workload)) => Ok(Ok(*workload)),
         _ => refused(Reason::Suspended, "spec.suspend is true"),
     }
 }

@@ -21,9 +21,9 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub struct Notifier(Vec<mpsc::Sender<String>>);
 
 impl Notifier {
-    pub fn send(&self, job: &Uid, news: &Value) {
+    pub fn send(&self, job: &Uid, notification: &Value) {
         let lane = job.as_str().bytes().map(usize::from).sum::<usize>() % LANES;
-        if self.0.get(lane).is_some_and(|lane| lane.try_send(news.to_string()).is_err()) {
+        if self.0.get(lane).is_some_and(|lane| lane.try_send(notification.to_string()).is_err()) {
             tracing::warn!("a notification is dropped, because too many are waiting");
         }
     }

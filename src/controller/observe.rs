@@ -39,7 +39,7 @@ impl<'a> Observation<'a> {
         static NO_LOGS: BTreeMap<Uid, Option<String>> = BTreeMap::new();
         Observed {
             now: self.now,
-            policy: &self.handles.config.jobs,
+            settings: &self.handles.config.jobs,
             job: self.job,
             pods: &self.pods,
             placeholders: &self.placeholders,
@@ -53,7 +53,7 @@ impl<'a> Observation<'a> {
             pool: &[],
             ops_done: &NO_OPS,
             admission: &Admission::Unknown,
-            refusal: None,
+            create_error: None,
             warning: None,
             logs: &NO_LOGS,
             report: None,

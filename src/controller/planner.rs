@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     autoscaler::{self, Memory, Snapshot},
-    lifecycle::{self, Standing},
+    lifecycle::{self, Participation},
     model::{JobKey, Pod},
 };
 
@@ -116,13 +116,13 @@ impl Planner {
             let pods = owned.remove(&job.key).unwrap_or_default();
             let (job, check) = (self.burst.with_unstored_status(&job, &pods), self.checks.get(&job));
             let observation = Observation::new(&self.handles, &job, pods, self.targets.get(&job.key), now);
-            match lifecycle::standing(
+            match lifecycle::participation(
                 observation.observed(),
                 check.as_ref().and_then(|check| check.requirements.as_ref()),
             ) {
-                Standing::Contending(workload) => snapshot.jobs.push(*workload),
-                Standing::Out => self.targets.remove(&job.key),
-                Standing::Untouchable => {
+                Participation::Planned(workload) => snapshot.jobs.push(*workload),
+                Participation::Out => self.targets.remove(&job.key),
+                Participation::Untouchable => {
                     self.targets.withhold_clearance(&job.key);
                     snapshot.untouchable.insert(job.key.uid.clone());
                 }

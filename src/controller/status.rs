@@ -37,7 +37,7 @@ pub async fn store(
     }
     tracing::debug!(job = %job.key, phase = ?status.phase, reason = ?status.reason, "{}", status.message);
     if let Some(notifier) = notifier {
-        lifecycle::news(job, status, now).inspect(|news| notifier.send(&job.key.uid, news));
+        lifecycle::notification(job, status, now).inspect(|notification| notifier.send(&job.key.uid, notification));
     }
     for event in lifecycle::events(job, status) {
         tracing::info!(job = %job.key, "{}: {}", event.reason, printable(&event.message));

@@ -21,7 +21,7 @@ use crate::{
     api,
     cluster::{Client, Error, logs, unwatched},
     lifecycle::{self, Action, ActionStage, Admission, Event, Observed, Reconciliation},
-    model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Status, Time, TimeExt, Uid},
+    model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Time, TimeExt, Uid},
     workqueue::Outcome,
 };
 
@@ -90,9 +90,8 @@ impl Updater {
         // 2. Decide.
         let mut decided = self.decide(observed, cache).await;
         // The planner answers a new job in a moment, and a status before that would say nothing.
-        let is_unplanned = observed.target.is_none() && is_unplanned(&job.status, &decided.status);
         let first_pass = *cache.first_pass.get_or_insert(observed.now);
-        if is_unplanned && observed.now.since(first_pass) < REQUEUE {
+        if decided.awaits_first_plan && observed.now.since(first_pass) < REQUEUE {
             self.burst.note_arrival(observed.now);
             return Ok(Outcome::Again(REQUEUE));
         }
@@ -141,7 +140,7 @@ impl Updater {
         if !lifecycle::is_unrecorded(stored) {
             self.burst.forget(&stored.key);
         }
-        if !lifecycle::is_provided(stored, &stored.status) {
+        if !lifecycle::has_inputs(stored, &stored.status) {
             // Its pods may get another volume than they were tried with.
             self.checks.forget(&stored.key);
         }
@@ -165,17 +164,17 @@ impl Updater {
             is_halt_requested: extensions.iter().any(|extension| extension.requests_halt(key)),
             ops_done: &cache.writes.ops_done,
             admission: check.as_ref().map_or(&Admission::Unknown, |check| &check.admission),
-            refusal: cache.writes.refusal.as_ref(),
+            create_error: cache.writes.create_error.as_ref(),
             warning: cache.warning.as_ref().and_then(|(pod, _, text)| Some((pod, text.as_deref()?))),
             report: report.as_deref(),
             ..observed
         };
-        let decided = lifecycle::step(observed);
+        let decided = lifecycle::reconcile(observed);
         if decided.logs_wanted.is_empty() {
             return decided;
         }
         let logs = join_all(decided.logs_wanted.iter().map(|pod| log_of(&cluster.client, pod))).await;
-        lifecycle::step(Observed { logs: &BTreeMap::from_iter(logs), ..observed })
+        lifecycle::reconcile(Observed { logs: &BTreeMap::from_iter(logs), ..observed })
     }
 
     /// Returns false if the actions must wait for a new plan.
@@ -187,7 +186,7 @@ impl Updater {
         results: &mut WriteResults,
     ) -> Result<bool, Error> {
         let reaches = |stage| actions.last().is_some_and(|last| last.stage() >= stage);
-        if !reaches(ActionStage::Prepare) && results.refusal.take().is_some() {
+        if !reaches(ActionStage::Prepare) && results.create_error.take().is_some() {
             self.handles.signals.queue.add(&job.key);
         }
         // A new plan may have given the capacity away while the status was being written. It has queued the job again.
@@ -201,11 +200,6 @@ impl Updater {
         let requirements = check.as_ref().and_then(|check| check.requirements.as_ref());
         Executor { handles: &self.handles, job, version, requirements }.execute(actions, results).await.map(|()| true)
     }
-}
-
-/// Whether a job's first status would only say that it has been seen.
-fn is_unplanned(before: &Status, after: &Status) -> bool {
-    after.reason == crate::model::Reason::Queued && *before == Status::default() && after.volume.is_none()
 }
 
 fn is_busy(Observed { pods, transfers, placeholders, .. }: Observed, decided: &Reconciliation) -> bool {

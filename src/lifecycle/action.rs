@@ -81,7 +81,7 @@ pub struct NewPod {
 /// Gets rid of a pod whose result is recorded or of no interest.
 ///
 /// The finalizer goes first. That is how a later pass knows that this deletion was no interruption.
-pub fn clear_away(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Vec<Action> {
+pub fn remove_pod(pod: &Arc<Pod>, lost_nodes: &BTreeSet<NodeName>, now: Time) -> Vec<Action> {
     remove_finalizer(pod).into_iter().chain(delete(pod, lost_nodes, now)).collect()
 }
 

@@ -29,7 +29,7 @@ mod workload;
 #[cfg(test)]
 mod tests;
 
-pub use action::{Action, ActionStage, NewPod, ResourceOp, clear_away};
+pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
 pub use classify::lost_nodes;
 pub use first_start::{is_unrecorded, recover};
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
@@ -37,10 +37,10 @@ pub use naming::{own_name, pod_name, spare_pod_name};
 pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, Report, StorageSettings};
 pub use pods::{PlaceholderSettings, placeholder_manifest};
 pub use progress::Watch;
-pub use reconcile::{Reconciliation, reconcile as step};
-pub use status::{Event, events, news};
-pub use storage::{adoption, claim_manifest, is_provided, lacks_volume};
-pub use workload::{RoleRequirements, Standing, standing};
+pub use reconcile::{Reconciliation, reconcile};
+pub use status::{Event, events, notification};
+pub use storage::{adoption, claim_manifest, has_inputs, lacks_volume};
+pub use workload::{Participation, RoleRequirements, participation};
 
 // What the parts share.
 use action::{delete, release};

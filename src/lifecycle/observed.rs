@@ -16,7 +16,7 @@ use crate::progress::Reading;
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub now: Time,
-    pub policy: &'a JobSettings,
+    pub settings: &'a JobSettings,
     pub job: &'a Job,
     /// The pods that it owns.
     pub pods: &'a [Arc<Pod>],
@@ -38,7 +38,7 @@ pub struct Observed<'a> {
     pub target_since: Time,
     pub admission: &'a Admission,
     /// The API server's answer to the latest try at making a pod or Service, if that was a refusal.
-    pub refusal: Option<&'a CreateError>,
+    pub create_error: Option<&'a CreateError>,
     /// The kubelet's latest warning about a pod that is slow to start.
     pub warning: Option<(&'a Uid, &'a str)>,
     /// The ends of the logs that a pass asked for, where they could be read.
@@ -49,15 +49,15 @@ pub struct Observed<'a> {
 
 impl<'a> Observed<'a> {
     pub(super) fn autoclean(&self) -> bool {
-        self.job.spec.autoclean.unwrap_or(self.policy.autoclean)
+        self.job.spec.autoclean.unwrap_or(self.settings.autoclean)
     }
 
     pub(super) fn scale_cooldown(&self) -> Duration {
-        self.job.spec.scale_cooldown.unwrap_or(self.policy.scale_cooldown)
+        self.job.spec.scale_cooldown.unwrap_or(self.settings.scale_cooldown)
     }
 
     pub(super) fn restart_limit(&self) -> u32 {
-        self.job.spec.restart_limit.unwrap_or(self.policy.restart_limit)
+        self.job.spec.restart_limit.unwrap_or(self.settings.restart_limit)
     }
 
     pub(super) fn storage(&self) -> Option<&'a Storage> {

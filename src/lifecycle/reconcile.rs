@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{
-    Action, ActiveJob, Observed, Timing, Watch,
+    Action, ActiveJob, Admission, Observed, Timing, Watch,
     advance::{Advanced, advance},
     deadline::time_limits,
     pods, progress, release, status, storage,
 };
-use crate::model::{History, JobState, Pod, Status, Time, TimeExt};
+use crate::model::{History, JobState, Phase, Pod, Status, Time, TimeExt};
 
 #[derive(Debug, Default)]
 pub struct Reconciliation {
@@ -21,6 +21,8 @@ pub struct Reconciliation {
     /// Failed pods whose logs would improve this pass. Read them and reconcile again.
     pub logs_wanted: Vec<Arc<Pod>>,
     pub watch: Option<Watch>,
+    /// The job is new, and its status could only say that it has no target yet.
+    pub awaits_first_plan: bool,
 }
 
 pub fn reconcile(observed: Observed) -> Reconciliation {
@@ -61,6 +63,7 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
         slow_pod: status::slow_pod(observed, active),
         logs_wanted,
         watch: active.and_then(progress::watch),
+        awaits_first_plan: awaits_first_plan(observed, state),
     }
 }
 
@@ -69,6 +72,16 @@ fn release_all(observed: &Observed) -> Reconciliation {
     let pods = observed.pods.iter().chain(observed.transfers).chain(observed.placeholders);
     let actions = pods.flat_map(|pod| release(pod, observed.lost_nodes, observed.now)).collect();
     Reconciliation { status: observed.job.status.clone(), actions, ..Reconciliation::default() }
+}
+
+fn awaits_first_plan(observed: &Observed, state: &JobState) -> bool {
+    let is_held_up = observed.storage().is_some()
+        || observed.handover_wait().is_some()
+        || matches!(observed.admission, Admission::Refused(..));
+    observed.target.is_none()
+        && state.phase() == Phase::Pending
+        && !is_held_up
+        && observed.job.status == Status::default()
 }
 
 fn wake_at(observed: &Observed, timing: &Timing, state: &JobState, history: &History) -> Option<Time> {

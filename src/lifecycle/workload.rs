@@ -24,29 +24,29 @@ pub struct RoleRequirements {
     pub by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>,
 }
 
-pub enum Standing {
+pub enum Participation {
     /// It wants no capacity, and its pods are leaving.
     Out,
     /// It cannot be planned, and its pods stay.
     Untouchable,
-    Contending(Box<Workload>),
+    Planned(Box<Workload>),
 }
 
 /// The observed target counts as carried out, so that its capacity is not given away a second time.
-pub fn standing(observed: Observed, requirements: Option<&RoleRequirements>) -> Standing {
+pub fn participation(observed: Observed, requirements: Option<&RoleRequirements>) -> Participation {
     let (job, spec) = (observed.job, &observed.job.spec);
     let (state, history) = (JobState::read(&job.status), History::read(&job.status));
     let pods_hold_outputs = state.outcome().is_some() && history.is_on_scratch() && history.stored() != Some(true);
     if job.deleting || pods_hold_outputs {
-        return Standing::Untouchable;
+        return Participation::Untouchable;
     }
-    let Some(active) = state.active().filter(|_| !spec.suspend) else { return Standing::Out };
+    let Some(active) = state.active().filter(|_| !spec.suspend) else { return Participation::Out };
     let timing = Timing::new(&observed, &state, &history);
     let active = ActiveJob::new(&observed, &timing, active, &history);
     let can_plan = job.problem.is_none() && observed.handover_wait().is_none() && !active.is_finishing();
     let requirements = requirements.filter(|requirements| can_plan && requirements.revision == spec.revision);
     let workload = requirements.and_then(|requirements| workload(&active, requirements));
-    workload.map_or(Standing::Untouchable, |workload| Standing::Contending(Box::new(workload)))
+    workload.map_or(Participation::Untouchable, |workload| Participation::Planned(Box::new(workload)))
 }
 
 fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload> {

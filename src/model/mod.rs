@@ -58,6 +58,6 @@ pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use transfer::{
-    Bucket, Fault, Folder, ITINERARY_VARIABLE, Itinerary, Leg, Place, RESULT_FILE, TURN_FILE, Task, TransferResult,
-    check_web_address, is_plain_path,
+    Bucket, Fault, Folder, PLAN_VARIABLE, Place, RESULT_FILE, TURN_FILE, Task, TransferPlan, TransferResult,
+    TransferStep, check_web_address, is_plain_path,
 };

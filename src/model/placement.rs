@@ -74,8 +74,8 @@ impl DerefMut for Placement {
 }
 
 impl FromIterator<(Slot, NodeName)> for Placement {
-    fn from_iter<I: IntoIterator<Item = (Slot, NodeName)>>(seats: I) -> Self {
-        Self(seats.into_iter().collect())
+    fn from_iter<I: IntoIterator<Item = (Slot, NodeName)>>(slots: I) -> Self {
+        Self(slots.into_iter().collect())
     }
 }
 

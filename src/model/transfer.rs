@@ -5,15 +5,16 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The variable that holds an [`Itinerary`] as JSON.
-pub const ITINERARY_VARIABLE: &str = "BELLOWS_TRANSFER";
+/// The variable that holds a [`TransferPlan`] as JSON.
+pub const PLAN_VARIABLE: &str = "BELLOWS_TRANSFER";
 /// Where a transfer beside a trainer reads whose turn it is.
 pub const TURN_FILE: &str = "/run/bellows/turn";
 pub const RESULT_FILE: &str = "/dev/termination-log";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Itinerary {
-    pub legs: Vec<Leg>,
+pub struct TransferPlan {
+    #[serde(rename = "legs")]
+    pub steps: Vec<TransferStep>,
     /// How long a store that does not answer is tried again.
     pub patience_seconds: u64,
     /// The folders that a link in a stored folder may lead to.
@@ -21,7 +22,7 @@ pub struct Itinerary {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Leg {
+pub struct TransferStep {
     pub task: Task,
     pub folder: Folder,
     pub from: Place,

@@ -10,7 +10,7 @@ use super::{
 
 pub type JobId = usize;
 /// Pods by node.
-pub type Seats = BTreeMap<usize, u32>;
+pub type PodsPerNode = BTreeMap<usize, u32>;
 
 pub struct World<'a> {
     pub setup: &'a Setup,
@@ -32,8 +32,8 @@ pub struct World<'a> {
 
 pub struct Job<'a> {
     pub spec: &'a TraceJob,
-    pub trainers: Seats,
-    pub support: Seats,
+    pub trainers: PodsPerNode,
+    pub support: PodsPerNode,
     pub position: Position,
     pub pace: Pace,
     /// Of its restart, during which it holds its resources and makes no progress.
@@ -139,8 +139,8 @@ impl<'a> World<'a> {
             self.active.push(self.jobs.len());
             self.jobs.push(Job {
                 spec,
-                trainers: Seats::new(),
-                support: Seats::new(),
+                trainers: PodsPerNode::new(),
+                support: PodsPerNode::new(),
                 position: Position::default(),
                 pace: Pace::default(),
                 pause_left: 0.0,
@@ -177,7 +177,7 @@ impl<'a> World<'a> {
             && let Some(took) = job.spec.work.advance(&mut job.position, job.pace, job.trained)
         {
             let ended = self.now + paused + took;
-            self.hold(id, Seats::new(), Seats::new(), ended);
+            self.hold(id, PodsPerNode::new(), PodsPerNode::new(), ended);
             self.jobs[id].finished = Some(ended);
         }
     }
@@ -199,7 +199,7 @@ impl<'a> World<'a> {
     }
 
     /// Gives a job these nodes in place of those it has. Any change to its trainers restarts it; stopping is free.
-    pub fn assign(&mut self, id: JobId, trainers: Seats, support: Seats) {
+    pub fn assign(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode) {
         let (is_restart, job) = (self.jobs[id].trainers != trainers, &mut self.jobs[id]);
         if !is_restart && job.support == support {
             return;
@@ -212,15 +212,15 @@ impl<'a> World<'a> {
         job.started = job.started.or(job.is_whole().then_some(self.now));
     }
 
-    fn hold(&mut self, id: JobId, trainers: Seats, support: Seats, from: f64) {
+    fn hold(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode, from: f64) {
         let (job, mut used) = (&mut self.jobs[id], Needs::default());
-        for (held, seats, needs) in
+        for (held, pods_per_node, needs) in
             [(&mut job.trainers, trainers, job.spec.trainer), (&mut job.support, support, job.spec.support.1)]
         {
             held.iter().for_each(|(node, pods)| self.free[*node].add(needs, (*pods).into()));
-            seats.iter().for_each(|(node, pods)| self.free[*node].add(needs, -i64::from(*pods)));
-            used.add(needs, seats.values().sum::<u32>().into());
-            *held = seats;
+            pods_per_node.iter().for_each(|(node, pods)| self.free[*node].add(needs, -i64::from(*pods)));
+            used.add(needs, pods_per_node.values().sum::<u32>().into());
+            *held = pods_per_node;
         }
         let used = self.measure(used);
         self.jobs[id].history.push((from, used));

@@ -27,7 +27,9 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use tokio::task::JoinSet;
 pub use turn::wait_for_turn;
 
-use crate::model::{Fault, Folder, Itinerary, Leg, Place, Task, TransferResult, count, keep_start, printable};
+use crate::model::{
+    Fault, Folder, Place, Task, TransferPlan, TransferResult, TransferStep, count, keep_start, printable,
+};
 
 const FILES_AT_ONCE: usize = 32;
 /// The kubelet keeps 4 KiB of a termination message.
@@ -58,29 +60,29 @@ struct Context<'a> {
 
 /// One output that fails does not keep the others from being stored.
 pub async fn run(
-    itinerary: &Itinerary,
+    plan: &TransferPlan,
     variable: impl Fn(&str) -> Option<String> + Sync,
     say: impl Fn(&str) + Sync,
 ) -> TransferResult {
     let mut first_failure = None;
-    for leg in &itinerary.legs {
+    for step in &plan.steps {
         // `echo` leaves a line end in many a Secret.
-        let secret = |name: &str| variable(&format!("{}{name}", leg.credentials)).map(|value| value.trim().to_owned());
-        let receipts = leg.receipts.as_deref().filter(|_| leg.task == Task::Store);
+        let secret = |name: &str| variable(&format!("{}{name}", step.credentials)).map(|value| value.trim().to_owned());
+        let receipts = step.receipts.as_deref().filter(|_| step.task == Task::Store);
         let context = Context {
-            patience: Duration::from_secs(itinerary.patience_seconds),
+            patience: Duration::from_secs(plan.patience_seconds),
             secret: &secret,
             say: &say,
-            linkable: if leg.task == Task::Store { &itinerary.linkable } else { &[] },
+            linkable: if step.task == Task::Store { &plan.linkable } else { &[] },
             unchanged: receipts.map(FetchedFiles::read).unwrap_or_default(),
         };
-        let (verb, place) = match leg.task {
-            Task::Fetch | Task::Unpack => ("fetch", format!("from {}", leg.from)),
-            Task::Store | Task::Check => ("store", format!("under {}", leg.to)),
+        let (verb, place) = match step.task {
+            Task::Fetch | Task::Unpack => ("fetch", format!("from {}", step.from)),
+            Task::Store | Task::Check => ("store", format!("under {}", step.to)),
         };
-        let what = format!("{:?}", leg.folder).to_lowercase();
-        match run_leg(leg, &context).await {
-            Ok(_) if leg.task == Task::Check => say(&format!("can {verb} {what} {place}")),
+        let what = format!("{:?}", step.folder).to_lowercase();
+        match run_leg(step, &context).await {
+            Ok(_) if step.task == Task::Check => say(&format!("can {verb} {what} {place}")),
             Ok(Totals { files, bytes }) => {
                 say(&format!("{what} {place}: {}, {}", count(files, "file"), count(bytes, "byte")))
             }
@@ -90,12 +92,12 @@ pub async fn run(
                     say(&message);
                 }
                 first_failure.get_or_insert(TransferResult::Failed {
-                    task: leg.task,
-                    folder: leg.folder,
+                    task: step.task,
+                    folder: step.folder,
                     fault,
                     message,
                 });
-                if leg.task != Task::Store {
+                if step.task != Task::Store {
                     break;
                 }
             }
@@ -104,8 +106,8 @@ pub async fn run(
     first_failure.unwrap_or(TransferResult::Done)
 }
 
-async fn run_leg(leg: &Leg, context: &Context<'_>) -> Result<Totals, Failure> {
-    match (leg.task, &leg.from, &leg.to) {
+async fn run_leg(step: &TransferStep, context: &Context<'_>) -> Result<Totals, Failure> {
+    match (step.task, &step.from, &step.to) {
         (Task::Check, _, Place::S3(bucket)) => s3::Store::open(bucket, context)?.check().await,
         (Task::Check, _, Place::Path(to)) => Destination::open(to)?.check(),
         (Task::Store, Place::Path(from), Place::S3(bucket)) => {
@@ -120,10 +122,10 @@ async fn run_leg(leg: &Leg, context: &Context<'_>) -> Result<Totals, Failure> {
             folder::copy(from, Destination::open(to)?.among_other_writers(), context).await
         }
         (Task::Fetch, from, Place::Path(to)) => {
-            let before = leg.receipts.as_ref().map(|file| (file, FetchedFiles::of_all_in(to)));
+            let before = step.receipts.as_ref().map(|file| (file, FetchedFiles::of_all_in(to)));
             let totals = match fetch(from, to, context).await {
                 // A job's first run has none to resume from.
-                Err(failure) if leg.folder == Folder::Checkpoints && failure.fault == Fault::Missing => {
+                Err(failure) if step.folder == Folder::Checkpoints && failure.fault == Fault::Missing => {
                     Totals::default()
                 }
                 fetched => fetched?,

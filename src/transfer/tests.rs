@@ -43,10 +43,11 @@ impl Site {
 
     async fn run_leg(&self, task: Task, from: Place, to: &str, receipts: Option<PathBuf>) -> Option<Fault> {
         let folder = if receipts.is_some() { Folder::Checkpoints } else { Folder::Data };
-        let leg = Leg { task, folder, from, to: Place::Path(self.path(to)), credentials: String::new(), receipts };
+        let step =
+            TransferStep { task, folder, from, to: Place::Path(self.path(to)), credentials: String::new(), receipts };
         let token = |name: &str| (name == "AUTHORIZATION").then(|| "Bearer token\n".into());
         match run(
-            &Itinerary { legs: vec![leg], patience_seconds: 60, linkable: vec![self.path("sibling")] },
+            &TransferPlan { steps: vec![step], patience_seconds: 60, linkable: vec![self.path("sibling")] },
             token,
             |_| (),
         )

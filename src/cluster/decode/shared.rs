@@ -1,4 +1,4 @@
-//! One copy of each value that many objects have, such as the shape of a Deployment's pods.
+//! One copy of each value that many objects have, such as the requirements of a Deployment's pods.
 
 use std::{borrow::Borrow, collections::HashSet, hash::Hash, sync::Arc};
 

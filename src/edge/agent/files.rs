@@ -12,7 +12,7 @@ use crate::{
         Credential,
         location::{self, file_name, is_host, parent},
     },
-    model::{Folder, Itinerary, Leg, Place, Task, TransferResult, fingerprint},
+    model::{Folder, Place, Task, TransferPlan, TransferResult, TransferStep, fingerprint},
     transfer::{self, UNFINISHED},
 };
 
@@ -96,14 +96,14 @@ fn bucket(url: &str, credential: &Credential) -> Result<Place, String> {
 }
 
 async fn run_transfer(task: Task, from: Place, to: Place, credential: Option<&Credential>) -> Result<(), String> {
-    let legs = vec![Leg { task, folder: Folder::Data, from, to, credentials: String::new(), receipts: None }];
+    let steps = vec![TransferStep { task, folder: Folder::Data, from, to, credentials: String::new(), receipts: None }];
     let variable = |name: &str| match name {
         "AWS_ACCESS_KEY_ID" => Some(credential?.id.clone()),
         "AWS_SECRET_ACCESS_KEY" => Some(credential?.key.clone()),
         _ => None,
     };
-    let itinerary = Itinerary { legs, patience_seconds: PATIENCE_SECONDS, linkable: Vec::new() };
-    match transfer::run(&itinerary, variable, |_| ()).await {
+    let plan = TransferPlan { steps, patience_seconds: PATIENCE_SECONDS, linkable: Vec::new() };
+    match transfer::run(&plan, variable, |_| ()).await {
         TransferResult::Done => Ok(()),
         TransferResult::Failed { message, .. } => Err(message),
     }

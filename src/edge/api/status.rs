@@ -78,7 +78,7 @@ pub struct CycleStatus {
     pub attempt: u32,
     /// That pod has been seen.
     pub has_pod: bool,
-    /// A node had no room for a pod that named it, so its pods now wait for the scheduler.
+    /// A pod did not fit on the node that it named, so its pods now wait for the scheduler.
     pub scheduled: bool,
 }
 
@@ -201,7 +201,7 @@ pub struct FederatedStatus {
     pub nodes: BTreeSet<String>,
     /// The pods that have succeeded, and when.
     pub finished: BTreeMap<String, Time>,
-    /// A node had no room for a pod that named it, so its pods now wait for the scheduler.
+    /// A pod did not fit on the node that it named, so its pods now wait for the scheduler.
     pub scheduled: bool,
 }
 

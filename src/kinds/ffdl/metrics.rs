@@ -49,7 +49,7 @@ pub fn progress(metrics: &Metrics, warnings: &mut Vec<String>) -> Option<Value> 
             let name = format!("{name}.{scalar}");
             match pattern(regex, capture, "value").filter(|_| is_number(capture) && name.len() <= 63 && found.len() < MAX_METRICS) {
                 Some(pattern) => found.push(json!({"name": name, "pattern": pattern})),
-                None => warnings.push(format!("{field}.scalars.{scalar}: left out; it takes a number from a group of a valid regex, and there is room for {MAX_METRICS}")),
+                None => warnings.push(format!("{field}.scalars.{scalar}: left out; it takes a number from a group of a valid regex, and a job has at most {MAX_METRICS}")),
             }
         }
     }

@@ -87,8 +87,10 @@ fn unschedulable<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Refusal<'a>> {
 
 fn not_created(job: &ActiveJob) -> Option<Refusal<'static>> {
     let (placement, now) = (&job.state.placement, job.observed.now);
-    let error =
-        job.observed.refusal.filter(|error| now.since(error.since) >= REFUSAL_PATIENCE && !placement.is_empty())?;
+    let error = job
+        .observed
+        .create_error
+        .filter(|error| now.since(error.since) >= REFUSAL_PATIENCE && !placement.is_empty())?;
     let lacks_support = placement.keys().any(|slot| !slot.is_trainer() && !job.pods.current.contains_key(slot));
     let most = if lacks_support { 0 } else { count_trainers(job, |_| true) };
     Some((Limit::MaxTrainers(most), error.reason(), error.message.clone()))

@@ -37,7 +37,7 @@ impl FailureCause {
             Self::Doubtful(message) if interruptions < BENEFIT_OF_THE_DOUBT => (RestartCause::Interruption, message),
             Self::Doubtful(_) | Self::Crashed => return None,
         };
-        let wait = backoff(interruptions, job.observed.policy.restart_backoff, LONGEST_FREE_BACKOFF);
+        let wait = backoff(interruptions, job.observed.settings.restart_backoff, LONGEST_FREE_BACKOFF);
         Some(Restart { cause, message, not_before: job.observed.now.plus(wait), failure: None })
     }
 }

@@ -35,7 +35,7 @@ pub fn settle_crash(job: &ActiveJob) -> Result<Option<Restart>, Ending> {
     } else if restarts >= observed.restart_limit() {
         (Reason::RestartLimitExceeded, format!("failed after {}: {message}", count(restarts, "restart")))
     } else {
-        let not_before = observed.now.plus(backoff(restarts + 1, observed.policy.restart_backoff, LONGEST_BACKOFF));
+        let not_before = observed.now.plus(backoff(restarts + 1, observed.settings.restart_backoff, LONGEST_BACKOFF));
         return Ok(Some(Restart { cause: RestartCause::Failure, message, not_before, failure }));
     };
     Err(Ending { failure: failure.map(Box::new), ..Ending::new(Phase::Failed, reason, message) })

@@ -16,8 +16,8 @@ use super::{
 use crate::api::{self, labels};
 use crate::lifecycle::StorageSettings;
 use crate::model::{
-    Artifact, DOWNLOAD, FETCH_CONTAINER, Folder, ITINERARY_VARIABLE, Itinerary, Job, Leg, Origin, Place,
-    STORE_CONTAINERS, Slot, Storage, TURN_FILE, Task, VolumeState, fingerprint,
+    Artifact, DOWNLOAD, FETCH_CONTAINER, Folder, Job, Origin, PLAN_VARIABLE, Place, STORE_CONTAINERS, Slot, Storage,
+    TURN_FILE, Task, TransferPlan, TransferStep, VolumeState, fingerprint,
 };
 
 const RECEIPTS: &str = "/receipts";
@@ -106,7 +106,7 @@ fn container(
 ) -> Value {
     let (storage, volume) = (job.spec.storage.clone().unwrap_or_default(), volume_of(job));
     let mut mounts = Folder::ALL.map(|folder| mount(&volume, folder.names().1, &usual_path(folder))).to_vec();
-    let (mut legs, mut secrets) = (Vec::new(), Vec::new());
+    let (mut steps, mut secrets) = (Vec::new(), Vec::new());
     // Outputs are tried before the training, so that hours of it are not spent on results that cannot be stored.
     let outputs = storage
         .outputs
@@ -138,9 +138,16 @@ fn container(
         secrets.extend(secret_name.iter().map(|name| json!({"prefix": credentials, "secretRef": {"name": name}})));
         let near = Place::Path(usual_path(*folder).into());
         let (from, to) = if is_input { (far, near) } else { (near, far) };
-        legs.push(Leg { task, folder: *folder, from, to, credentials, receipts: receipts(artifact, &storage) });
+        steps.push(TransferStep {
+            task,
+            folder: *folder,
+            from,
+            to,
+            credentials,
+            receipts: receipts(artifact, &storage),
+        });
     }
-    if legs.iter().any(|leg| leg.receipts.is_some()) {
+    if steps.iter().any(|step| step.receipts.is_some()) {
         mounts.push(mount(&volume, ".receipts", RECEIPTS));
     }
     let patience = if direction == Direction::In {
@@ -150,13 +157,13 @@ fn container(
     };
     let linkable = Folder::WRITTEN.map(|folder| usual_path(folder).into()).into();
     // The kubelet would expand $(NAME) in it.
-    let itinerary =
-        json!(Itinerary { legs, patience_seconds: patience.as_secs(), linkable }).to_string().replace('$', "$$");
+    let plan =
+        json!(TransferPlan { steps, patience_seconds: patience.as_secs(), linkable }).to_string().replace('$', "$$");
     json!({
         "name": name,
         "image": settings.transfer_image.as_deref().unwrap_or("unset"),
         "command": ["/bellows", "transfer"],
-        "env": [{"name": ITINERARY_VARIABLE, "value": itinerary}],
+        "env": [{"name": PLAN_VARIABLE, "value": plan}],
         "envFrom": secrets,
         "volumeMounts": mounts,
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "4", "memory": "1Gi"}},

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::lifecycle::{Action, Observed, ResourceOp, clear_away, is_running, membership, release};
+use crate::lifecycle::{Action, Observed, ResourceOp, is_running, membership, release, remove_pod};
 use crate::model::{History, JobState, Phase, Pod, Success, TimeExt};
 
 const WIND_DOWN: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ pub fn clean_up(observed: &Observed, state: &JobState, history: &History) -> Vec
         actions.extend(if stays {
             release(pod, observed.lost_nodes, now)
         } else {
-            clear_away(pod, observed.lost_nodes, now)
+            remove_pod(pod, observed.lost_nodes, now)
         });
     }
     actions.extend(observed.has_service.then_some(Action::DeleteService));

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::lifecycle::{
-    Action, ActiveJob, NewPod, clear_away, delete, exit,
+    Action, ActiveJob, NewPod, delete, exit,
     failure::{failed_pods, why_stuck},
-    is_running, membership, release,
+    is_running, membership, release, remove_pod,
     resize::is_staging,
     runtime, unfinished,
 };
@@ -49,7 +49,7 @@ fn removals(job: &ActiveJob) -> Vec<Action> {
             actions.extend(release(pod, lost, now));
         } else if must_go || is_done {
             // A finished pod that has not ended is kept up by a sidecar, and holds its capacity.
-            actions.extend(clear_away(pod, lost, now));
+            actions.extend(remove_pod(pod, lost, now));
         } else if !membership(pod).has_finalizer && pod.deletion.is_none() {
             // It was released in order to be deleted, and is wanted again.
             actions.push(Action::AddFinalizer(pod.clone()));

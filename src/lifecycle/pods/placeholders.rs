@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::labels;
 use crate::lifecycle::{
-    Action, ActiveJob, Admission, Observed, RoleRequirements, clear_away, manifests::metadata, membership, pod_name,
+    Action, ActiveJob, Admission, Observed, RoleRequirements, manifests::metadata, membership, pod_name, remove_pod,
 };
 use crate::model::{CPU, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec};
 
@@ -45,7 +45,7 @@ pub fn placeholder_actions(observed: &Observed, active: Option<&ActiveJob>) -> V
     });
     let taken: BTreeSet<u32> = existing.iter().map(|pod| membership(pod).slot.index).collect();
     let missing = (0..wanted).filter(|index| !taken.contains(index)).map(Action::CreatePlaceholder);
-    surplus.flat_map(|pod| clear_away(pod, observed.lost_nodes, observed.now)).chain(missing).collect()
+    surplus.flat_map(|pod| remove_pod(pod, observed.lost_nodes, observed.now)).chain(missing).collect()
 }
 
 pub fn placeholder_manifest(

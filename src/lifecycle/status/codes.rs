@@ -1,11 +1,11 @@
 //! The stage and the error code, which say again in FfDL's terms what the rest of a status says.
 
-use crate::lifecycle::{Observed, is_provided, lacks_volume, membership};
+use crate::lifecycle::{Observed, has_inputs, lacks_volume, membership};
 use crate::model::{ErrorCode, FETCH_CONTAINER, Failure, Origin, Phase, Reason, Slot, Spec, Stage, Status};
 
 pub fn stage(observed: &Observed, status: &Status) -> Option<Stage> {
     let (job, origin) = (observed.job, status.volume.as_ref().map(|volume| volume.origin));
-    let lacks_inputs = origin.is_some() && !lacks_volume(job) && !is_provided(job, status);
+    let lacks_inputs = origin.is_some() && !lacks_volume(job) && !has_inputs(job, status);
     let pods_fetch = origin == Some(Origin::Scratch)
         && status.trainers.running == 0
         && observed.pods.iter().any(|pod| membership(pod).is_initialising);

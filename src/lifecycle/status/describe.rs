@@ -46,8 +46,8 @@ pub fn active(job: &ActiveJob) -> Words {
         (Reason::Handover, message.into())
     } else if let Admission::Refused(reason, message) = observed.admission {
         (*reason, message.clone())
-    } else if let Some(refusal) = observed.refusal.filter(|_| !job.state.placement.is_empty()) {
-        (refusal.reason(), refusal.message.clone())
+    } else if let Some(create_error) = observed.create_error.filter(|_| !job.state.placement.is_empty()) {
+        (create_error.reason(), create_error.message.clone())
     } else {
         job.pods.placed().find_map(|(slot, pod)| obstacle(job, slot, pod)).unwrap_or_else(|| unhindered(job))
     }

@@ -71,12 +71,12 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
 }
 
 /// What is posted to the administrator's URL. `job` has the status that was stored before.
-pub fn news(job: &Job, after: &Status, now: Time) -> Option<Value> {
+pub fn notification(job: &Job, after: &Status, now: Time) -> Option<Value> {
     let gist =
         |status: &Status| (status.phase, status.stage, status.error_code, status.trainers.desired, status.restarts);
     let (key, is_first) = (&job.key, job.status.observed_generation == 0);
     (is_first || gist(&job.status) != gist(after)).then(|| {
-        let mut news = json!({
+        let mut notification = json!({
             "time": now,
             "kind": key.kind.kind,
             "namespace": key.namespace,
@@ -91,7 +91,7 @@ pub fn news(job: &Job, after: &Status, now: Time) -> Option<Value> {
             "restarts": after.restarts,
             "ffdl": null,
         });
-        job.spec.convention.iter().for_each(|convention| convention.add_to_notification(&mut news, after));
-        news
+        job.spec.convention.iter().for_each(|convention| convention.add_to_notification(&mut notification, after));
+        notification
     })
 }

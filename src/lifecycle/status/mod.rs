@@ -6,7 +6,7 @@ mod events;
 mod replicas;
 
 pub use describe::{phase, slow_pod};
-pub use events::{Event, events, news};
+pub use events::{Event, events, notification};
 
 use super::{ActiveJob, Observed, storage::describe_storing};
 use crate::model::{Condition, History, JobState, Phase, Reason, Status, TrainerCounts, keep_start, printable};

@@ -16,7 +16,7 @@ pub fn prepare_volume(
     active: &Active,
     history: &History,
 ) -> (Option<Box<Volume>>, Result<(), Stop>) {
-    let (job, settings, mut volume) = (observed.job, &observed.policy.storage, history.volume.clone());
+    let (job, settings, mut volume) = (observed.job, &observed.settings.storage, history.volume.clone());
     let Some(storage) = observed.storage().filter(|_| observed.problem().is_none()) else { return (volume, Ok(())) };
     if let Some(why) = settings.obstacle(storage).filter(|_| active.placement.is_empty()) {
         return (volume, Err(Stop::AwaitVolume(Reason::SetupFailed, why.into())));

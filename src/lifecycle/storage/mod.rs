@@ -12,4 +12,4 @@ pub use inputs::{check_scratch_fetch, prepare_volume};
 pub use outputs::{describe_storing, has_outputs, store_outputs};
 pub use scratch::{record_scratch, spare_unstored};
 pub use transfer::transfer_actions;
-pub use volume::{adoption, claim_manifest, claim_op, is_provided, lacks_volume, record_ops};
+pub use volume::{adoption, claim_manifest, claim_op, has_inputs, lacks_volume, record_ops};

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::volume::is_ready;
-use crate::lifecycle::{Action, Observed, clear_away, exit, membership};
+use crate::lifecycle::{Action, Observed, exit, membership, remove_pod};
 use crate::model::{
     Blocker, DOWNLOAD, History, JobState, Origin, Phase, Pod, Reason, RunState, Slot, TimeExt, TransferResult, UPLOAD,
     Volume, VolumeState,
@@ -46,9 +46,9 @@ pub fn obstacle(observed: &Observed, volume: Option<&Volume>, role: &str) -> Opt
     let is_on_scratch = volume.is_some_and(|volume| volume.origin == Origin::Scratch);
     if let Some(problem) = observed.problem().filter(|_| observed.storage().is_none()) {
         return Some((Reason::InvalidSpec, problem.into()));
-    } else if let Some(refusal) = observed.refusal {
-        return Some((refusal.reason(), refusal.message.clone()));
-    } else if observed.policy.storage.transfer_image.is_none() && role == UPLOAD && !is_on_scratch {
+    } else if let Some(create_error) = observed.create_error {
+        return Some((create_error.reason(), create_error.message.clone()));
+    } else if observed.settings.storage.transfer_image.is_none() && role == UPLOAD && !is_on_scratch {
         return Some((Reason::SetupFailed, "storing needs the daemon's --transfer-image".into()));
     }
     let pod = awaited(observed, volume?, role)?;
@@ -73,9 +73,9 @@ pub fn transfer_actions(observed: &Observed, state: &JobState, history: &History
         observed.transfers.iter().partition(|pod| wanted.as_ref() == Some(&membership(pod).slot));
     // Nothing else may write to the volume meanwhile.
     let is_still = observed.pods.iter().chain(observed.transfers).all(|pod| observed.has_stopped(pod));
-    let has_image = observed.policy.storage.transfer_image.is_some();
+    let has_image = observed.settings.storage.transfer_image.is_some();
     let can_make = current.is_empty() && is_still && observed.storage().is_some() && has_image;
-    let removals = spent.into_iter().flat_map(|pod| clear_away(pod, observed.lost_nodes, observed.now));
+    let removals = spent.into_iter().flat_map(|pod| remove_pod(pod, observed.lost_nodes, observed.now));
     removals.chain(wanted.filter(|_| can_make).map(Action::CreateTransfer)).collect()
 }
 

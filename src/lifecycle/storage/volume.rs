@@ -17,7 +17,7 @@ pub fn lacks_volume(job: &Job) -> bool {
 }
 
 /// Whether pods may be planned and made: the job needs no volume, or has one with its inputs on it.
-pub fn is_provided(job: &Job, status: &Status) -> bool {
+pub fn has_inputs(job: &Job, status: &Status) -> bool {
     is_ready(&job.spec, status.volume.as_deref())
 }
 

@@ -68,7 +68,7 @@ fn a_job_that_always_crashes_runs_once_more_than_its_limit_with_growing_waits() 
 #[test]
 fn peers_that_fall_over_with_a_node_cost_nothing_even_if_they_fall_first() {
     let mut sim = Sim::start(&spec("Torch", 2, 4));
-    sim.policy.restart_limit = 0;
+    sim.settings.restart_limit = 0;
     Arc::make_mut(&mut sim.nodes[1]).labels.insert("dead".into(), String::new());
     sim.exit(0, 1);
     sim.run(45);
@@ -139,7 +139,7 @@ fn a_growing_torch_group_trains_on_until_its_newcomers_have_started() {
 #[test]
 fn capacity_that_comes_free_bit_by_bit_is_grown_into_in_one_resize() {
     let mut sim = Sim::start(&spec("Gang", 1, 9));
-    sim.policy.scale_cooldown = Duration::from_secs(60);
+    sim.settings.scale_cooldown = Duration::from_secs(60);
     for name in ["n3", "n4"] {
         sim.nodes.push(Arc::new(Node { name: name.into(), ..(*sim.nodes[0]).clone() }));
         sim.run(2);
@@ -376,7 +376,7 @@ fn a_pod_that_was_released_and_is_wanted_again_keeps_its_result() {
 fn a_deletion_that_the_api_server_left_half_done_is_asked_for_again() {
     let deletion = Deletion { deadline: Time::UNIX_EPOCH, complete: true, is_torn: true };
     let pod = Arc::new(Pod { deletion: Some(deletion), ended: true, ..Pod::default() });
-    let after = |seconds| clear_away(&pod, &Default::default(), Time::UNIX_EPOCH.plus(Duration::from_secs(seconds)));
+    let after = |seconds| remove_pod(&pod, &Default::default(), Time::UNIX_EPOCH.plus(Duration::from_secs(seconds)));
     assert_eq!([after(1), after(61)], [vec![], vec![Action::ForceDelete(pod.clone())]]);
 }
 

@@ -49,7 +49,7 @@ fn job(spec: &Value) -> Job {
 
 struct Sim {
     now: Time,
-    policy: JobSettings,
+    settings: JobSettings,
     job: Job,
     nodes: Vec<Arc<Node>>,
     pods: Vec<Arc<Pod>>,
@@ -80,7 +80,7 @@ impl Sim {
         let allocatable = Resources::from_iter([("nvidia.com/gpu", 2), (PODS, 110)]);
         let node =
             |name: &str| Arc::new(Node { name: name.into(), allocatable: allocatable.clone(), ..Node::default() });
-        let policy = JobSettings {
+        let settings = JobSettings {
             restart_limit: 2,
             restart_backoff: Duration::from_secs(3),
             autoclean: false,
@@ -95,7 +95,7 @@ impl Sim {
         };
         let mut sim = Self {
             now: Time::UNIX_EPOCH,
-            policy,
+            settings,
             job: job(spec),
             nodes: vec![node("n1"), node("n2")],
             pods: Vec::new(),
@@ -136,11 +136,11 @@ impl Sim {
 
     fn pass(&mut self) {
         let find_node = |name: &str| self.nodes.iter().find(|node| &*node.name == name).cloned();
-        let lost_nodes = lost_nodes(&self.pods, find_node, self.policy.lost_node_timeout, self.now);
+        let lost_nodes = lost_nodes(&self.pods, find_node, self.settings.lost_node_timeout, self.now);
         let (transfers, pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
         let observed = Observed {
             now: self.now,
-            policy: &self.policy,
+            settings: &self.settings,
             job: &self.job,
             pods: &pods,
             transfers: &transfers,
@@ -155,7 +155,7 @@ impl Sim {
             target: self.target.as_ref(),
             target_since: self.target_since,
             admission: &Admission::Admitted,
-            refusal: None,
+            create_error: None,
             warning: None,
             logs: &self.logs,
         };
@@ -201,8 +201,8 @@ impl Sim {
         let roles = self.job.spec.roles.iter().map(|role| role.name.clone()).chain([TRAINER.into()]);
         let by_role = roles.map(|role| (role.clone(), self.requirements(&role))).collect();
         let requirements = RoleRequirements { revision: self.job.spec.revision.clone(), by_role };
-        let Standing::Contending(job) =
-            standing(observed, Some(&requirements).filter(|_| is_provided(&self.job, &self.job.status)))
+        let Participation::Planned(job) =
+            participation(observed, Some(&requirements).filter(|_| has_inputs(&self.job, &self.job.status)))
         else {
             return None;
         };
@@ -245,8 +245,8 @@ impl Sim {
     fn create(&mut self, new: NewPod) {
         let name = pod_name(&self.job, &new.slot);
         assert!(self.pods.iter().all(|pod| pod.name != name), "{name} exists already");
-        let stores_scratch =
-            pod_manifest(&self.job, &new, &name, &self.policy)["spec"]["containers"][1]["name"] == STORE_CONTAINERS[0];
+        let stores_scratch = pod_manifest(&self.job, &new, &name, &self.settings)["spec"]["containers"][1]["name"]
+            == STORE_CONTAINERS[0];
         let membership = Membership {
             owner: Some(self.job.key.clone()),
             slot: new.slot.clone(),

@@ -285,14 +285,14 @@ fn only_transfers_refer_to_credentials_and_they_are_outside_the_isolation() {
     spec["trainers"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DATA_DIR", "value": "/mnt/data"}]);
     let sim = Sim::start(&with(spec, "storage", json!({"zone": "z1"})));
     let trainer =
-        pod_manifest(&sim.job, &NewPod { slot: Slot::trainer(0), node: None, attempt: 0, size: 2 }, "a", &sim.policy);
-    let transfer = transfer_manifest(&sim.job, &sim.made[0].slot, "b", &sim.policy.storage);
+        pod_manifest(&sim.job, &NewPod { slot: Slot::trainer(0), node: None, attempt: 0, size: 2 }, "a", &sim.settings);
+    let transfer = transfer_manifest(&sim.job, &sim.made[0].slot, "b", &sim.settings.storage);
     assert!(
         !trainer.to_string().contains("keys")
             && transfer["spec"]["containers"][0]["envFrom"][0]["secretRef"]["name"] == "keys"
     );
-    let policy = isolation_manifest(&sim.job);
-    let (label, value) = policy["spec"]["podSelector"]["matchLabels"].as_object().unwrap().iter().next().unwrap();
+    let settings = isolation_manifest(&sim.job);
+    let (label, value) = settings["spec"]["podSelector"]["matchLabels"].as_object().unwrap().iter().next().unwrap();
     assert_eq!([&trainer, &transfer].map(|pod| pod["metadata"]["labels"][label] == *value), [true, false]);
     assert_eq!([&trainer, &transfer].map(|pod| &pod["spec"]["nodeSelector"]["topology.kubernetes.io/zone"]), ["z1"; 2]);
     let mounts = trainer["spec"]["containers"][0]["volumeMounts"].as_array().unwrap();
@@ -338,7 +338,7 @@ fn outputs_are_stored_whatever_an_edit_has_made_of_the_template() {
             let mut spec = zoned.clone();
             spec["trainers"]["template"]["spec"][key] = nonsense;
             sim.edit(&spec);
-            let pod = transfer_manifest(&sim.job, &sim.made.last().unwrap().slot, "b", &sim.policy.storage);
+            let pod = transfer_manifest(&sim.job, &sim.made.last().unwrap().slot, "b", &sim.settings.storage);
             assert_eq!(pod["spec"]["nodeSelector"]["topology.kubernetes.io/zone"], "z1");
         }
     }
@@ -348,7 +348,7 @@ fn outputs_are_stored_whatever_an_edit_has_made_of_the_template() {
 fn an_edit_of_the_inputs_neither_rolls_checkpoints_back_nor_costs_the_outputs() {
     let inputs = |code: &str| json!([{"folder": "Code", "url": code}, {"folder": "Checkpoints", "url": "s3://saved"}]);
     let fetches_checkpoints = |sim: &Sim| {
-        transfer_manifest(&sim.job, &sim.made[0].slot, "b", &sim.policy.storage).to_string().contains("saved")
+        transfer_manifest(&sim.job, &sim.made[0].slot, "b", &sim.settings.storage).to_string().contains("saved")
     };
     let mut sim = Sim::start(&with(elastic(), "inputs", inputs("s3://code")));
     assert!(fetches_checkpoints(&sim));

@@ -13,7 +13,7 @@ use crate::{
     simulator::{
         Setup,
         trace::Needs,
-        world::{Job, JobId, Seats, World},
+        world::{Job, JobId, PodsPerNode, World},
     },
 };
 
@@ -137,7 +137,7 @@ impl Scheduler for Bellows {
                 job.cooldown_until = Some(now.plus(world.setup.scale_cooldown));
                 job.size_before_lending = size_before_lending(&status.resizes);
             }
-            let (mut trainers, mut support) = (Seats::new(), Seats::new());
+            let (mut trainers, mut support) = (PodsPerNode::new(), PodsPerNode::new());
             for (slot, node) in target.placement.iter() {
                 *if slot.is_trainer() { &mut trainers } else { &mut support }
                     .entry(node.parse().unwrap_or(0))

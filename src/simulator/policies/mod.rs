@@ -11,7 +11,7 @@ use clap::{ValueEnum, builder::PossibleValue};
 use super::{
     Setup,
     trace::{Needs, TraceJob},
-    world::{Seats, World, emptiest},
+    world::{PodsPerNode, World, emptiest},
 };
 use crate::autoscaler::Policy;
 
@@ -84,14 +84,14 @@ impl fmt::Display for PolicyName {
     }
 }
 
-/// Adds up to `pods` to `seats`, filling the emptiest node first. Returns whether all fitted.
-fn fill_emptiest(free: &mut [Needs], seats: &mut Seats, needs: Needs, mut pods: u32) -> bool {
+/// Adds up to `pods` to `pods_per_node`, filling the emptiest node first. Returns whether all fitted.
+fn fill_emptiest(free: &mut [Needs], pods_per_node: &mut PodsPerNode, needs: Needs, mut pods: u32) -> bool {
     while pods > 0
         && let Some((node, fitting)) = emptiest(free, needs)
     {
         let taken = fitting.min(pods);
         free[node].add(needs, -i64::from(taken));
-        *seats.entry(node).or_default() += taken;
+        *pods_per_node.entry(node).or_default() += taken;
         pods -= taken;
     }
     pods == 0

@@ -7,7 +7,7 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use super::{Scheduler, fill_emptiest};
 use crate::simulator::{
     trace::Needs,
-    world::{Job, JobId, Seats, World},
+    world::{Job, JobId, PodsPerNode, World},
 };
 
 const DEMOTION_GPU_SECONDS: f64 = 16.0 * 3600.0;
@@ -108,7 +108,7 @@ fn resize(world: &mut World, sizes: &[(JobId, u32)]) {
         .filter(|(id, size)| world.jobs[*id].size() != *size)
         .map(|(id, size)| (*id, *size, world.jobs[*id].size()))
         .collect();
-    changed.iter().for_each(|(id, ..)| world.assign(*id, Seats::new(), Seats::new()));
+    changed.iter().for_each(|(id, ..)| world.assign(*id, PodsPerNode::new(), PodsPerNode::new()));
     world.place_services();
     for (id, size, before) in changed {
         // Leaving and coming back is one resize.
@@ -120,7 +120,7 @@ fn resize(world: &mut World, sizes: &[(JobId, u32)]) {
 
 fn start(world: &mut World, id: JobId, size: u32) -> bool {
     let (spec, mut free) = (world.jobs[id].spec, world.free.clone());
-    let (mut trainers, mut support) = (Seats::new(), Seats::new());
+    let (mut trainers, mut support) = (PodsPerNode::new(), PodsPerNode::new());
     let fits = fill_emptiest(&mut free, &mut trainers, spec.trainer, size)
         && fill_emptiest(&mut free, &mut support, spec.support.1, spec.support.0);
     if fits {

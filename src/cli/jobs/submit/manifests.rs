@@ -3,13 +3,14 @@
 use clap::{ArgMatches, Args, value_parser};
 use serde_json::{Value, json};
 
-use crate::{lifecycle::runtime,
+use crate::{
     cli::{
         Error,
         convert::{Conversion, is_job},
         jobs::session::JobName,
         plugin::Plugins,
     },
+    lifecycle::runtime,
     model::{Kind, RuntimeId, parse_quantity},
 };
 
@@ -86,13 +87,14 @@ pub fn manifests(
             "limits": amounts(&[("nvidia.com/gpu", gpus), ("memory", flags.memory.clone())]),
         },
     });
-    let runtime =
-        flags.runtime.as_ref().and_then(|given| runtime::names().into_iter().find(|known| known.eq_ignore_ascii_case(given)));
+    let runtime = flags
+        .runtime
+        .as_ref()
+        .and_then(|given| runtime::names().into_iter().find(|known| known.eq_ignore_ascii_case(given)));
     let template = json!({"spec": {"containers": [container], "volumes": volumes}});
     let trainers = json!({"min": min, "max": conversion.bounds()?.1.unwrap_or(min), "template": template});
     let names = Kind::ELASTIC_JOB;
-    let spec =
-        json!({"runtime": runtime.unwrap_or(RuntimeId::default().name), "trainers": trainers, "isolated": conversion.isolated});
+    let spec = json!({"runtime": runtime.unwrap_or(RuntimeId::default().name), "trainers": trainers, "isolated": conversion.isolated});
     Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec})])
 }
 
