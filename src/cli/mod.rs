@@ -204,18 +204,12 @@ mod tests {
 
     #[test]
     fn the_checked_in_crds_match_the_types() {
-        let checked_in = [
-            include_str!("../../crds/elasticjobs.yaml"),
-            include_str!("../../crds/trainingjobs.yaml"),
-            include_str!("../../crds/teams.yaml"),
-            include_str!("../../crds/inquiries.yaml"),
-            include_str!("../../crds/datasets.yaml"),
-            include_str!("../../crds/models.yaml"),
-            include_str!("../../crds/incrementallearningjobs.yaml"),
-            include_str!("../../crds/lifelonglearningjobs.yaml"),
-            include_str!("../../crds/federatedlearningjobs.yaml"),
-        ];
-        assert!(api::yaml_stream(&all_crds(crate::PLUGINS)).unwrap() == checked_in.join("---\n"), "run scripts/crds");
+        let (folder, crds) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("crds"), all_crds(crate::PLUGINS));
+        assert_eq!(folder.read_dir().unwrap().count(), crds.len(), "crds/ has one file for each CRD");
+        for crd in crds {
+            let file = folder.join(format!("{}.yaml", crd["spec"]["names"]["plural"].as_str().unwrap()));
+            assert!(std::fs::read_to_string(file).unwrap() == api::yaml_stream(&[crd]).unwrap(), "run scripts/crds");
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Why a request failed, sorted by what its caller can do about it. No other code reads the API server's codes.
+//! Why a request failed, sorted by what its caller can do about it.
 
 /// Each holds the API server's own words, where it answered.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -38,10 +38,11 @@ pub enum Conflict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     Unauthorized,
-    /// By RBAC or by admission.
     Forbidden,
     NotFound,
     Quota,
+    /// An admission webhook or policy has denied the object.
+    Policy,
     /// An admission webhook failed, or answered with a code of its own.
     Webhook,
 }
@@ -49,20 +50,25 @@ pub enum Refusal {
 impl Error {
     pub fn from_answer(code: u16, message: String) -> Self {
         let says = |words: &str| message.contains(words);
+        // A message also quotes the object's name, which could be any one of these words.
         match code {
-            403 if says("exceeded quota") => Self::Refused(Refusal::Quota, message),
+            400 | 403 | 422 if says("exceeded quota") => Self::Refused(Refusal::Quota, message),
+            401 => Self::Refused(Refusal::Unauthorized, message),
             403 => Self::Refused(Refusal::Forbidden, message),
             404 => Self::Refused(Refusal::NotFound, message),
             400 | 413 | 422 if says("admission webhook") || says("AdmissionPolicy") => {
-                Self::Refused(Refusal::Forbidden, message)
+                Self::Refused(Refusal::Policy, message)
             }
             // A later object of the same name refuses to have its UID changed.
-            422 if says("metadata.uid: ") => Self::Conflict(Conflict::Precondition, message),
+            422 if says("metadata.uid: ") && says("field is immutable") => {
+                Self::Conflict(Conflict::Precondition, message)
+            }
             400 | 413 | 422 => Self::Invalid(message),
-            401 => Self::Refused(Refusal::Unauthorized, message),
+            _ if says("admission webhook") || says("calling webhook") => Self::Refused(Refusal::Webhook, message),
             409 if says("already exists") => Self::Conflict(Conflict::AlreadyExists, message),
-            409 if says("precondition") || says("Precondition") => Self::Conflict(Conflict::Precondition, message),
-            _ if says("webhook") => Self::Refused(Refusal::Webhook, message),
+            409 if says("Precondition failed") || says("in the precondition") => {
+                Self::Conflict(Conflict::Precondition, message)
+            }
             409 => Self::Conflict(Conflict::Modified, message),
             429 => Self::Retry(Transient::TooManyRequests, message),
             _ => Self::Retry(Transient::ServerError, message),
@@ -107,6 +113,21 @@ mod tests {
             let message = format!("Operation cannot be fulfilled on pods \"p\": {why}");
             assert_eq!(Error::from_answer(409, message).is_gone(), is_gone, "{why}");
         }
+    }
+
+    #[test]
+    fn an_objects_name_does_not_change_what_its_conflict_means() {
+        for name in ["preconditioner", "webhook-tuner"] {
+            let message = format!("Operation cannot be fulfilled on pods \"{name}\": the object has been modified");
+            assert!(matches!(Error::from_answer(409, message), Error::Conflict(Conflict::Modified, _)), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_policys_denial_is_not_taken_for_a_missing_right() {
+        let denial =
+            Error::from_answer(400, "admission webhook \"p\" denied the request: image cannot be latest".into());
+        assert!(denial.is(Refusal::Policy));
     }
 
     #[test]

@@ -176,8 +176,10 @@ impl UserClient {
         self.client.write(Request::new(Method::DELETE, &path, &json!({}))).await
     }
 
+    /// Fails if the job is gone or was replaced, so that the user is not told that this deleted it.
     pub async fn remove_job(&self, job: &JobKey) -> Result<(), Error> {
-        self.client.delete_uid(&paths::job(job), job.uid.as_str()).await
+        let options = json!({"preconditions": {"uid": job.uid.as_str()}, "propagationPolicy": "Background"});
+        self.client.write(Request::new(Method::DELETE, &paths::job(job), &options)).await
     }
 
     /// The pods that have the job's UID in this label.

@@ -8,7 +8,7 @@ use super::{
     hub::{self, Auth, Hub},
     requests, trust,
 };
-use crate::cluster::Client;
+use crate::cluster::{Client, Error, Refusal};
 
 const REREAD: Duration = Duration::from_secs(3);
 
@@ -58,7 +58,12 @@ async fn ticket_auth(client: &Client, namespace: &str, name: &str) -> Result<Aut
             Err(error) => Err(error),
         };
         match tried {
-            Err(error) if error.is_permanent() => return Err(error.to_string()),
+            Err(
+                error @ Error::Refused(
+                    Refusal::Unauthorized | Refusal::Forbidden | Refusal::NotFound | Refusal::Quota,
+                    _,
+                ),
+            ) => return Err(error.to_string()),
             Err(_) => sleep(REREAD).await,
             Ok(()) => {}
         }

@@ -195,7 +195,7 @@ impl<'a> EdgeUpdater<'a> {
         };
         let refusal = match create.await {
             // Backing off would hold up the job's reports too.
-            Err(error) if error.is_rejection() => Some(error.to_string()),
+            Err(error) if error.is_rejection() && error.is_permanent() => Some(error.to_string()),
             result => result.map(|()| None)?,
         };
         self.caches.lock().entry(job.key.clone()).or_default().refusal = refusal;

@@ -83,9 +83,7 @@ pub fn convert(file: &[u8], settings: &Settings, converters: &[Converter]) -> Re
 fn pass_through(object: &Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, String> {
     let required = |key: &str| object[key].as_str().ok_or(format!("{key}: missing, so this is no Kubernetes object"));
     let (kind, version) = (required("kind")?, required("apiVersion")?);
-    let is_known = kind != Kind::ELASTIC_JOB.kind && super::ALL.iter().any(|known| known.names().contains(&kind));
-    let is_kubeflows = version.split('/').next().is_some_and(|group| group.ends_with("kubeflow.org"));
-    if is_known || (is_kubeflows && kind.ends_with("Job")) {
+    if kind != Kind::ELASTIC_JOB.kind && super::ALL.iter().any(|known| known.recognises(version, kind)) {
         warnings.push(format!("kind: the {kind} of {version} is not converted, and passes through"));
     }
     Ok(vec![object.clone()])

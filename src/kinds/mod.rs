@@ -32,6 +32,11 @@ pub trait JobKind: Sync {
     /// What messages call its manifests.
     fn names(&self) -> &'static [&'static str];
 
+    /// Whether a manifest is, or looks like, one of its jobs. One that is not converted then deserves a warning.
+    fn recognises(&self, _api_version: &str, kind: &str) -> bool {
+        self.names().contains(&kind)
+    }
+
     /// Adds its flags to `convert` and `submit`.
     fn add_convert_flags(&self, command: Command) -> Command {
         command

@@ -233,6 +233,10 @@ fn kubectls_conventions_hold() {
     let [_, user] = stage.users();
     stage.start(job("resnet", "Torch", 1, 1), 1);
     user.fails("explain res", "did you mean resnet?");
+    for line in ["explain team/resnet", "submit team/bert --image x"] {
+        let (code, _, error) = user.feed(line, "");
+        assert!(code == 2 && error.contains("give the namespace with -n"), "{line}: {code} {error}");
+    }
     user.fails("jobs --context elsewhere", "elsewhere");
     assert_eq!(
         [user.feed("explain ../x", "").0, user.feed("submit a --gpus 1", "").0, user.feed("submit a", "").0],

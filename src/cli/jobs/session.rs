@@ -54,6 +54,13 @@ pub struct JobName {
     pub name: String,
 }
 
+impl JobName {
+    pub fn may_be(&self, kind: Kind) -> bool {
+        let words = [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)];
+        self.kind.is_none() || words.contains(&self.kind.as_deref())
+    }
+}
+
 impl FromStr for JobName {
     type Err = &'static str;
 
@@ -128,19 +135,16 @@ impl Session {
         refusal.filter(|_| !has_elastic).map_or(Ok((listed, jobs)), Err)
     }
 
-    pub async fn find(&self, JobName { kind: word, name }: &JobName) -> Result<Found, Error> {
+    pub async fn find(&self, wanted @ JobName { name, .. }: &JobName) -> Result<Found, Error> {
         let (all, namespace) = (self.kinds(), self.namespace.as_str());
-        let is_meant = |kind: &&Kind| {
-            word.is_none()
-                || [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)].contains(&word.as_deref())
-        };
         let key = |kind: &Kind| JobKey {
             namespace: namespace.into(),
             name: name.as_str().into(),
             kind: *kind,
             ..JobKey::default()
         };
-        let (keys, mut found) = (all.iter().filter(is_meant).map(key).collect::<Vec<_>>(), Vec::new());
+        let (keys, mut found) =
+            (all.iter().filter(|kind| wanted.may_be(**kind)).map(key).collect::<Vec<_>>(), Vec::new());
         if keys.is_empty() {
             let prefixes = all.iter().filter_map(|kind| kind.short_name).collect::<Vec<_>>().join("/, ");
             return Err(Error::Misuse(format!(

@@ -26,6 +26,11 @@ impl JobKind for Kubeflow {
         &["PyTorchJob", "TFJob"]
     }
 
+    fn recognises(&self, api_version: &str, kind: &str) -> bool {
+        let is_kubeflows = api_version.split('/').next().is_some_and(|group| group.ends_with("kubeflow.org"));
+        self.names().contains(&kind) || (is_kubeflows && kind.ends_with("Job"))
+    }
+
     fn converter(&self, _: &ArgMatches, _: &Settings) -> Result<Converter, FlagError> {
         Ok(Box::new(|source, warnings| {
             if source.is("kubeflow.org", "PyTorchJob") {

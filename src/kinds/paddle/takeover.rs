@@ -1,6 +1,6 @@
 //! Watches over what the Paddle operator left: tells each TrainingJob of its own, and sweeps up the rest.
 
-use std::{any::Any, collections::BTreeSet, sync::Arc};
+use std::{any::Any, collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::core::ObjectList;
@@ -76,6 +76,8 @@ impl Takeover {
                 .filter_map(|(namespace, name)| cluster.caches.job_named(KIND, namespace, name));
             jobs.for_each(|job| signals.queue.add(&job.key));
             signals.replan.notify_one();
+            // Changes come in bursts, and each look goes through all TrainingJobs.
+            tokio::time::sleep(Duration::from_millis(100)).await;
             self.changed.1.notified().await;
         }
     }

@@ -65,7 +65,11 @@ pub fn manifests(
     if conversion.model.is_some() {
         return Err(Error::Misuse("write -- in front of the trainers' command".into()));
     }
-    let name = source.parse::<JobName>().map_err(|why| Error::Misuse(format!("{source:?} is no name: {why}")))?.name;
+    let misnamed = |why: &str| Error::Misuse(format!("{source:?} is no name: {why}"));
+    let name = match source.parse::<JobName>().map_err(misnamed)? {
+        job if job.may_be(Kind::ELASTIC_JOB) => job.name,
+        _ => return Err(misnamed("write only NAME, and give the namespace with -n")),
+    };
     let min = conversion.bounds()?.0.unwrap_or(1);
     let amounts = |pairs: &[(&str, Option<String>)]| -> Value {
         pairs.iter().filter_map(|(name, amount)| Some((*name, amount.clone()?))).collect()
