@@ -34,13 +34,13 @@ pub struct Conversion {
     /// The most trainers [default: the file's own, or else --min]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     max: Option<u32>,
-    /// The image of the etcd in a job that brings its own
+    /// The image for a converted job's own etcd, if it has one
     #[arg(long, value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE)]
     etcd_image: String,
     /// Let each job's pods reach only each other and DNS
     #[arg(long)]
     pub isolated: bool,
-    /// The model's code, for a manifest that takes it: as a folder or a zip file
+    /// With an FfDL manifest: the model's code, as a folder or a zip file
     #[arg(value_name = "MODEL")]
     pub model: Option<PathBuf>,
 }

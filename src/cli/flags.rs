@@ -81,7 +81,7 @@ pub struct RunFlags {
     #[arg(long, env = "BELLOWS_GC_INTERVAL", value_name = "TIME", default_value = "10m", value_parser = interval, help_heading = "Jobs")]
     gc_interval: Duration,
 
-    /// The image of the etcd that jobs get if their pods meet in one
+    /// The image of the etcd that Bellows adds to jobs that need one, such as those of the Paddle runtime
     #[arg(long, env = "BELLOWS_ETCD_IMAGE", value_name = "IMAGE", default_value = api::DEFAULT_ETCD_IMAGE, help_heading = "Jobs")]
     etcd_image: String,
 

@@ -19,7 +19,10 @@ use std::{
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 pub use plugin::{Plugin, Plugins};
 
-use crate::{api, cluster, controller, kinds, model::printable};
+use crate::{
+    api, cluster, controller, kinds,
+    model::{Kind, printable},
+};
 
 /// Elastic training on Kubernetes.
 #[derive(Parser)]
@@ -36,7 +39,7 @@ enum Command {
     Job(jobs::JobCommand),
     /// Run the daemon: grow, shrink, restart and clean up after training jobs
     Run(Box<flags::RunFlags>),
-    /// Print the ElasticJob for each job in a file that was written for another controller. Needs no cluster
+    #[command(about = format!("Print the ElasticJob for each {} in a file. Needs no cluster", kinds::list_names(Kind::ELASTIC_JOB.kind)))]
     Convert(convert::ConvertFlags),
     /// Replay a trace of jobs, to compare policies and ceilings. Needs no cluster
     Simulate(simulate::SimulateFlags),

@@ -233,7 +233,7 @@ fn kubectls_conventions_hold() {
     let [_, user] = stage.users();
     stage.start(job("resnet", "Torch", 1, 1), 1);
     user.fails("explain res", "did you mean resnet?");
-    for line in ["explain team/resnet", "submit team/bert --image x"] {
+    for line in ["explain team/resnet", "delete missing team/a/b --context elsewhere", "submit team/bert --image x"] {
         let (code, _, error) = user.feed(line, "");
         assert!(code == 2 && error.contains("give the namespace with -n"), "{line}: {code} {error}");
     }

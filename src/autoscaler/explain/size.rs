@@ -119,7 +119,7 @@ fn at_ceiling(settings: &Settings, resource: &str, load: &PoolLoad, more: i128) 
 
 fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32, memo: &mut Memo) -> Explanation {
     let (class, team) = (&job.trainers().class, state.team_of(job));
-    let more = format!("{trainers} more of {}", class.requirements.requests);
+    let more = format!("{} of {}", count(trainers, "more trainer"), class.requirements.requests);
     let fits = |class| state.free_nodes(class).total >= trainers.into();
     let shrinkable = memo.shrinkable.entry(job.pool).or_insert_with(|| {
         let jobs = class.nodes.iter().flat_map(|node| &state.victims().jobs_on[*node]);

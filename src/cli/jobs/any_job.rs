@@ -56,7 +56,7 @@ pub struct Choice {
     /// Only the pod with this index [default: all, each line marked with its pod]
     #[arg(short, long, value_name = "INDEX")]
     pub trainer: Option<u32>,
-    /// A supporting role in place of the trainers. For a job without trainers, one of its own roles
+    /// A supporting role in place of the trainers. For a job without trainers, one of its roles, such as train
     #[arg(long, value_name = "NAME")]
     pub role: Option<String>,
     /// Only the last lines of what each pod has printed so far

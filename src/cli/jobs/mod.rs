@@ -73,6 +73,15 @@ pub fn run(command: JobCommand, matches: &ArgMatches, plugins: Plugins) -> Resul
 }
 
 async fn dispatch(command: JobCommand, matches: &ArgMatches, plugins: Plugins) -> Result<(), Error> {
+    let names = match &command {
+        JobCommand::Submit(_) | JobCommand::Jobs(_) | JobCommand::Top(_) => &[],
+        JobCommand::Explain(it) => std::slice::from_ref(&it.flags.job),
+        JobCommand::Logs(it) => std::slice::from_ref(&it.flags.job),
+        JobCommand::Suspend(it) | JobCommand::Resume(it) | JobCommand::Halt(it) | JobCommand::Delete(it) => {
+            &*it.flags.jobs
+        }
+    };
+    names.iter().try_for_each(|name| name.check_kind(plugins))?;
     let open = async |flags: &ClusterFlags| Session::open(flags, plugins).await;
     match command {
         JobCommand::Submit(it) => submit::submit(&it.cluster, &it.flags, matches, plugins).await,

@@ -54,7 +54,25 @@ pub struct JobName {
     pub name: String,
 }
 
+/// The kinds that are read as elastic jobs, and then the plug-ins'.
+fn all_kinds(plugins: Plugins) -> Vec<Kind> {
+    let elastic = kinds::apis(None, &Options::default());
+    elastic.iter().map(|api| api.kind()).chain(plugins.iter().flat_map(|plugin| plugin.job_kinds())).collect()
+}
+
 impl JobName {
+    /// The parser cannot tell a kind from a namespace, because it does not know the kinds.
+    pub fn check_kind(&self, plugins: Plugins) -> Result<(), Error> {
+        let all = all_kinds(plugins);
+        let Some(word) = self.kind.as_ref().filter(|_| !all.iter().any(|kind| self.may_be(*kind))) else {
+            return Ok(());
+        };
+        let prefixes = all.iter().filter_map(|kind| kind.short_name).collect::<Vec<_>>().join("/, ");
+        Err(Error::Misuse(format!(
+            "{word:?} is no kind of job; write NAME, or one of {prefixes}/ before it, and give the namespace with -n"
+        )))
+    }
+
     pub fn may_be(&self, kind: Kind) -> bool {
         let words = [kind.short_name, Some(&kind.kind.to_lowercase()), Some(kind.plural)];
         self.kind.is_none() || words.contains(&self.kind.as_deref())
@@ -65,7 +83,7 @@ impl FromStr for JobName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (kind.split('.').next(), name));
+        let (kind, name) = text.rsplit_once('/').map_or((None, text), |(kind, name)| (kind.split('.').next(), name));
         let job = is_name(name).then(|| Self { kind: kind.map(str::to_lowercase), name: name.into() });
         job.ok_or("a job's name has lower-case letters, digits, hyphens and dots")
     }
@@ -101,9 +119,8 @@ impl Session {
         })
     }
 
-    /// The kinds that are read as elastic jobs, and then the plug-ins'.
     pub fn kinds(&self) -> Vec<Kind> {
-        self.client.context.kinds().chain(self.plugins.iter().flat_map(|plugin| plugin.job_kinds())).collect()
+        all_kinds(self.plugins)
     }
 
     pub fn read(&self, Listed { key, object, job }: Listed) -> Option<Found> {
@@ -143,14 +160,8 @@ impl Session {
             kind: *kind,
             ..JobKey::default()
         };
-        let (keys, mut found) =
-            (all.iter().filter(|kind| wanted.may_be(**kind)).map(key).collect::<Vec<_>>(), Vec::new());
-        if keys.is_empty() {
-            let prefixes = all.iter().filter_map(|kind| kind.short_name).collect::<Vec<_>>().join("/, ");
-            return Err(Error::Misuse(format!(
-                "write NAME, or one of {prefixes}/ before it, and give the namespace with -n"
-            )));
-        }
+        let (keys, mut found): (Vec<_>, _) =
+            (all.iter().filter(|kind| wanted.may_be(**kind)).map(key).collect(), Vec::new());
         for answer in join_all(keys.iter().map(|key| self.client.find_job(key))).await {
             match answer {
                 Ok(job) => found.extend(job.and_then(|job| self.read(job))),

@@ -37,7 +37,7 @@ const LINGER: Duration = Duration::from_secs(5);
 #[derive(Args)]
 pub struct LogFlags {
     /// The job's name. Where several kinds have it, write the kind first, as in ej/NAME
-    job: JobName,
+    pub job: JobName,
     #[command(flatten)]
     choice: Choice,
     /// Go on, across resizes and restarts, until the job ends
