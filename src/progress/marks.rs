@@ -42,6 +42,8 @@ pub struct Count {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sign {
     Steps(Count),
+    /// A step with no total, beside a loss or a learning rate. Any line may have such a number, so one alone is not believed.
+    LoneStep(Count),
     /// A counter of epochs, which is all there is unless a counter of steps turns up.
     Epochs(Count),
     /// A counter of validation, downloads or the like. It shows only that the job is alive.
@@ -155,28 +157,44 @@ impl Patterns {
             let found = pattern.captures(drawing)?;
             return Some((Sign::Steps(count(&found, Source::Line)?), found.get_match().end()));
         }
-        let known = BUILT_IN.as_ref().ok().filter(|_| drawing.contains('/') || drawing.contains(" of "))?;
-        let sources = [(&known.bar, Source::Bar), (&known.keras, Source::Keras), (&known.line, Source::Line)];
-        let Some((found, source)) =
-            sources.into_iter().find_map(|(pattern, source)| Some((pattern.captures(drawing)?, source)))
+        let known = BUILT_IN.as_ref().ok()?;
+        let sources = [
+            (&known.bar, Source::Bar),
+            (&known.plain_bar, Source::Bar),
+            (&known.keras, Source::Keras),
+            (&known.line, Source::Line),
+        ];
+        let has_total = drawing.contains('/') || drawing.contains(" of ");
+        let mut sources = sources.into_iter().filter(|_| has_total);
+        let Some((found, source)) = sources.find_map(|(pattern, source)| Some((pattern.captures(drawing)?, source)))
         else {
-            let found = known.epoch_line.captures(drawing)?;
-            return Some((Sign::Epochs(count(&found, Source::Line)?), found.get_match().end()));
+            if let Some(found) = known.epoch_line.captures(drawing) {
+                return Some((Sign::Epochs(count(&found, Source::Line)?), found.get_match().end()));
+            }
+            let found = known.lone_step.captures(drawing).filter(|_| known.metric.is_match(drawing))?;
+            let is_other = known.side.is_match(&drawing[..found.get_match().start()]) || known.saving.is_match(drawing);
+            let count = count(&found, Source::Line).filter(|_| !is_other)?;
+            return Some((Sign::LoneStep(count), found.get_match().end()));
         };
         let (label, end) = (&drawing[..found.name("step")?.start()], found.get_match().end());
-        let mut count = Count { epoch: known.epoch.captures(label).as_ref().and_then(epoch), ..count(&found, source)? };
+        let epoch = match (known.whole_run.is_match(label), source) {
+            (true, _) => None,
+            (false, Source::Bar) => known.epoch.captures(label).or_else(|| known.epoch_column.captures(label)),
+            (false, _) => known.epoch.captures(label),
+        };
+        let mut count = Count { epoch: epoch.as_ref().and_then(self::epoch), ..count(&found, source)? };
         if source != Source::Line {
             let seconds = found
                 .name("elapsed")
                 .map(|clock| clock.as_str().split(':').fold(0.0, |all, part| all * 60.0 + part.parse().unwrap_or(0.0)));
             (count.clock, count.rate, count.is_nested) = (seconds, rate(&found), drawing[end..].contains(CURSOR_UP));
         }
+        let is_of_epochs =
+            source == Source::Bar && label.to_lowercase().contains("epoch") && !known.whole_run.is_match(label);
         let sign = match count.epoch {
             // The second is how Hugging Face Datasets counts.
             _ if known.side.is_match(label) || drawing.contains(" examples/s]") => Sign::Side,
-            None if source == Source::Bar && label.to_lowercase().contains("epoch") && !count.is_nested => {
-                Sign::Epochs(count)
-            }
+            None if is_of_epochs && !count.is_nested => Sign::Epochs(count),
             _ => Sign::Steps(count),
         };
         Some((sign, end))
@@ -212,9 +230,17 @@ fn rate(found: &Captures) -> Option<f64> {
 
 struct BuiltIn {
     bar: Regex,
+    /// Ultralytics' own bar.
+    plain_bar: Regex,
     keras: Regex,
     line: Regex,
+    lone_step: Regex,
+    metric: Regex,
     epoch: Regex,
+    /// A bar's label that begins with the epoch and does not say so, as in Ultralytics' `3/100` and torchtune's `2|41|`.
+    epoch_column: Regex,
+    /// NeMo names the epoch, but counts the steps of the whole run.
+    whole_run: Regex,
     epoch_line: Regex,
     side: Regex,
     saving: Regex,
@@ -228,21 +254,32 @@ static BUILT_IN: LazyLock<Result<BuiltIn, regex::Error>> = LazyLock::new(|| {
     };
     Ok(BuiltIn {
         bar: ascii(
-            r"\b(?<step>\d+)/(?<total>\d+) \[(?<elapsed>\d+(?::\d+)+)<[^,\]]*, *(?:(?<rate>[\d.]+)|\?) *(?:(?<per>s)/)?\w",
+            r"\b(?<step>\d+)/(?<total>\d+) \[(?<elapsed>\d+(?::\d+)+)<[^,\]]*(?:, *(?:(?<rate>[\d.]+)|\?) *(?:(?<per>s)/)?\w|[,\]])",
+        )?,
+        plain_bar: ascii(
+            r"\d% [━╸─]+ (?<step>\d+)/(?<total>\d+) +(?:(?<rate>[\d.]+)(?:(?<per>s)/it|it/s) )?(?<elapsed>[\d.:]+)",
         )?,
         keras: ascii(
             r"^[ \x08]*(?<step>\d+)/(?<total>\d+) (?:━+|\[[=>.]+\]|-) (?:.*?\b(?<rate>\d+)(?<per>us|ms|s)/step)?",
         )?,
         line: ascii(
-            r"(?i)(?:\b(?:global_)?(?:step|iter|iteration|batch|update)s?[ :=#\[(]*|\bepoch:? *\[[\d/ ]+\] *\[ *)(?<step>\d[\d,_]*) *(?:/|of) *(?<total>\d(?:[,_]?\d)*)",
+            r"(?i)(?:\b(?:global_)?(?:step|iter|iteration|batch|update)s?[ :=#\[(]*|\biter\(\w+\) *\[ *|\b(?:epoch(?:\(\w+\))?|train):? *(?:\[[\d/ ]+\]|\d+) *\[ *|\bepoch \d\d\d: +)(?<step>\d[\d,_]*) *(?:/|of) *(?<total>\d(?:[,_]?\d)*)",
         )?,
-        epoch: ascii(r"(?i)\bepoch[ :=#\[(]*(?<epoch>\d+)(?: */ *(?<epochs>\d+))?(?:[^.\d]|$)")?,
+        lone_step: ascii(
+            r#"(?i)\b(?:global[_ ]step|step|iter|iteration|num_updates)["']?[ :=#]+["']?(?<step>\d+(?:,\d\d\d)*)(?:$|[ \t:|\])}"']|,(?:$|[^\d]))"#,
+        )?,
+        metric: ascii(r"(?i)loss|\blr\b|learning.rate")?,
+        epoch: ascii(
+            r"(?i)\b(?:epoch(?:\(\w+\))?[ :=#\[(]*|(?-i:Train: ))(?<epoch>\d+)(?: */ *(?<epochs>\d+))?(?:[^.%\d]|$)",
+        )?,
+        epoch_column: ascii(r"^ *(?<epoch>\d+)(?:/(?<epochs>\d+) |\|\d+\|)")?,
+        whole_run: ascii(r"\bTraining epoch \d+, iteration |^Epoch \d+: : ")?,
         epoch_line: ascii(r"(?i)\bepoch[ :=#\[(]*(?<step>\d+) *(?:/|of) *(?<total>\d+)")?,
         side: ascii(
-            r"(?i)\b(?:val|valid\w*|eval\w*|test\w*|sanity|predict\w*|download\w*|load\w*|fetch\w*|writ\w*|sav\w*|map|filter|tokeniz\w*|generat\w*|extract\w*|resolv\w*|prep\w*|finding)\b",
+            r"(?i)\b(?:val|valid\w*|eval\w*|test\w*|sanity|predict\w*|download\w*|load\w*|fetch\w*|writ\w*|sav\w*|map|filter|tokeniz\w*|generat\w*|extract\w*|resolv\w*|prep\w*|finding|scanning|caching)\b",
         )?,
         saving: ascii(
-            r"(?i)\bsav(?:ing|ed)\b.{0,40}(?:model|checkpoint|ckpt|weights|state)|(?:checkpoint|ckpt|model)\b.{0,60}\b(?:saved|written)|writing model shards|^checkpoint\b",
+            r"(?i)\bsav(?:ing|ed)\b.{0,40}(?:model|checkpoint|ckpt|weights|state)|(?:checkpoint|ckpt|model)\b.{0,60}\b(?:saved|written)|writing model shards|current checkpoints:|^checkpoint\b",
         )?,
         loading: ascii(r"(?i)\b(?:load|resum|restor|not |no |will )")?,
         escape: ascii(r"\x1b\[[\d;?]*[@-~]")?,

@@ -51,6 +51,10 @@ pub struct Reader {
     reading: Reading,
     last_mark: Option<(String, Option<Time>)>,
     last_shown: Option<Shown>,
+    /// A step without a total, which is believed once the next has followed it.
+    lone_step: Option<(Count, Time)>,
+    /// The main counter is made of such steps.
+    counts_lone_steps: bool,
     /// The counter that stands for the training.
     main: Option<Count>,
     /// The main counter is only one of epochs.
@@ -112,7 +116,9 @@ impl Reader {
 
     fn is_motion(&mut self, mark: &Mark) -> bool {
         let shown = match mark.sign {
-            Sign::Steps(count) | Sign::Epochs(count) => Shown::Count(count.step, count.of, count.epoch),
+            Sign::Steps(count) | Sign::LoneStep(count) | Sign::Epochs(count) => {
+                Shown::Count(count.step, count.of, count.epoch)
+            }
             Sign::Side => Shown::Text(mark.text.into()),
             Sign::Checkpoint => return false,
         };
@@ -131,12 +137,16 @@ impl Reader {
                 self.epochs_count_from_zero |= count.source == Source::Line && count.step == 0;
                 let from_zero = count.source == Source::Bar || self.epochs_count_from_zero;
                 self.announced_epoch = Some(Epoch { number: count.step + u64::from(from_zero), of: count.of });
+                if self.counts_lone_steps {
+                    self.forget_counter();
+                }
                 if self.main.is_none() || self.counts_epochs {
                     self.counts_epochs = true;
                     self.follow(count, mark.time.unwrap_or(now));
                 }
             }
-            Sign::Steps(count) if count.is_nested && self.announced_epoch.is_none() => self.meter.note_break(),
+            Sign::LoneStep(count) => self.take_lone_step(count, mark.time.unwrap_or(now)),
+            Sign::Steps(count) if count.is_nested && !self.is_training_below(&count) => self.meter.note_break(),
             Sign::Steps(mut count) => {
                 // Lightning's count from 0, and never say how many there are.
                 let is_lightnings =
@@ -150,16 +160,40 @@ impl Reader {
                 if self.counts_epochs || self.main.is_some_and(|main| takes_over(&count, &main)) {
                     self.forget_counter();
                 }
-                if self.main.is_none_or(|main| (main.source, main.of) == (count.source, count.of)) {
+                if self
+                    .main
+                    .is_none_or(|main| (main.source, main.of) == (count.source, count.of) && !is_stray(&count, &main))
+                {
+                    self.lone_step = None;
                     self.follow(count, mark.time.unwrap_or(now));
                 }
             }
         }
     }
 
+    /// A nested bar is for validation, unless the bar above it counts epochs, or it names its epoch as the training does.
+    fn is_training_below(&self, count: &Count) -> bool {
+        self.announced_epoch.is_some() || (count.epoch.is_some() && self.main.is_none_or(|main| main.of == count.of))
+    }
+
+    /// Any counter with a total says more, unless it only prepared the data and has ended.
+    fn take_lone_step(&mut self, count: Count, time: Time) {
+        if !self.counts_lone_steps {
+            let is_free =
+                self.main.is_none_or(|main| has_ended(&main) && main.source == Source::Bar && !self.counts_epochs);
+            let earlier = self.lone_step.replace((count, time));
+            let Some((first, at)) = earlier.filter(|(first, _)| is_free && first.step < count.step) else { return };
+            self.forget_counter();
+            self.counts_lone_steps = true;
+            self.follow(first, at);
+        }
+        self.follow(count, time);
+    }
+
     fn forget_counter(&mut self) {
         (self.main, self.counts_epochs, self.restarts_each_epoch, self.restarts) = (None, false, None, 0);
         (self.meter, self.saving, self.reading.began) = (Meter::default(), None, None);
+        (self.lone_step, self.counts_lone_steps) = (None, false);
         self.first_steps.iter_mut().for_each(Vec::clear);
     }
 
@@ -220,9 +254,11 @@ impl Reader {
             return Some(plain);
         }
         let before = epoch.map_or(self.restarts, |epoch| epoch.number.saturating_sub(1));
+        let step = before.saturating_mul(of.unwrap_or(0)).saturating_add(step);
         Some(Position {
-            step: before.saturating_mul(of.unwrap_or(0)).saturating_add(step),
-            total: epoch.and_then(|epoch| epoch.of?.checked_mul(of?)),
+            step,
+            // Epochs that count from 0 may name the last one in place of their number.
+            total: epoch.and_then(|epoch| epoch.of?.checked_mul(of?)).filter(|total| step <= *total),
             is_adrift: epoch.is_none() || of.is_none(),
             ..plain
         })
@@ -237,10 +273,20 @@ impl Reader {
     }
 }
 
+fn has_ended(main: &Count) -> bool {
+    main.of == Some(main.step) && main.epoch.is_none()
+}
+
+/// A drawing of a bar that has yet to get its epoch's label, or of an earlier epoch's bar as it is closed.
+fn is_stray(count: &Count, main: &Count) -> bool {
+    let is_earlier =
+        |epoch: Epoch| main.epoch.is_some_and(|now| epoch.number < now.number) && count.of == Some(count.step);
+    count.source == Source::Bar && main.epoch.is_some() && count.epoch.is_none_or(is_earlier)
+}
+
 /// Of two counters, the training's is the longer, unless that only prepared the data and has ended.
 fn takes_over(count: &Count, main: &Count) -> bool {
     let has_run_long = count.source != Source::Bar || count.clock.is_some_and(|seconds| seconds >= TRAINING_SECONDS);
-    let has_ended = main.of == Some(main.step) && main.epoch.is_none();
     (main.source, main.of) != (count.source, count.of)
-        && (count.of > main.of || (has_ended && (has_run_long || count.epoch.is_some())))
+        && (count.of > main.of || (has_ended(main) && (has_run_long || count.epoch.is_some())))
 }

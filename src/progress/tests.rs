@@ -132,6 +132,119 @@ fn common_ways_to_write_a_counter_are_known() {
 }
 
 #[test]
+fn frameworks_that_count_in_their_own_way_are_read_with_no_false_total() {
+    let nemo = |epoch, step| {
+        format!("\rEpoch {epoch}: :  9%|▉   | {step}/9000 [10:{:02}<50:00, v_num=0, global_step={step}.0]", step % 60)
+    };
+    let yolo =
+        |epoch, step| format!("\r\u{1b}[K   {epoch}/50   2.1G   1.3   640: 25% ━━━╸──── {step}/80 3.1it/s 6.4s<19.3s");
+    for (log, step, total) in [
+        ("INFO - Epoch(train) [4][ 30/200]  lr: 1e-3\nINFO - Epoch(val) [4][10/900]  eta: 0:00:03".into(), 630, None),
+        ("INFO - Iter(train) [  150/80000]  loss: 1.2\nINFO - Iter(val) [ 50/99999]".into(), 150, Some(80_000)),
+        ("INFO - Epoch [2][40/300]\tlr: 2e-02".into(), 340, None),
+        (
+            "Train: 0 [ 90/100 ( 90%)]  Loss: 6.7\nTest: [ 0/300]\nTrain: 1 [ 10/100 ( 10%)]  Loss: 6.1".into(),
+            110,
+            None,
+        ),
+        ("Train Epoch: 3 [640/5000 (13%)]\tLoss: 0.2".into(), 10_640, None),
+        ("INFO | train_inner | epoch 002:    100 / 1101 loss=7.9, num_updates=1201, lr=1e-4".into(), 1201, None),
+        ("Training epoch 3, iteration 710/4999 | lr: 1e-05 | global_step: 710".into(), 710, Some(4999)),
+        (nemo(0, 801) + &nemo(1, 802), 802, Some(9000)),
+        (yolo(2, 80) + "\n" + &yolo(3, 20), 180, Some(4000)),
+        (bar("Scanning labels:", 900, 900, 1, 9.0) + &bar("  7/10  3.2G  640:", 5, 30, 9, 1.0), 185, Some(300)),
+        ("completed step: 6, seconds: 1.2, loss: 9.1\ncompleted step: 7, seconds: 1.2, loss: 9.0".into(), 7, None),
+        ("loss: 1.2, global_step: 10, epoch: 0.5\nloss: 1.1, global_step: 20, epoch: 1.0".into(), 20, None),
+        ("[Rank 0] step=1,000, lr=[0.1]\n[Rank 0] step=1,010, lr=[0.1]\neval step 3000 loss 1".into(), 1010, None),
+        (
+            r#"{"loss": "7.1", "num_updates": "100"}"#.to_owned() + "\n" + r#"{"loss": "7", "num_updates": "200"}"#,
+            200,
+            None,
+        ),
+        ("Epoch 0/1, step 5/10\nEpoch 1/1, step 3/10".into(), 13, None),
+    ] {
+        let position = read(&log).position.unwrap_or_else(|| panic!("nothing in {log}"));
+        assert_eq!((position.step, position.total), (step, total), "{log}");
+    }
+}
+
+#[test]
+fn a_step_without_a_total_must_go_up_and_yields_to_any_counter_with_one() {
+    let position = |log: &str| read(log).position.map(|position| (position.step, position.total));
+    for log in [
+        "warmup step 500, lr 0.1",
+        "step 5 loss 1\nstep 5 loss 1",
+        "step 1: download\nstep 2: unpack",
+        "step 0.5 lr\nstep 1.5 lr",
+    ] {
+        assert_eq!(position(log), None, "{log}");
+    }
+    let steps = "iter 10: loss 2\niter 20: loss 1\n";
+    assert_eq!(position(&format!("Epoch 2/9\n{steps}")), Some((2, Some(9))));
+    assert_eq!(position(&format!("{steps}Epoch 2/9\n{steps}")), Some((2, Some(9))));
+    assert_eq!(position(&format!("{}\n{steps}", bar("", 20, 90, 9, 1.0))), Some((20, Some(90))));
+    assert_eq!(position(&format!("{}\n{steps}", bar("", 90, 90, 9, 1.0))), Some((20, None)));
+    let timed = read(&lines((0..30).map(|line| (f64::from(line), format!("step: {} loss: 1", 400 + 5 * (line + 1))))));
+    assert_eq!((timed.speed, timed.began.unwrap().0), (Some(5.0), 400));
+}
+
+#[test]
+fn the_next_epochs_bar_may_be_drawn_under_the_last_one() {
+    let below = |label: &str, step| bar(label, step, 20, 4 * step, 0.25) + "\u{1b}[A\n";
+    let first = bar("1|20|Loss: 1.8:", 20, 20, 80, 0.25);
+    let log = [
+        first.clone(),
+        "\n".into(),
+        below("", 0),
+        first,
+        "\n".into(),
+        below("", 1),
+        below("2|21|Loss: 1.7:", 1),
+        below("2|23|Loss: 1.6:", 3),
+    ];
+    let steps: Vec<_> =
+        follow(&log.concat()).iter().filter_map(|reading| reading.position).map(|at| (at.step, at.total)).collect();
+    assert!(steps.is_sorted() && steps.last() == Some(&(23, None)), "{steps:?}");
+}
+
+/// `expected.tsv` has a log's name, and then its step, total and checkpoint: `a`, `a..b` or `-`, with `|` between right answers.
+#[test]
+#[ignore = "needs BELLOWS_LOGS"]
+fn logs_in_a_folder_are_read_as_its_table_says() {
+    let folder = std::path::PathBuf::from(
+        std::env::var_os("BELLOWS_LOGS").expect("set BELLOWS_LOGS to a folder with expected.tsv"),
+    );
+    let file = |name: &str| std::fs::read_to_string(folder.join(name));
+    let accepts = |answers: &str, found: Option<u64>| {
+        answers.split('|').any(|answer| {
+            let (least, most) = answer.split_once("..").unwrap_or((answer, answer));
+            found.map_or(answer == "-", |found| {
+                answer != "-" && (least.parse().unwrap()..=most.parse().unwrap()).contains(&found)
+            })
+        })
+    };
+    let (table, mut wrong) = (file("expected.tsv").unwrap(), Vec::new());
+    let rows = table.lines().skip(1).map(|row| row.split('\t').collect::<Vec<_>>());
+    // Only one pod's log is read, so a job whose pods each print a part is left out.
+    let rows: Vec<_> = rows.filter(|row| file(&format!("{}.last.log", row[0])).is_err()).collect();
+    for row in &rows {
+        let log = file(&format!("{}.log", row[0])).unwrap();
+        for reading in [read(&log), follow(&log).pop().unwrap()] {
+            let found = [
+                reading.position.map(|at| at.step),
+                reading.position.and_then(|at| at.total),
+                reading.checkpoint.map(|(step, _)| step),
+            ];
+            wrong.extend(
+                (!row[1..].iter().zip(found).all(|(answers, found)| accepts(answers, found)))
+                    .then_some((row[0], found)),
+            );
+        }
+    }
+    assert!(!rows.is_empty() && wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
 fn unlabelled_bars_are_told_apart_by_their_length_and_how_long_they_run() {
     let whole = |of: u64, seconds: u64| {
         (0..=10).map(|tenth| bar("", of * tenth / 10, of, seconds * tenth / 10, 1.0)).collect::<String>() + "\n"
