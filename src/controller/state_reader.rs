@@ -7,7 +7,12 @@ use std::{
 
 use serde_json::Value;
 
-use super::{burst::Burst, handles::Handles, loops::now, planner::Planner};
+use super::{
+    burst::Burst,
+    handles::{Extension, Handles},
+    loops::now,
+    planner::Planner,
+};
 use crate::{
     autoscaler,
     model::{Job, Load, Node, Pod, Team, Time},
@@ -23,12 +28,18 @@ pub struct Overview {
     pub now: Time,
     pub loads: Vec<Load>,
     pub jobs: Vec<Arc<Job>>,
-    /// The dashboard's rows for the jobs that extensions run by themselves.
-    pub other_jobs: Vec<Value>,
     pub nodes: Vec<Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
     pub teams: Vec<Arc<Team>>,
     pub queue_depth: usize,
+    extensions: Vec<Arc<dyn Extension>>,
+}
+
+impl Overview {
+    /// The dashboard's rows for the jobs that extensions run by themselves.
+    pub fn other_jobs(&self) -> Vec<Value> {
+        self.extensions.iter().flat_map(|extension| extension.dashboard_rows()).collect()
+    }
 }
 
 impl StateReader {
@@ -54,11 +65,11 @@ impl StateReader {
             now: now(),
             loads: autoscaler::loads(&nodes, &pods, &config.scaling.max_load),
             jobs: cluster.caches.jobs().iter().map(|job| burst.with_unstored_status(job, &[])).collect(),
-            other_jobs: extensions.iter().flat_map(|extension| extension.dashboard_rows()).collect(),
             nodes,
             pods,
             teams: cluster.caches.teams(),
             queue_depth: signals.queue.depth(),
+            extensions: extensions.clone(),
         })
     }
 }

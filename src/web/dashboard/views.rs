@@ -39,7 +39,7 @@ pub fn cluster(overview: &Overview) -> Value {
         "teams": team_uses(teams, nodes, pods, loads.first().map(|load| &load.resource)),
         "nodes": node_map(overview),
         "jobs": jobs.into_iter().map(|job| job_in_brief(job, *now)).collect::<Value>(),
-        "edgeJobs": overview.other_jobs,
+        "edgeJobs": overview.other_jobs(),
     })
 }
 
