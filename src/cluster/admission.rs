@@ -53,8 +53,9 @@ pub async fn dry_run(client: &Client, namespace: &str, pod: &Value) -> Result<Dr
         Ok(admitted) => requirements(client, namespace, &admitted).await,
         Err(_) => unadmitted_requirements(client, namespace, &written).await,
     };
-    requirements.requests.raise_to(&written.footprint().requests);
-    requirements.limits.raise_to(&written.footprint().limits);
+    let asked = written.footprint();
+    requirements.requests.raise_to(&asked.requests);
+    requirements.limits.raise_to(&asked.limits);
     for (side, resource, amount) in requested {
         if side == "limits" { &mut requirements.limits } else { &mut requirements.requests }.set(resource, amount);
     }

@@ -32,7 +32,7 @@ pub async fn inquire(
         stored = client.send(Request::get(&path)).await?;
     }
     // The daemon removes whatever is left.
-    let _ = client.send_for_bytes(Request::new(Method::DELETE, &path, &json!({}))).await;
+    let _ = client.write(Request::new(Method::DELETE, &path, &json!({}))).await;
     Option::deserialize(&stored["status"]).map_err(|error| Error::no_answer(format!("unreadable answer: {error}")))
 }
 

@@ -177,7 +177,8 @@ impl Patterns {
             return Some((Sign::LoneStep(count), found.get_match().end()));
         };
         let (label, end) = (&drawing[..found.name("step")?.start()], found.get_match().end());
-        let epoch = match (known.whole_run.is_match(label), source) {
+        let is_whole_run = known.whole_run.is_match(label);
+        let epoch = match (is_whole_run, source) {
             (true, _) => None,
             (false, Source::Bar) => known.epoch.captures(label).or_else(|| known.epoch_column.captures(label)),
             (false, _) => known.epoch.captures(label),
@@ -189,8 +190,7 @@ impl Patterns {
                 .map(|clock| clock.as_str().split(':').fold(0.0, |all, part| all * 60.0 + part.parse().unwrap_or(0.0)));
             (count.clock, count.rate, count.is_nested) = (seconds, rate(&found), drawing[end..].contains(CURSOR_UP));
         }
-        let is_of_epochs =
-            source == Source::Bar && label.to_lowercase().contains("epoch") && !known.whole_run.is_match(label);
+        let is_of_epochs = source == Source::Bar && label.to_lowercase().contains("epoch") && !is_whole_run;
         let sign = match count.epoch {
             // The second is how Hugging Face Datasets counts.
             _ if known.side.is_match(label) || drawing.contains(" examples/s]") => Sign::Side,

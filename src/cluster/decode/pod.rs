@@ -267,9 +267,7 @@ impl PodStatus {
         match state(main).map(|state| state.running.as_ref().or(state.terminated.as_ref())) {
             Some(Some(details)) => RunState::Running { since: details.started_at.unwrap_or_default() },
             None if self.phase == "Running" => RunState::Running { since: Time::default() },
-            _ => RunState::Waiting(
-                self.init_container_statuses.iter().chain(&self.container_statuses).find_map(ContainerStatus::blocker),
-            ),
+            _ => RunState::Waiting(self.all_containers().find_map(ContainerStatus::blocker)),
         }
     }
 

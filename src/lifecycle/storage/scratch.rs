@@ -34,6 +34,10 @@ fn is_due(observed: &Observed, state: &JobState, history: &History, pod: &Pod) -
     has_results(pod) && membership(pod).has_finalizer && (is_ending || has_finished)
 }
 
+fn is_unstored(observed: &Observed, state: &JobState, history: &History, pod: &Pod) -> bool {
+    is_due(observed, state, history, pod) && !is_emptied(history, &membership(pod).slot)
+}
+
 fn is_emptied(history: &History, slot: &Slot) -> bool {
     history.volume.as_ref().is_some_and(|volume| volume.emptied.contains(slot))
 }
@@ -60,13 +64,12 @@ pub fn record_scratch(observed: &Observed, state: &JobState, history: &History) 
 
 /// The first failure, or else success, once every pod has had its turn.
 pub fn scratch_result(observed: &Observed, state: &JobState, history: &History) -> Option<TransferResult> {
-    let is_left =
-        |pod: &&Arc<Pod>| is_due(observed, state, history, pod) && !is_emptied(history, &membership(pod).slot);
+    let unstored = observed.pods.iter().filter(|pod| is_unstored(observed, state, history, pod));
     let result = |pod: &Arc<Pod>| match observed.is_lost(pod) {
         true => Some(TransferResult::lost(format!("pod {} was lost with its node", pod.name))),
         false => storing(pod).ok(),
     };
-    let mut results: Vec<_> = observed.pods.iter().filter(is_left).map(result).collect::<Option<_>>()?;
+    let mut results: Vec<_> = unstored.map(result).collect::<Option<_>>()?;
     let mut owed = history.completed.iter().chain(history.volume.iter().flat_map(|volume| volume.owed.iter()));
     let vanished = owed.find(|slot| has_volume(&observed.job.spec, &slot.role) && !is_emptied(history, slot));
     results
@@ -83,8 +86,7 @@ pub fn spare_unstored(
 ) -> Vec<Action> {
     let is_spared = |pod: &Pod| {
         let is_awaited = state.finished().is_none() || (!pod.ended && pod.deletion.is_none());
-        let is_left = is_due(observed, state, history, pod) && !is_emptied(history, &membership(pod).slot);
-        is_left && is_awaited && !observed.is_lost(pod)
+        is_unstored(observed, state, history, pod) && is_awaited && !observed.is_lost(pod)
     };
     let mut turns = Vec::new();
     actions.retain(|action| match action {
