@@ -13,6 +13,7 @@ mod metrics;
 mod model;
 mod progress;
 mod simulator;
+mod supervisor;
 mod transfer;
 mod web;
 mod workqueue;

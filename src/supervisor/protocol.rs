@@ -1,0 +1,132 @@
+//! What the daemon and a supervisor say to each other. Both programs are built with this file.
+//!
+//! The daemon writes [`Settings`] into a pod's environment once, and an [`Instruction`] into one of its annotations
+//! whenever there is news. The supervisor prints a [`Report`] into the pod's log. A pod outlives upgrades of the daemon,
+//! so fields may be added here, but never removed or given another meaning.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the init container puts the supervisor.
+pub const FOLDER: &str = "/.bellows/supervisor";
+pub const PROGRAM: &str = "/.bellows/supervisor/bellows-supervisor";
+/// Files that the kubelet keeps up to date from the pod's metadata.
+pub const INSTRUCTION_FILE: &str = "/.bellows/pod/instruction";
+pub const UID_FILE: &str = "/.bellows/pod/uid";
+pub const SETTINGS_VARIABLE: &str = "BELLOWS_SUPERVISOR";
+
+/// Begins every line that Bellows adds to a log. A report follows the line's words, as JSON.
+pub const LOG_PREFIX: &str = "[bellows] ";
+pub const REPORT_SEPARATOR: &str = " | ";
+/// The latest report is printed again after this much other output, so that the end of the log always has one.
+pub const REPEAT_AFTER_LINES: usize = 300;
+pub const REPEAT_AFTER_BYTES: usize = 96 << 10;
+
+/// What stays the same for a pod's whole life.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Settings {
+    pub grace_seconds: u64,
+    /// Present if the pod can be kept from one attempt to the next. The port is open while the command runs, and the
+    /// pod's readiness probe tries it. That is how the daemon learns at once that a report is worth reading.
+    pub probe_port: Option<u16>,
+    /// The job's headless Service, whose addresses are those of the pod's peers.
+    pub service: String,
+    pub has_host_network: bool,
+    /// No other pod uses its `/dev/shm`.
+    pub owns_shared_memory: bool,
+    /// The mounted folders that outlast the pod.
+    pub volumes: Vec<String>,
+    pub termination_log: String,
+    /// The variables, in order, and the words of the command, by position, whose `$(NAME)` differs between attempts.
+    pub variable_templates: Vec<(String, String)>,
+    pub command_templates: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Instruction {
+    pub attempt: u32,
+    pub step: Step,
+    /// When it was given, in seconds since 1970.
+    pub time: i64,
+    /// Why the command is to stop, for the log.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cause: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
+    /// They replace those of the container, which are of the attempt that the pod was made for.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, String>,
+}
+
+/// An attempt goes through these in order, and may skip any. A supervisor never goes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Step {
+    /// An earlier attempt still trains in other pods.
+    #[default]
+    Wait,
+    Run,
+    /// Stop the command, and keep the pod for the next attempt.
+    Stop,
+    /// Stop the command, and exit with its code.
+    Exit,
+}
+
+/// The pod's place in its group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Group {
+    /// Both count pods.
+    pub rank: u32,
+    pub size: u32,
+    /// Training processes in each pod.
+    pub processes: u32,
+    /// Where rank 0 listens. Absent if the runtime is not one whose launchers the supervisor configures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rendezvous: Option<(String, u16)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    /// The pod's UID, so that a line copied from another pod's log counts for nothing.
+    pub pod: String,
+    pub attempt: u32,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit: Option<CommandExit>,
+    /// Whether the attempt has had a connection to a peer. Absent while it is too early to say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub has_peers: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Waiting,
+    Running,
+    Stopping,
+    /// The command has ended, and the supervisor will soon exit with its code unless it is told to stop.
+    Exited,
+    /// No process is left, and the supervisor waits for the next attempt.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct CommandExit {
+    pub code: i32,
+    /// In seconds since 1970.
+    pub started: i64,
+    pub finished: i64,
+    /// It had been asked to stop.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_stopped: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ran_out_of_memory: bool,
+    /// It failed far sooner than in the attempt before, as a command does that cannot run twice in one container.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed_to_rerun: bool,
+}
