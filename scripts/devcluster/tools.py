@@ -141,6 +141,13 @@ def _transformers_from_pypi(job: Installation) -> None:
     _beside_pytorch(job, [*_WHEELS, "--no-deps", *job.bundle.packages])
 
 
+def _launchers_from_pypi(job: Installation) -> None:
+    *wheels, source = job.bundle.packages
+    # pip checks Requires-Python against its own interpreter, which may be older than PyTorch's.
+    only_these = ("--no-deps", "--ignore-requires-python")
+    _beside_pytorch(job, [*_WHEELS, *only_these, *wheels], [*only_these, source])
+
+
 def _private_apt(job: Installation) -> tuple[Command, Path]:
     """An apt-get for the system's sources that leaves the system's state alone, and its own."""
     if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
@@ -225,6 +232,19 @@ TRANSFORMERS = Bundle(
         *("httpcore2==2.18.2", "h11==0.16.0", "anyio==4.16.0", "idna==3.22", "truststore==0.10.5"),
     ),
 )
+# A pod mounts one such folder, so this repeats the one above. DeepSpeed, the last, has no wheel.
+LAUNCHERS = Bundle(
+    "launchers",
+    _launchers_from_pypi,
+    (
+        *TRANSFORMERS.packages,
+        *("lightning==2.6.6", "lightning-utilities==0.15.3", "torchmetrics==1.9.0"),
+        *("jax==0.12.2", "jaxlib==0.12.2", "ml_dtypes==0.7.0", "opt_einsum==3.4.0"),
+        *("pydantic==2.14.4", "pydantic_core==2.50.5", "annotated-types==0.8.0"),
+        *("typing-inspection==0.4.5", "einops==0.8.2", "hjson==3.1.0", "msgpack==1.2.4"),
+        *("py-cpuinfo==9.0.0", "deepspeed==0.20.3"),
+    ),
+)
 # Not on conda-forge. Unpinned, because a distribution keeps only its latest build of each.
 DEBIAN = Bundle("debian", _from_apt, ("containerd", "busybox-static", "libc6"))
 # conda-forge's has no promtool. A pattern, because only newer distributions package that apart.
@@ -243,6 +263,7 @@ GROUPS = {
     "kubelet": (KUBERNETES, NODE, DEBIAN, PYTORCH),
     "paddle": (PADDLE,),
     "transformers": (TRANSFORMERS,),
+    "launchers": (LAUNCHERS,),
     "object-store": (SEAWEED, RCLONE),
     "lint": (LINTERS,),
 }

@@ -22,15 +22,22 @@ SANDBOX_NAME = "bellows.local/pause:dev"
 MOUNTS = {"/opt/conda": PYTORCH.root, "/opt/kubernetes": KUBERNETES.root, "/examples": EXAMPLES}
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+# Their own scripts name the interpreter by its path on the host. All but torchrun need a bundle
+# on PYTHONPATH.
+_LAUNCHERS = {
+    "torchrun": "torch.distributed.run",
+    "accelerate": "accelerate.commands.accelerate_cli",
+    "deepspeed": "deepspeed.launcher.runner",
+}
 _FILES = {
     "etc/passwd": "root:x:0:0:root:/root:/bin/sh\n",
     "etc/group": "root:x:0:\n",
     "etc/nsswitch.conf": "hosts: files dns\n",
     "usr/local/bin/etcd": '#!/bin/sh\nexec /opt/kubernetes/bin/etcd "$@"\n',
-    # The environment's own launcher names the interpreter by its path on the host.
-    "usr/local/bin/torchrun": (
-        "#!/opt/conda/bin/python\nfrom torch.distributed.run import main\n\nmain()\n"
-    ),
+    **{
+        f"usr/local/bin/{name}": f"#!/opt/conda/bin/python\nfrom {module} import main\n\nmain()\n"
+        for name, module in _LAUNCHERS.items()
+    },
 }
 
 
