@@ -184,6 +184,16 @@ class Launchers(unittest.TestCase):
         (pod,) = self.run_pods("python train.py", size=1, processes=2)
         self.assertEqual(pod.code, 7, pod.output)
 
+    def test_torchrun_gives_its_workers_the_whole_grace_period(self) -> None:
+        self.write(
+            "stop.py",
+            "from unittest.mock import Mock\n"
+            "from torch.distributed.elastic.multiprocessing.api import PContext\n"
+            "PContext.close(Mock(_close=lambda death_sig, timeout: print('waits', timeout)))\n",
+        )
+        (pod,) = self.run_pods("python stop.py", size=1)
+        self.assertEqual(pod.lines("waits"), ["waits 45"], pod.output)
+
     def test_an_unexpected_library_is_left_alone(self) -> None:
         (self.folder / "jax").mkdir()
         self.write("jax/distributed.py", "")

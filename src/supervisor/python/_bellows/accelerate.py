@@ -46,14 +46,16 @@ def join(args: Namespace, written: set[str]) -> dict[str, Any]:
         if on_cpu:
             os.environ["ACCELERATE_USE_CPU"] = "true"
 
-    ignored = []
+    ignored, in_config = [], []
     for name, value in {**size, **(meeting if group.SIZE > 1 else {})}.items():
         if name in written:
             if str(getattr(args, name)) != str(value):
                 ignored.append(f"--{name}={getattr(args, name)}")
         elif config.get(name) is not None and str(config[name]) != str(value):
-            ignored.append(f"the config file's {name}={config[name]}")
-    group.report(f"accelerate launch, with a world size of {total}", ignored)
+            in_config.append(f"{name}={config[name]}")
+    if in_config:
+        ignored.append(f"the config file's {', '.join(in_config)}")
+    group.report(f"accelerate launch (world size {total})", ignored)
     return changes
 
 

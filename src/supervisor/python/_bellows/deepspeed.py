@@ -52,7 +52,9 @@ def join(args: Namespace, written: set[str]) -> dict[str, Any]:
     for name in ("include", "exclude"):
         if getattr(args, name) and (group.SIZE > 1 or "@" in getattr(args, name)):
             ignored.append(f"the hosts in --{name}={getattr(args, name)}")
-    group.report("deepspeed", ignored)
+    # An older accelerate runs this command with flags of its own, and has said its line already.
+    if group.LAUNCHED not in os.environ:
+        group.report("deepspeed", ignored)
     return changes
 
 
