@@ -15,6 +15,8 @@ pub const PIN: &str = "bellows.dev/pin";
 pub const CONTAINER: &str = "bellows.dev/container";
 /// Which of a pod's storing containers is to begin.
 pub const TURN: &str = "bellows.dev/store-turn";
+/// What the pod's supervisor is to do, as JSON.
+pub const INSTRUCTION: &str = "bellows.dev/instruction";
 /// On the pods that the job's NetworkPolicy selects.
 pub const ISOLATED: &str = "bellows.dev/isolated";
 /// On a Secret or ConfigMap that was made for the job of this name alone, and is to go with it.

@@ -80,6 +80,8 @@ pub struct Member {
     pub pod: Option<Arc<Pod>>,
     /// Its pod only waits for the next group to form, so removing it disturbs nobody.
     pub on_standby: bool,
+    /// Its pod stays when the group restarts.
+    pub survives_restarts: bool,
 }
 
 impl Member {

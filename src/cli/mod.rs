@@ -22,6 +22,7 @@ pub use plugin::{Plugin, Plugins};
 use crate::{
     api, cluster, controller, kinds,
     model::{Kind, printable},
+    supervisor,
 };
 
 /// Elastic training on Kubernetes.
@@ -45,6 +46,9 @@ enum Command {
     Simulate(simulate::SimulateFlags),
     /// Copy between a folder and S3 or HTTP, as a job's inputs and outputs are. Needs no cluster
     Transfer(transfer::TransferFlags),
+    /// Copy the supervisor into a folder, as a trainer's first init container does
+    #[command(hide = true)]
+    InstallSupervisor { folder: std::path::PathBuf },
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
     Crds,
     /// Print the script that completes commands in a shell
@@ -145,6 +149,8 @@ fn dispatch(plugins: Plugins) -> Result<(), Error> {
         Command::Convert(flags) => convert::convert(&flags, matches),
         Command::Simulate(flags) => simulate::simulate(&flags),
         Command::Transfer(flags) => transfer::transfer(&flags),
+        Command::InstallSupervisor { folder } => supervisor::install(&folder)
+            .map_err(|error| Error::Input(format!("cannot install the supervisor in {}: {error}", folder.display()))),
         Command::Crds => print(&api::yaml_stream(&all_crds(plugins))?),
     }
 }

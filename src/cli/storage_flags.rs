@@ -10,7 +10,7 @@ use crate::{lifecycle::StorageSettings, model::parse_quantity};
 #[derive(Args)]
 #[command(next_help_heading = "Storage")]
 pub struct StorageFlags {
-    /// The image of Bellows that fetches jobs' inputs and stores their outputs. The chart sets it
+    /// The image of Bellows, which brings trainers their supervisor and moves jobs' inputs and outputs. The chart sets it
     #[arg(long, env = "BELLOWS_TRANSFER_IMAGE", value_name = "IMAGE")]
     transfer_image: Option<String>,
     /// How long storing keeps trying a server that is away. Fetching does for a minute at most

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     api::labels,
     model::{JobKey, Pod, Status, Uid, is_name},
+    supervisor::protocol::Instruction,
 };
 
 pub struct Cluster {
@@ -147,6 +148,16 @@ impl Cluster {
 
     pub async fn give_turn(&self, pod: &Pod, turn: usize) -> Result<(), Error> {
         self.patch_pod(pod, "annotations", json!({labels::TURN: turn.to_string()})).await
+    }
+
+    /// One write, so the pod's attempt and size are always those that its supervisor was told.
+    pub async fn instruct(&self, pod: &Pod, size: u32, instruction: &Instruction) -> Result<(), Error> {
+        let annotations = json!({
+            labels::INSTRUCTION: json!(instruction).to_string(),
+            labels::ATTEMPT: instruction.attempt.to_string(),
+            labels::SIZE: size.to_string(),
+        });
+        self.patch_pod(pod, "annotations", annotations).await
     }
 
     async fn patch_pod(&self, pod: &Pod, field: &str, value: Value) -> Result<(), Error> {

@@ -18,6 +18,7 @@ use crate::{
     model::{
         Job, JobKey, Membership, PodRequirements, Reason, Role, Slot, Status, Time, TimeExt, backoff, fingerprint,
     },
+    supervisor::protocol::Step,
 };
 
 /// How old a dry run may be when pods are made from it.
@@ -38,6 +39,8 @@ pub struct AdmissionCheck {
     pub admission: Admission,
     /// Absent if the job must not be given capacity.
     pub requirements: Option<RoleRequirements>,
+    /// Why its pods are admitted only without a supervisor.
+    pub supervisor_refusal: Option<String>,
     is_estimate: bool,
     at: Time,
     refusals: u32,
@@ -92,7 +95,10 @@ impl AdmissionChecks {
     pub async fn refresh(&self, job: &Job) -> Result<bool, Error> {
         let earlier = self.get(job);
         let check = self.check(job, earlier.as_deref()).await?;
-        let has_changed = earlier.is_none_or(|earlier| earlier.requirements != check.requirements);
+        let has_changed = earlier.is_none_or(|earlier| {
+            earlier.requirements != check.requirements
+                || earlier.supervisor_refusal.is_some() != check.supervisor_refusal.is_some()
+        });
         self.latest.insert(job.key.clone(), check.into());
         if has_changed {
             self.targets.withhold_clearance(&job.key);
@@ -111,13 +117,22 @@ impl AdmissionChecks {
     pub async fn check(&self, job: &Job, earlier: Option<&AdmissionCheck>) -> Result<AdmissionCheck, Error> {
         let is_running = job.status.revision == job.spec.revision && !job.status.placement.is_empty();
         let (mut admission, mut by_role, mut is_estimate) = (Admission::Admitted, BTreeMap::new(), false);
+        let mut supervisor_refusal = None;
         for written @ Role { name: role, field, .. } in job.spec.all_roles() {
             let known = earlier.and_then(|check| check.requirements.as_ref()?.by_role.get(role).cloned());
-            let answer = if earlier.is_none() {
-                self.shared_dry_run(job, written).await?
+            let is_supervised = lifecycle::can_supervise(&job.spec, &self.handles.config.jobs)
+                && job.spec.is_ranked(&Slot { role: role.clone(), index: 0 });
+            let mut answer = if earlier.is_none() {
+                self.shared_dry_run(job, written, is_supervised).await?
             } else {
-                self.dry_run(job, role).await?
+                self.dry_run(job, role, is_supervised).await?
             };
+            // A policy may allow the job's own image, and not ours.
+            if let (true, DryRun::Refused(why, _) | DryRun::Invalid(why)) = (is_supervised, &answer) {
+                let why = why.clone();
+                answer = self.dry_run(job, role, false).await?;
+                supervisor_refusal = Some(why).filter(|_| !matches!(answer, DryRun::Refused(..) | DryRun::Invalid(_)));
+            }
             is_estimate |= !matches!(answer, DryRun::Admitted(_));
             let requirements = match answer {
                 DryRun::Admitted(requirements) => Arc::new(requirements),
@@ -151,15 +166,16 @@ impl AdmissionChecks {
             (admission == Admission::Admitted).then(|| RoleRequirements { revision: revision.clone(), by_role });
         let refusals =
             if requirements.is_some() { 0 } else { earlier.map_or(0, |check| check.refusals).saturating_add(1) };
-        Ok(AdmissionCheck { revision, admission, requirements, is_estimate, at: now(), refusals })
+        Ok(AdmissionCheck { revision, admission, requirements, supervisor_refusal, is_estimate, at: now(), refusals })
     }
 
-    fn shared_answer(&self, job: &Job, role: &Role) -> SharedAnswer {
+    fn shared_answer(&self, job: &Job, role: &Role, is_supervised: bool) -> SharedAnswer {
         let mut template = role.template.clone();
         let container = template.pointer_mut("/spec/containers/0").and_then(|container| container.as_object_mut());
         container.into_iter().for_each(|container| container.retain(|key, _| key != "command" && key != "args"));
         let spec = &job.spec;
-        let subject = json!([job.key.namespace, role.name, spec.runtime, spec.shared_memory, template]).to_string();
+        let subject = json!([job.key.namespace, role.name, spec.runtime, spec.shared_memory, is_supervised, template])
+            .to_string();
         let (since, entries) = &mut *self.shared.lock();
         if now().since(*since) >= SHARED {
             (*since, *entries) = (now(), HashMap::new());
@@ -177,14 +193,14 @@ impl AdmissionChecks {
         })
     }
 
-    async fn shared_dry_run(&self, job: &Job, role: &Role) -> Result<DryRun, Error> {
+    async fn shared_dry_run(&self, job: &Job, role: &Role, is_supervised: bool) -> Result<DryRun, Error> {
         // Its volume is not in its template.
         if job.spec.storage.is_some() {
-            return self.dry_run(job, &role.name).await;
+            return self.dry_run(job, &role.name, is_supervised).await;
         }
-        let (entry, mut own) = (self.shared_answer(job, role), None);
+        let (entry, mut own) = (self.shared_answer(job, role, is_supervised), None);
         let requirements = entry.get_or_init(|| async {
-            match own.insert(self.dry_run(job, &role.name).await) {
+            match own.insert(self.dry_run(job, &role.name, is_supervised).await) {
                 Ok(DryRun::Admitted(requirements)) => Some(requirements.clone()),
                 _ => None,
             }
@@ -192,13 +208,13 @@ impl AdmissionChecks {
         match (requirements.await.clone(), own) {
             (_, Some(answer)) => answer,
             (Some(requirements), None) => Ok(DryRun::Admitted(requirements)),
-            (None, None) => self.dry_run(job, &role.name).await,
+            (None, None) => self.dry_run(job, &role.name, is_supervised).await,
         }
     }
 
-    async fn dry_run(&self, job: &Job, role: &Arc<str>) -> Result<DryRun, Error> {
-        let pod =
-            NewPod { slot: Slot { role: role.clone(), index: 0 }, node: None, attempt: 0, size: job.spec.sizes.min() };
+    async fn dry_run(&self, job: &Job, role: &Arc<str>, is_supervised: bool) -> Result<DryRun, Error> {
+        let (slot, supervisor) = (Slot { role: role.clone(), index: 0 }, is_supervised.then_some(Step::Run));
+        let pod = NewPod { slot, node: None, attempt: 0, size: job.spec.sizes.min(), supervisor };
         // Even a dry run is refused if the name is taken.
         let name = lifecycle::spare_pod_name(job, &pod.slot, &fingerprint(job.key.uid.as_str()));
         let manifest = lifecycle::pod_manifest(job, &pod, &name, &self.handles.config.jobs);

@@ -109,7 +109,8 @@ impl Executor<'_> {
             | Action::RemoveFinalizer(_)
             | Action::Delete(_)
             | Action::ForceDelete(_)
-            | Action::GiveTurn(..) => write_pods(cluster, std::slice::from_ref(action)).await,
+            | Action::GiveTurn(..)
+            | Action::Instruct { .. } => write_pods(cluster, std::slice::from_ref(action)).await,
             Action::DeleteService => cluster.delete_services(key).await,
             Action::DeleteJob => cluster.delete_job(key, self.version).await,
             Action::CreatePlaceholder(index) => {
@@ -217,6 +218,7 @@ fn pod_write<'a>(cluster: &'a Cluster, action: &'a Action) -> Option<(&'a Pod, W
         Action::Delete(pod) => (pod, cluster.delete_pod(pod, None).boxed()),
         Action::ForceDelete(pod) => (pod, cluster.delete_pod(pod, Some(0)).boxed()),
         Action::GiveTurn(pod, turn) => (pod, cluster.give_turn(pod, *turn).boxed()),
+        Action::Instruct { pod, size, instruction } => (pod, cluster.instruct(pod, *size, instruction).boxed()),
         Action::DeleteService
         | Action::DeleteJob
         | Action::CreatePlaceholder(_)

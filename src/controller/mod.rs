@@ -16,6 +16,7 @@ mod observe;
 mod planner;
 mod state_reader;
 mod status;
+mod supervisors;
 mod targets;
 mod updater;
 
@@ -31,6 +32,7 @@ pub use loops::{REQUEUE, now, sweep_for_ever, work};
 pub use notifier::{Notifier, notifier};
 use planner::Planner;
 pub use state_reader::{Overview, StateReader};
+use supervisors::Supervisors;
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use updater::Updater;
 
@@ -91,13 +93,22 @@ pub async fn run(
     let checks = Arc::new(AdmissionChecks::new(handles.clone(), targets.clone()));
     let collector = Arc::new(Collector::new(handles.clone()));
     let (logs, log_loop) = LogReader::new(handles.clone());
-    let planner =
-        Arc::new(Planner::new(handles.clone(), targets.clone(), checks.clone(), burst.clone(), collector.clone()));
-    let updater = Arc::new(Updater::new(handles.clone(), targets, checks.clone(), burst.clone(), logs, notifier));
+    let (supervisors, report_loop) = Supervisors::new(handles.clone());
+    let planner = Arc::new(Planner::new(
+        handles.clone(),
+        targets.clone(),
+        checks.clone(),
+        burst.clone(),
+        collector.clone(),
+        supervisors.clone(),
+    ));
+    let updater =
+        Arc::new(Updater::new(handles.clone(), targets, checks.clone(), burst.clone(), logs, supervisors, notifier));
     state_reader.open(&handles, &planner, &burst);
     on_ready();
     tracing::info!(jobs = caches.jobs().len(), nodes = caches.nodes().len(), "ready");
     tasks.spawn(log_loop.map(returned));
+    tasks.spawn(report_loop.map(returned));
     tasks.spawn(planner.clone().plan_for_ever().map(returned));
     tasks.spawn(collector.clone().sweep_for_ever().map(Error::Task));
     tasks.spawn(inquiries::answer_for_ever(handles.clone(), planner, checks).map(returned));

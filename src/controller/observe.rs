@@ -53,6 +53,7 @@ impl<'a> Observation<'a> {
             pool: &[],
             ops_done: &NO_OPS,
             admission: &Admission::Unknown,
+            supervisor_refusal: None,
             create_error: None,
             warning: None,
             logs: &NO_LOGS,

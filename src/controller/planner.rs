@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     admission::AdmissionChecks, burst::Burst, collector::Collector, handles::Handles, loops::now, observe::Observation,
-    targets::Targets,
+    supervisors::Supervisors, targets::Targets,
 };
 use crate::{
     autoscaler::{self, Memory, Snapshot},
@@ -33,6 +33,7 @@ pub struct Planner {
     checks: Arc<AdmissionChecks>,
     burst: Arc<Burst>,
     collector: Arc<Collector>,
+    supervisors: Arc<Supervisors>,
     /// What the latest plan left for the next, and when it was made.
     latest: Mutex<(Memory, Option<Instant>)>,
     started: Notify,
@@ -45,8 +46,18 @@ impl Planner {
         checks: Arc<AdmissionChecks>,
         burst: Arc<Burst>,
         collector: Arc<Collector>,
+        supervisors: Arc<Supervisors>,
     ) -> Self {
-        Self { handles, targets, checks, burst, collector, latest: Mutex::default(), started: Notify::new() }
+        Self {
+            handles,
+            targets,
+            checks,
+            burst,
+            collector,
+            supervisors,
+            latest: Mutex::default(),
+            started: Notify::new(),
+        }
     }
 
     pub async fn plan_for_ever(self: Arc<Self>) {
@@ -115,7 +126,13 @@ impl Planner {
         for job in caches.jobs() {
             let pods = owned.remove(&job.key).unwrap_or_default();
             let (job, check) = (self.burst.with_unstored_status(&job, &pods), self.checks.get(&job));
-            let observation = Observation::new(&self.handles, &job, pods, self.targets.get(&job.key), now);
+            let observation = Observation::new(
+                &self.handles,
+                &job,
+                self.supervisors.with_reports(&job.key, pods),
+                self.targets.get(&job.key),
+                now,
+            );
             match lifecycle::participation(
                 observation.observed(),
                 check.as_ref().and_then(|check| check.requirements.as_ref()),

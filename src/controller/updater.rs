@@ -15,6 +15,7 @@ use super::{
     notifier::Notifier,
     observe::Observation,
     status::{self, REWORD_EVERY},
+    supervisors::Supervisors,
     targets::Targets,
 };
 use crate::{
@@ -33,6 +34,7 @@ pub struct Updater {
     checks: Arc<AdmissionChecks>,
     burst: Arc<Burst>,
     logs: LogReader,
+    supervisors: Arc<Supervisors>,
     notifier: Option<Notifier>,
     jobs: DashMap<JobKey, JobCache>,
 }
@@ -54,9 +56,10 @@ impl Updater {
         checks: Arc<AdmissionChecks>,
         burst: Arc<Burst>,
         logs: LogReader,
+        supervisors: Arc<Supervisors>,
         notifier: Option<Notifier>,
     ) -> Self {
-        Self { handles, targets, checks, burst, logs, notifier, jobs: DashMap::new() }
+        Self { handles, targets, checks, burst, logs, supervisors, notifier, jobs: DashMap::new() }
     }
 
     /// The queue hands a job to one worker at a time, so the pass has the job's cache to itself.
@@ -73,6 +76,7 @@ impl Updater {
         self.checks.forget(job);
         self.burst.forget(job);
         self.logs.forget(job);
+        self.supervisors.forget(job);
         self.jobs.remove(job).is_some()
     }
 
@@ -82,7 +86,7 @@ impl Updater {
         // 1. Observe.
         let pool = volume_pool(handles, stored).await?;
         self.catch_up(stored, cache).await?;
-        let pods = handles.cluster.caches.pods_of(key);
+        let pods = self.supervisors.with_reports(key, handles.cluster.caches.pods_of(key));
         let job = &*self.burst.with_unstored_status(stored, &pods);
         let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
         let observed = Observed { pool: &pool, ..observation.observed() };
@@ -113,6 +117,7 @@ impl Updater {
 
         // 4. Act.
         let read_in = decided.watch.as_ref().and_then(|watch| self.logs.ask(job, watch));
+        let next_report = self.supervisors.ask(key, observed.pods, &decided.reports_wanted, observed.now);
         if !self.act(observed, version, &decided.actions, &mut cache.writes).await? {
             return Ok(Outcome::Again(REQUEUE));
         }
@@ -129,6 +134,7 @@ impl Updater {
             is_busy(observed, &decided).then(|| observed.now.plus(REQUEUE)),
             decided.wake_at,
             read_in.map(|wait| observed.now.plus(wait)),
+            next_report,
             reword_at,
             self.checks.next_due(job, &decided.status),
         ];
@@ -164,6 +170,7 @@ impl Updater {
             is_halt_requested: extensions.iter().any(|extension| extension.requests_halt(key)),
             ops_done: &cache.writes.ops_done,
             admission: check.as_ref().map_or(&Admission::Unknown, |check| &check.admission),
+            supervisor_refusal: check.as_ref().and_then(|check| check.supervisor_refusal.as_deref()),
             create_error: cache.writes.create_error.as_ref(),
             warning: cache.warning.as_ref().and_then(|(pod, _, text)| Some((pod, text.as_deref()?))),
             report: report.as_deref(),

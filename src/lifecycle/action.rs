@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{is_lost, membership};
 use crate::model::{NodeName, Pod, Slot, Time};
+use crate::supervisor::protocol::{Instruction, Step};
 
 /// One write. They come in one list, in the order in which to carry them out: writes to pods, other deletions, placeholders, and
 /// last what the job needs in order to run. Writes to different pods may be sent together, and so may new pods.
@@ -20,6 +21,12 @@ pub enum Action {
     CreatePod(NewPod),
     /// Tell this one of the pod's storing containers to begin.
     GiveTurn(Arc<Pod>, usize),
+    /// Tell the pod's supervisor what to do, in an attempt of `size` trainers.
+    Instruct {
+        pod: Arc<Pod>,
+        size: u32,
+        instruction: Box<Instruction>,
+    },
     CreatePlaceholder(u32),
     CreateTransfer(Slot),
     CreateNetworkPolicy,
@@ -48,7 +55,8 @@ impl Action {
             | Self::RemoveFinalizer(_)
             | Self::Delete(_)
             | Self::ForceDelete(_)
-            | Self::GiveTurn(..) => ActionStage::WritePods,
+            | Self::GiveTurn(..)
+            | Self::Instruct { .. } => ActionStage::WritePods,
             Self::DeleteService | Self::DeleteJob => ActionStage::Delete,
             Self::CreatePlaceholder(_) => ActionStage::CreatePlaceholders,
             Self::CreateTransfer(_) | Self::Do(_) => ActionStage::Prepare,
@@ -76,6 +84,8 @@ pub struct NewPod {
     pub attempt: u32,
     /// The number of trainers in its attempt.
     pub size: u32,
+    /// What its supervisor is to do first, if it has one.
+    pub supervisor: Option<Step>,
 }
 
 /// Gets rid of a pod whose result is recorded or of no interest.

@@ -9,8 +9,11 @@ use super::{
     ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending, failure, progress,
     resize::{self, Regroup},
     status, storage, success,
+    supervisor::{self, Fallback},
 };
-use crate::model::{Active, Finished, History, JobState, Outcome, Phase, Pod, Reason, Restart, RestartCause, Slot};
+use crate::model::{
+    Active, Finished, History, JobState, Outcome, Phase, Pod, Reason, Restart, RestartCause, Slot, SupervisorStatus,
+};
 
 pub struct Advanced {
     pub state: JobState,
@@ -59,6 +62,7 @@ impl Transition<'_> {
         self.record_finished_pods()?;
         ending::check_halt(observed)?;
         storage::check_scratch_fetch(&self.job())?;
+        self.do_without_supervisors();
         self.answer_failures()?;
 
         // 2. See that it may run.
@@ -114,7 +118,9 @@ impl Transition<'_> {
     }
 
     fn record_finished_pods(&mut self) -> Result<(), Ending> {
-        let (slots, success) = success::finished(&self.job());
+        let job = self.job();
+        let (slots, success) = success::finished(&job);
+        self.history.supervisor.group_formed = supervisor::group_formed(&job, success.is_some());
         for slot in slots {
             // A group keeps its slots, because a failure of the rest would bring all of it back.
             if !self.observed.job.spec.is_ranked(&slot) {
@@ -123,6 +129,18 @@ impl Transition<'_> {
             self.history.completed.insert(slot);
         }
         success.map_or(Ok(()), Err)
+    }
+
+    fn do_without_supervisors(&mut self) {
+        let job = self.job();
+        let Fallback { unavailable, restart } = supervisor::fall_back(&job);
+        let cannot_rerun = job.pods.current.values().any(|pod| supervisor::failed_to_rerun(pod));
+        self.history.supervisor.replaces_pods |= cannot_rerun;
+        self.history.supervisor.unavailable = unavailable;
+        if let Some(message) = restart {
+            self.outdate_pods();
+            self.restart_at_once(RestartCause::Interruption, message);
+        }
     }
 
     fn answer_failures(&mut self) -> Result<(), Ending> {
@@ -147,7 +165,11 @@ impl Transition<'_> {
         match restart.cause {
             RestartCause::Failure => {
                 history.restarts += 1;
-                history.last_failure = restart.failure.take();
+                let earlier = std::mem::replace(&mut history.last_failure, restart.failure.take());
+                // The fault may lie in the pod, as when its container has lost its GPUs.
+                let culprit = history.last_failure.as_ref().map(|failure| &failure.pod_uid);
+                let twice = earlier.map(|failure| failure.pod_uid).filter(|pod| Some(pod) == culprit);
+                history.supervisor.suspect_pod = twice.unwrap_or_default();
             }
             RestartCause::Interruption | RestartCause::NodeLost => {
                 history.interruptions = history.interruptions.saturating_add(1);
@@ -167,6 +189,7 @@ impl Transition<'_> {
         history.completed.retain(Slot::is_trainer);
         // Another program goes at another speed.
         history.progress = None;
+        history.supervisor = SupervisorStatus::default();
         self.active.backoff = None;
         if !self.active.placement.is_empty() {
             self.outdate_pods();

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use crate::model::{Exit, History, Membership, Node, NodeName, Placement, Pod, RunState, Slot, Spec, Time, TimeExt};
+use crate::model::{
+    Exit, History, Membership, Node, NodeName, Placement, Pod, RunState, Slot, Spec, Supervision, Time, TimeExt,
+};
+use crate::supervisor::protocol::Step;
 
 #[derive(Default)]
 pub struct ClassifiedPods<'a> {
@@ -28,7 +31,11 @@ impl<'a> ClassifiedPods<'a> {
         for pod in oldest_first {
             let member = membership(pod);
             let slot = &member.slot;
-            let wanted = !is_dismissed(pod) && member.revision == history.revision && placement.contains_key(slot);
+            let was_stopped = supervision(pod).is_some_and(|supervision| supervision.step >= Step::Stop);
+            let wanted = !is_dismissed(pod)
+                && !was_stopped
+                && member.revision == history.revision
+                && placement.contains_key(slot);
             let is_early = member.attempt.checked_sub(1) == Some(history.attempt) && member.size == size;
             let list = if !spec.restarts_with_trainers(slot) || member.attempt == history.attempt {
                 Some(&mut sorted.current)
@@ -64,6 +71,10 @@ impl<'a> ClassifiedPods<'a> {
 pub fn membership(pod: &Pod) -> &Membership {
     static NONE: LazyLock<Membership> = LazyLock::new(Membership::default);
     pod.membership.as_deref().unwrap_or(&NONE)
+}
+
+pub fn supervision(pod: &Pod) -> Option<&Supervision> {
+    membership(pod).supervision.as_deref()
 }
 
 /// It is on its way out, and its result is of no more interest.

@@ -23,6 +23,7 @@ pub mod runtime;
 mod status;
 mod storage;
 mod success;
+mod supervisor;
 mod target;
 mod workload;
 
@@ -40,11 +41,14 @@ pub use progress::Watch;
 pub use reconcile::{Reconciliation, reconcile};
 pub use status::{Event, events, notification};
 pub use storage::{adoption, claim_manifest, has_inputs, lacks_volume};
+pub use supervisor::{ReportWanted, can_supervise, with_reports};
 pub use workload::{Participation, RoleRequirements, participation};
 
 // What the parts share.
 use action::{delete, release};
 use active_job::ActiveJob;
-use classify::{ClassifiedPods, exit, has_started, is_dismissed, is_lost, is_running, membership, running_since};
+use classify::{
+    ClassifiedPods, exit, has_started, is_dismissed, is_lost, is_running, membership, running_since, supervision,
+};
 use ending::{Ending, Stop, queued};
 use target::{Timing, unfinished};

@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
-use super::{ResourceOp, exit, is_lost, membership};
+use super::{ResourceOp, exit, is_lost, membership, supervision};
 use crate::model::{
     Blocker, Job, NodeName, Pod, PoolClaim, Reason, RunState, ServerVersion, Storage, Target, Time, Uid,
 };
 use crate::progress::Reading;
+use crate::supervisor::protocol::Step;
 
 /// Everything known about one job at one moment.
 #[derive(Clone, Copy)]
@@ -37,6 +38,8 @@ pub struct Observed<'a> {
     /// When the target's placement last changed.
     pub target_since: Time,
     pub admission: &'a Admission,
+    /// Why the API server refuses its pods with a supervisor, if it takes them without.
+    pub supervisor_refusal: Option<&'a str>,
     /// The API server's answer to the latest try at making a pod or Service, if that was a refusal.
     pub create_error: Option<&'a CreateError>,
     /// The kubelet's latest warning about a pod that is slow to start.
@@ -87,7 +90,8 @@ impl<'a> Observed<'a> {
     /// Whether nothing more is to be expected of the pod's work.
     pub(super) fn has_stopped(&self, pod: &Pod) -> bool {
         let is_deleted = pod.deletion.is_some_and(|deletion| deletion.complete) || pod.is_overdue(self.now);
-        exit(pod).is_some() || is_deleted || self.is_lost(pod)
+        let was_never_started = supervision(pod).is_some_and(|supervision| supervision.step == Step::Wait);
+        exit(pod).is_some() || was_never_started || is_deleted || self.is_lost(pod)
     }
 
     pub(super) fn have_all_stopped(&self) -> bool {

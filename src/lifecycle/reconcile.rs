@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    Action, ActiveJob, Admission, Observed, Timing, Watch,
+    Action, ActiveJob, Admission, Observed, ReportWanted, Timing, Watch,
     advance::{Advanced, advance},
     deadline::time_limits,
-    pods, progress, release, status, storage,
+    pods, progress, release, status, storage, supervisor,
 };
 use crate::model::{History, JobState, Phase, Pod, Status, Time, TimeExt};
 
@@ -21,6 +21,7 @@ pub struct Reconciliation {
     /// Failed pods whose logs would improve this pass. Read them and reconcile again.
     pub logs_wanted: Vec<Arc<Pod>>,
     pub watch: Option<Watch>,
+    pub reports_wanted: Vec<ReportWanted>,
     /// The job is new, and its status could only say that it has no target yet.
     pub awaits_first_plan: bool,
 }
@@ -63,6 +64,7 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
         slow_pod: status::slow_pod(observed, active),
         logs_wanted,
         watch: active.and_then(progress::watch),
+        reports_wanted: active.map(supervisor::reports_wanted).unwrap_or_default(),
         awaits_first_plan: awaits_first_plan(observed, state),
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use super::{ActiveJob, Observed, Timing, deadline::start_time, exit, membership, unfinished};
+use super::{ActiveJob, Observed, Timing, deadline::start_time, exit, membership, supervisor, unfinished};
 use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
 use crate::model::{History, JobState, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, TimeExt};
 use crate::progress::Outlook;
@@ -58,14 +58,23 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
     let victims: BTreeSet<_> = observed.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
 
     let stays = |pod: &&Arc<Pod>| {
-        let is_alive = pod.deletion.is_none() && exit(pod).is_none() && !observed.is_lost(pod);
+        let is_there = exit(pod).is_none() || supervisor::can_stay(job, pod);
+        let is_alive = pod.deletion.is_none() && is_there && !observed.is_lost(pod);
         is_alive && history.revision == spec.revision && !victims.contains(&pod.uid)
     };
+    let (kept, keeps_pods) = (supervisor::kept_pods(job), supervisor::is_wanted(job));
     let member = |(slot, node): (&Slot, &Arc<str>)| {
-        let pod = pods.current.get(slot).or(pods.standby.get(slot)).copied().filter(stays);
+        let kept = kept.get(slot).copied().filter(|pod| !victims.contains(&pod.uid));
+        let pod = pods.current.get(slot).or(pods.standby.get(slot)).copied().filter(stays).or(kept);
         // The scheduler has the last word on where an unpinned pod is.
         let node = pod.and_then(|pod| pod.node.as_ref().or(membership(pod).pin.as_ref())).unwrap_or(node).clone();
-        Member { slot: slot.clone(), node, pod: pod.cloned(), on_standby: pods.standby.contains_key(slot) }
+        Member {
+            slot: slot.clone(),
+            node,
+            pod: pod.cloned(),
+            on_standby: pods.standby.contains_key(slot) || kept.is_some(),
+            survives_restarts: keeps_pods && pod.is_some_and(|pod| supervisor::can_stay(job, pod)),
+        }
     };
 
     let pending = target.filter(|_| placement != state.placement || !victims.is_empty());
@@ -113,10 +122,14 @@ fn outlook(ActiveJob { observed, spec, state, history, .. }: &ActiveJob) -> Outl
         .expecting_readings(spec.progress.is_promised && is_early)
 }
 
-/// Once a trainer has run out of work the job is winding down, and new ones would find none.
+/// Once a trainer has run out of work the job is winding down, and new ones would find none. Nor would more lone copies help.
 fn sizes_left(job: &ActiveJob) -> Sizes {
     let sizes = &job.spec.sizes;
     match job.history.completed.trainers() {
+        0 if job.history.supervisor.group_formed == Some(false) => {
+            let most = job.state.placement.trainers().max(sizes.min());
+            sizes.only(|size| size <= most).unwrap_or_else(|| sizes.clone())
+        }
         0 => sizes.clone(),
         done => Sizes::range(sizes.min().saturating_sub(done), job.state.placement.trainers().min(sizes.max())),
     }

@@ -75,6 +75,8 @@ pub struct Spec {
     pub storage: Option<Box<Storage>>,
     /// Its pods may reach only each other and DNS.
     pub isolated: bool,
+    /// Its trainers may run under a supervisor.
+    pub supervisor: bool,
     pub convention: Option<Arc<dyn PodConvention>>,
     /// Its kind's status counts the pods of each role by state.
     pub reports_replica_statuses: bool,
@@ -114,6 +116,7 @@ impl Default for Spec {
             halt: false,
             storage: None,
             isolated: false,
+            supervisor: true,
             convention: None,
             reports_replica_statuses: false,
             deadline: None,

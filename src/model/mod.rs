@@ -20,6 +20,7 @@ mod sizes;
 mod state;
 mod status;
 mod storage;
+mod supervision;
 mod target;
 mod team;
 mod text;
@@ -52,6 +53,9 @@ pub use status::{
 pub use storage::{
     AccessMode, Artifact, DOWNLOAD, FETCH_CONTAINER, Keep, Origin, PoolClaim, STORE_CONTAINERS, Storage, UPLOAD,
     Volume, VolumeState,
+};
+pub use supervision::{
+    GROUP_FORMED, Installation, SUPERVISOR_CONTAINER, Supervision, SupervisorLog, SupervisorStatus, Unavailable,
 };
 pub use target::{ResizeReason, Target};
 pub use team::Team;

@@ -2,7 +2,7 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
-use super::{Constraints, DOWNLOAD, DynEq, JobKey, NodeName, Resources, Slot, Time, TimeExt, UPLOAD, Uid};
+use super::{Constraints, DOWNLOAD, DynEq, JobKey, NodeName, Resources, Slot, Supervision, Time, TimeExt, UPLOAD, Uid};
 
 /// How long past its grace period a pod may linger before nobody waits for it any more.
 const LINGER: Duration = Duration::from_secs(60);
@@ -127,6 +127,8 @@ pub struct Membership {
     pub disruption: Option<Disruption>,
     /// Present if it has containers that store its scratch folders.
     pub storing: Option<Box<Storing>>,
+    /// Present if its command runs under a supervisor. Its attempt and size can then change.
+    pub supervision: Option<Box<Supervision>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

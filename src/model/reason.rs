@@ -55,6 +55,7 @@ pub enum Reason {
     Storing,
     StoreFailed,
     Halted,
+    GroupNotFormed,
     #[serde(untagged)]
     Unknown(Word),
 }

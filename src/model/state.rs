@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::{
     Failure, Origin, Outcome, Phase, Placement, Progress, Reason, Resize, Restart, SchedulingBackoff, SlotSet, Status,
-    Time, Volume,
+    SupervisorStatus, Time, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -146,6 +146,7 @@ pub struct History {
     pub metrics: BTreeMap<String, f64>,
     pub volume: Option<Box<Volume>>,
     pub inherited: bool,
+    pub supervisor: SupervisorStatus,
 }
 
 /// Names the fields once for both directions, so that none can be read and not written.
@@ -167,7 +168,7 @@ macro_rules! stored_fields {
 
 stored_fields! {
     start_time, first_run_time, revision, attempt, completed, restarts, interruptions, last_failure, resizes, progress,
-    metrics, volume, inherited
+    metrics, volume, inherited, supervisor
 }
 
 impl History {

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ErrorCode, Outcome, Phase, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage, Time, Volume,
+    ErrorCode, GROUP_FORMED, Outcome, Phase, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage,
+    SupervisorStatus, Time, Volume,
 };
 
 /// What the job is doing, and why. Written by Bellows.
@@ -33,7 +34,7 @@ pub struct Status {
     pub restarts: u32,
     /// The generation of the spec that this status describes.
     pub observed_generation: i64,
-    /// The standard conditions: Admitted, Running, Suspended, Succeeded, Failed and Halted.
+    /// The standard conditions: Admitted, Running, GroupFormed, Suspended, Succeeded, Failed and Halted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// When the job was first seen or last resumed. Its deadline counts from here.
@@ -89,6 +90,9 @@ pub struct Status {
     /// The job does not grow back into capacity that it gave up to other pods until this time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regrow_after: Option<Time>,
+    /// What the job has learnt from its supervisors, or about them.
+    #[serde(skip_serializing_if = "SupervisorStatus::is_empty")]
+    pub supervisor: SupervisorStatus,
     /// Another controller started this job, and Bellows has not started it since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
@@ -118,6 +122,12 @@ impl Status {
     /// When a job that is training will end, if its log tells.
     pub fn expected_end(&self) -> Option<Time> {
         self.progress.as_ref().filter(|_| self.phase.is_active())?.end()
+    }
+
+    /// What its owner is told if its trainers do not seem to form a group.
+    pub fn group_warning(&self) -> Option<&str> {
+        let condition = self.conditions.iter().find(|condition| condition.kind == GROUP_FORMED)?;
+        (condition.status != "True").then_some(&condition.message)
     }
 
     /// When it last became pending.
@@ -160,7 +170,7 @@ pub struct Condition {
     /// Which condition this is.
     #[serde(rename = "type")]
     pub kind: String,
-    /// True or False.
+    /// True, False or Unknown.
     pub status: String,
     /// The job's reason when the condition last changed.
     pub reason: String,

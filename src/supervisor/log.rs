@@ -11,6 +11,14 @@ pub fn split_report(line: &str) -> Option<(&str, Report)> {
     Some((words, serde_json::from_str(report).ok()?))
 }
 
+/// The line without its report, unless that is all it has.
+pub fn for_people(line: &str) -> Option<String> {
+    match split_report(line) {
+        Some((words, _)) => (!words.is_empty()).then(|| format!("{LOG_PREFIX}{words}")),
+        None => Some(line.into()),
+    }
+}
+
 /// The pod's latest report in a piece of its log.
 pub fn latest_report(log: &str, pod: &Uid) -> Option<Report> {
     log.lines().rev().filter_map(split_report).map(|(_, report)| report).find(|report| report.pod == pod.as_str())

@@ -8,12 +8,14 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Where the init container puts the supervisor.
-pub const FOLDER: &str = "/.bellows/supervisor";
-pub const PROGRAM: &str = "/.bellows/supervisor/bellows-supervisor";
-/// Files that the kubelet keeps up to date from the pod's metadata.
-pub const INSTRUCTION_FILE: &str = "/.bellows/pod/instruction";
-pub const UID_FILE: &str = "/.bellows/pod/uid";
+/// The supervisor finds its files by their place beside its own program, in `supervisor/` and `pod/` under one root.
+pub const OWN_FOLDER: &str = "supervisor";
+pub const PYTHON_FOLDER: &str = "python";
+pub const PROGRAM: &str = "bellows-supervisor";
+/// The kubelet keeps these files up to date from the pod's metadata.
+pub const POD_FOLDER: &str = "pod";
+pub const INSTRUCTION_FILE: &str = "instruction";
+pub const UID_FILE: &str = "uid";
 pub const SETTINGS_VARIABLE: &str = "BELLOWS_SUPERVISOR";
 
 /// Begins every line that Bellows adds to a log. A report follows the line's words, as JSON.
@@ -28,8 +30,8 @@ pub const REPEAT_AFTER_BYTES: usize = 96 << 10;
 #[serde(default, rename_all = "camelCase")]
 pub struct Settings {
     pub grace_seconds: u64,
-    /// Present if the pod can be kept from one attempt to the next. The port is open while the command runs, and the
-    /// pod's readiness probe tries it. That is how the daemon learns at once that a report is worth reading.
+    /// It is open while the command runs, and the pod's readiness probe tries it. That is how the daemon learns at
+    /// once that a report is worth reading.
     pub probe_port: Option<u16>,
     /// The job's headless Service, whose addresses are those of the pod's peers.
     pub service: String,
@@ -51,6 +53,8 @@ pub struct Instruction {
     pub step: Step,
     /// When it was given, in seconds since 1970.
     pub time: i64,
+    /// The pod can be kept from one attempt to the next. Otherwise its supervisor exits as soon as the command has.
+    pub in_place: bool,
     /// Why the command is to stop, for the log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
@@ -83,6 +87,8 @@ pub struct Group {
     pub size: u32,
     /// Training processes in each pod.
     pub processes: u32,
+    /// `RANK` and `WORLD_SIZE` are already set, and count pods.
+    pub has_pod_ranks: bool,
     /// Where rank 0 listens. Absent if the runtime is not one whose launchers the supervisor configures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rendezvous: Option<(String, u16)>,

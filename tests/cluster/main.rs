@@ -1,7 +1,7 @@
 //! The built daemon against a real API server and scheduler, under the role in `deploy/`.
 //!
 //! Most tests share one control plane with hollow nodes, each in a namespace with nodes and a daemon of its own. Those
-//! in `real_kubelet` and `real_storage` need root, and run only with `--ignored`, as do those that need
+//! that use a real kubelet need root, and run only with `--ignored`, as do those that need
 //! Chromium or the published manifests in `$BELLOWS_SAMPLES`.
 
 // The harness is test code too, though Clippy sees only `#[test]` functions as such.
@@ -33,6 +33,7 @@ mod scaling;
 mod schema;
 mod simulate;
 mod storage;
+mod supervisor;
 mod surface;
 mod teams;
 mod tenants;

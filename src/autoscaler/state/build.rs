@@ -190,7 +190,9 @@ fn assign_member<'a>(state: &mut ClusterState<'a>, id: JobId, pod_set: PodSetId,
     let is_schedulable = |node: NodeId| class.can_use(node) && !job.avoided.contains(&node);
     let stays = |node: &NodeId| {
         let fits = || class.amounts.iter().all(|(resource, amount)| ledger.on_node(*node, *resource).free() >= *amount);
-        (member.is_bound() && !state.nodes[*node].is_leaving)
+        // Between attempts a trainer leaves a cordoned node, as it would if its pod were replaced.
+        let is_free_to_leave = member.on_standby && member.survives_restarts && !is_schedulable(*node);
+        (member.is_bound() && !state.nodes[*node].is_leaving && !is_free_to_leave)
             || (spent_limit.is_none() && is_schedulable(*node) && fits())
     };
     let Some(node) = nodes.get(&*member.node).copied().filter(stays) else {

@@ -69,14 +69,16 @@ fn indexes<'a>(state: &ClusterState, job: &JobInfo<'a>, pod_set: PodSetId) -> Bo
     Box::new(lost.into_iter().chain((0..).filter(is_unused)))
 }
 
-/// Names the pods that must go. A group that loses a working trainer loses them all.
+/// Names the pods that must go. A group that loses a working trainer also loses those that cannot restart in place.
 pub fn choose_victims(workload: &Workload, pods: &mut [PlannedPod]) -> BTreeSet<Uid> {
     let leavers = |pods: &[PlannedPod]| {
         let staying: BTreeSet<&Slot> = pods.iter().filter_map(|pod| pod.member).map(|member| &member.slot).collect();
         workload.members.iter().filter(|member| !staying.contains(&member.slot)).collect::<Vec<_>>()
     };
     if workload.is_group && leavers(pods).iter().any(|member| member.slot.is_trainer() && member.is_working()) {
-        pods.iter_mut().filter(|pod| pod.pod_set == TRAINERS).for_each(|pod| pod.member = None);
+        for pod in pods.iter_mut().filter(|pod| pod.pod_set == TRAINERS) {
+            pod.member = pod.member.filter(|member| member.survives_restarts);
+        }
     }
     let leaving = leavers(pods).into_iter().filter_map(|member| member.pod.as_ref());
     leaving.map(|pod| pod.uid.clone()).chain(workload.victims.iter().cloned()).collect()

@@ -158,7 +158,13 @@ impl World {
                 job.members.drain(..).filter_map(|member| Some((member.slot, member.pod?))).collect();
             for (slot, node) in target.placement.iter() {
                 let pod = pods.get(slot).filter(|pod| !target.victims.contains(&pod.uid)).cloned();
-                job.members.push(Member { slot: slot.clone(), node: node.clone(), pod, on_standby: false });
+                job.members.push(Member {
+                    slot: slot.clone(),
+                    node: node.clone(),
+                    pod,
+                    on_standby: false,
+                    survives_restarts: false,
+                });
             }
             job.admitted = job.admitted.or(Some(now)).filter(|_| !job.members.is_empty());
             (job.started, job.is_training) = (job.admitted.is_some(), job.admitted.is_some());

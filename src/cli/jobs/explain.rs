@@ -38,6 +38,8 @@ fn describe(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
     let mut lines =
         vec![vec![span(&job.key.name, Tone::Strong), plain(" is "), phase, plain(format!(" ({:?})", status.reason))]];
     lines.extend((!status.message.is_empty()).then(|| vec![plain(format!("  {}", status.message))]));
+    let warning = status.group_warning().filter(|warning| !status.message.contains(warning));
+    section(&mut lines, "Warning", warning.map(|warning| vec![plain(warning)]).into_iter().collect());
     section(&mut lines, "Now", table(facts(job, prospects, now)));
     let remedies = prospects.remedies.iter().cloned().chain(advice(job));
     section(&mut lines, "What would change it", remedies.map(|text| vec![plain(format!("- {text}"))]).collect());
@@ -85,6 +87,7 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
                 code.clone() + if code.starts_with('C') { ", the job's own fault" } else { ", the platform's fault" }
             }),
         ),
+        ("No supervisor", status.supervisor.unavailable.as_ref().map(|unavailable| unavailable.message.clone())),
         ("Restarts", Some(status.restarts.to_string())),
         ("Submitted", Some(ago(job.created))),
         ("Ended", status.completion_time.filter(|time| *time >= job.created).map(ago)),

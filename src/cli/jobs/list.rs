@@ -20,6 +20,9 @@ use crate::{
     model::{Job, Time, TimeExt, Uid},
 };
 
+/// More would bury the table, whose reasons show the rest.
+const MOST_WARNINGS: usize = 5;
+
 #[derive(Args)]
 pub struct ListFlags {
     /// List the jobs of every namespace
@@ -94,6 +97,9 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let (kinds, jobs) = session.jobs(&session.kinds(), namespace).await.map_err(advise)?;
     let neglected =
         jobs.iter().flat_map(|each| &each.job).find(|job| is_neglected(job)).map(|job| job.key.name.clone());
+    let lone =
+        jobs.iter().flat_map(|each| &each.job).filter_map(|job| Some((&job.key.name, job.status.group_warning()?)));
+    let lone: Vec<_> = lone.take(MOST_WARNINGS).map(|(name, warning)| format!("warning: {name}: {warning}")).collect();
     let is_wide = flags.output == Some(Format::Wide);
     let layout = Layout { namespace: flags.all_namespaces, details: is_wide, message: is_wide };
     let mut printer = Printer { format: flags.output.filter(|_| !is_wide), layout, ..Printer::default() };
@@ -109,6 +115,7 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
         }
         _ => printer.print(entries)?,
     }
+    lone.into_iter().for_each(remark);
     if let Some(name) = neglected {
         remark(format!("warning: {name} has no status yet: {}", session.why_no_status().await));
     }

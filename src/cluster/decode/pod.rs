@@ -10,9 +10,10 @@ use super::{Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, Wire,
 use crate::{
     api::labels,
     model::{
-        Blocker, Deletion, Disruption, Exit, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS, Slot, Storing,
-        Time, TimeExt, Unschedulable, keep_start, printable,
+        Blocker, Deletion, Disruption, Exit, Installation, Membership, PLACEHOLDER, Pod, RunState, STORE_CONTAINERS,
+        SUPERVISOR_CONTAINER, Slot, Storing, Supervision, Time, TimeExt, Unschedulable, keep_start, printable,
     },
+    supervisor::protocol::Instruction,
 };
 
 /// A deletion completes within this long of the containers stopping, and takes that time as its timestamp.
@@ -50,6 +51,7 @@ pub struct ContainerStatus {
     name: String,
     state: ContainerState,
     last_state: ContainerState,
+    ready: bool,
     pub restart_count: u32,
 }
 
@@ -192,6 +194,7 @@ fn membership(Object { metadata, spec, status, .. }: &Wire<Pod>, context: &Conte
             .filter(|main| main.restart_count > 0)
             .map(|main| (main.restart_count, main.last_exit())),
         is_initialising: status.init_container_statuses.iter().any(|init| init.state.running.is_some()),
+        supervision: note(labels::INSTRUCTION).and_then(|told| status.supervision(told, container)).map(Box::new),
         state,
         storing: spec.containers.iter().any(|container| container.name == STORE_CONTAINERS[0]).then(|| {
             let message = |name| Some(status.container(name)?.state.terminated.as_ref()?.message.clone());
@@ -222,6 +225,30 @@ impl PodStatus {
 
     fn container(&self, name: &str) -> Option<&ContainerStatus> {
         self.container_statuses.iter().find(|status| status.name == name)
+    }
+
+    fn supervision(&self, instruction: &str, main: &str) -> Option<Supervision> {
+        let Instruction { step, time, in_place, .. } = serde_json::from_str(instruction).ok()?;
+        let installer = self.init_container_statuses.iter().find(|init| init.name == SUPERVISOR_CONTAINER);
+        let installation = match installer.map(|init| (init.blocker(), &init.state.terminated)) {
+            Some((Some(Blocker::Image(why) | Blocker::Setup(why)), _)) => Installation::Failed(why),
+            Some((None, Some(ended))) if ended.exit_code == 0 => Installation::Done,
+            // The kubelet also ends the containers of a pod that it evicts.
+            Some((None, Some(ended))) if self.reason.is_empty() => {
+                Installation::Failed(brief(&format!("exit code {}: {}", ended.exit_code, ended.message.trim())))
+            }
+            _ => Installation::Pending,
+        };
+        let main = self.container(main);
+        Some(Supervision {
+            step,
+            told: Time::from_timestamp(time, 0)?,
+            in_place,
+            installation,
+            is_alive: main.is_some_and(|main| main.state.running.is_some()),
+            is_ready: main.is_some_and(|main| main.ready),
+            log: None,
+        })
     }
 
     fn has_create_error(&self) -> bool {

@@ -74,6 +74,9 @@ pub struct ElasticJobSpec {
     /// Let the job's pods reach only each other and DNS, by a NetworkPolicy. Inputs and outputs still work.
     #[serde(default)]
     pub isolated: bool,
+    /// Set this to false to run the trainers' command without Bellows's supervisor, which restarts it inside its pod and
+    /// joins any usual launcher to the group. Every resize then replaces all pods.
+    pub supervisor: Option<bool>,
     /// Gives the trainers the names, variables and labels of FfDL's learners. `bellows convert` sets it.
     pub ffdl: Option<Learners>,
     /// Stop for good: store the outputs as they are, and end as Halted.

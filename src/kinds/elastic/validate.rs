@@ -87,6 +87,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         "storage": storage::outline(written),
         "isolated": written.isolated.then_some(true),
         "ffdl": written.ffdl,
+        "supervisor": written.supervisor.filter(|is_on| !is_on),
         "roles": roles.iter().map(outline).collect::<Vec<_>>(),
     });
     made_from.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
@@ -113,6 +114,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         suspend: written.suspend,
         halt: written.halt,
         isolated: written.isolated,
+        supervisor: written.supervisor != Some(false),
         deadline: written.deadline_seconds.map(Duration::from_secs),
         time_to_live: written.ttl_seconds_after_finished.map(Duration::from_secs),
         ..Spec::default()

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::lifecycle::{ActiveJob, Observed, exit, is_running, membership, runtime};
+use crate::lifecycle::{ActiveJob, Observed, exit, is_running, membership, runtime, supervisor};
 use crate::model::{Disruption, ExitAction, Pod, Restart, RestartCause, RunState, Slot, Spec, Time, TimeExt, backoff};
 
 /// A trainer that gives up after this long without its peers has timed out rather than crashed.
@@ -63,6 +63,9 @@ fn cause(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
     if let Some(message) = why_stuck(job, pod) {
         return Some(FailureCause::Interrupted(message));
     }
+    if let Some(cause) = supervisors_fault(job, pod) {
+        return Some(cause);
+    }
     if let Some(peer) = late_peer(job, pod) {
         return Some(FailureCause::Doubtful(format!("{slot} gave up waiting for {peer}, which came too late")));
     }
@@ -83,6 +86,19 @@ fn cause(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
         Some((peer, _)) => FailureCause::Doubtful(format!("{slot} gave up waiting for {peer}, which never started")),
         None => FailureCause::Crashed,
     })
+}
+
+/// A job never pays for a failure that it would not have had without a supervisor.
+fn supervisors_fault(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
+    let slot = &membership(pod).slot;
+    if supervisor::is_silent(job, pod) {
+        Some(FailureCause::Interrupted(format!("the supervisor of {slot} does not answer")))
+    } else if supervisor::failed_to_rerun(pod) {
+        Some(FailureCause::Interrupted(format!("{slot} failed at once when its command ran again in the same pod")))
+    } else {
+        let was_killed = supervisor::was_killed(job.observed, pod);
+        was_killed.then(|| FailureCause::Doubtful(format!("the supervisor of {slot} was killed")))
+    }
 }
 
 /// What a rule that names the pod's very exit code says. Such an exit was probably meant.

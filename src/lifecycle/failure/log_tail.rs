@@ -1,6 +1,7 @@
 //! Picks the end of a failed pod's log that is worth keeping in the job's status.
 
 use crate::model::{keep_end, keep_start, printable};
+use crate::supervisor::log::split_report;
 
 const LINES: usize = 20;
 const LINE_BYTES: usize = 400;
@@ -9,7 +10,7 @@ const BYTES: usize = 3000;
 pub fn log_tail(log: &str) -> String {
     // A progress bar redraws its line after a carriage return, and only the last drawing is still visible.
     let visible = log.lines().map(|line| printable(line.trim_end_matches('\r').rsplit('\r').next().unwrap_or(line)));
-    let lines: Vec<String> = visible.filter(|line| !line.trim().is_empty()).collect();
+    let lines: Vec<String> = visible.filter(|line| !line.trim().is_empty() && split_report(line).is_none()).collect();
     let lines = &lines[..launcher_epilogue(&lines).unwrap_or(lines.len())];
     let last: Vec<&str> =
         lines[lines.len().saturating_sub(LINES)..].iter().map(|line| keep_start(line, LINE_BYTES)).collect();

@@ -11,6 +11,7 @@ use crate::model::{
     Exit, ExitAction, Failure, InPlace, Phase, Pod, Reason, Restart, RestartCause, Slot, TimeExt, count, keep_start,
     printable,
 };
+use crate::supervisor::log::of_attempt;
 
 /// After running this long, earlier interruptions are forgotten.
 const STABLE: Duration = Duration::from_secs(300);
@@ -129,7 +130,8 @@ fn unread(observed: &Observed, pods: &[&Arc<Pod>]) -> Vec<Arc<Pod>> {
 }
 
 fn tail(observed: &Observed, pod: &Pod, exit: &Exit) -> String {
-    log_tail(observed.logs.get(&pod.uid).and_then(Option::as_ref).unwrap_or(&exit.message))
+    let log = observed.logs.get(&pod.uid).and_then(Option::as_ref).unwrap_or(&exit.message);
+    log_tail(of_attempt(log, &pod.uid, membership(pod).attempt).0)
 }
 
 fn failure(observed: &Observed, pod: &Pod, exit: Exit) -> Failure {

@@ -6,10 +6,12 @@ mod mounts;
 mod network;
 mod object;
 mod pod;
+mod supervisor;
 mod transfer;
 
 pub use mounts::has_volume;
 pub use network::{isolation_manifest, service_manifest};
 pub use object::{metadata, push};
 pub use pod::{pin, pod_manifest};
+pub use supervisor::{grace_period, instruction, runs_in_place};
 pub use transfer::transfer_manifest;

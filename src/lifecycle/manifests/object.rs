@@ -25,7 +25,7 @@ pub fn metadata(job: &Job, name: &str, template: &Value) -> Value {
     metadata["labels"][labels::JOB] = json!(key.name);
     metadata["labels"][labels::JOB_UID] = key.uid.as_str().into();
     if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        annotations.retain(|name, _| name != labels::PIN && name != labels::TURN);
+        annotations.retain(|name, _| ![labels::PIN, labels::TURN, labels::INSTRUCTION].contains(&name.as_str()));
     }
     metadata
 }

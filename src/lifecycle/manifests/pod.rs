@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use super::{
     mounts,
     object::{metadata, push},
+    supervisor::{add_supervisor, attempt_variables},
     transfer::add_transfers,
 };
 use crate::api::labels;
 use crate::lifecycle::{
     JobSettings, NewPod,
     naming::{host, service_name},
+    pod_name,
     runtime::{self, Variable, variable},
 };
 use crate::model::{Job, Origin, Slot};
@@ -24,15 +26,16 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     let mut spec = template["spec"].clone();
     // Otherwise Bellows counts the restarts, on the job.
     spec["restartPolicy"] = if role.in_place.is_some() { "OnFailure" } else { "Never" }.into();
-    spec["hostname"] = runtime.hostname(job, &pod.slot, pod.attempt).into();
+    spec["hostname"] = match pod.supervisor {
+        Some(_) => pod_name(job, &pod.slot).into(),
+        None => runtime.hostname(job, &pod.slot, pod.attempt).into(),
+    };
     spec["subdomain"] = service_name(job).into();
     if spec["hostNetwork"] == true && spec["dnsPolicy"].is_null() {
         spec["dnsPolicy"] = "ClusterFirstWithHostNet".into();
     }
     let mut variables = identity(job, &pod.slot);
-    variables.extend(runtime::variables(job, &runtime.attempt(job, &pod.slot, pod.attempt, pod.size)));
-    let conventional = job.spec.convention.iter().flat_map(|convention| convention.variables(&pod.slot, pod.size));
-    variables.extend(conventional.map(|(name, value)| variable(name, value)));
+    variables.extend(attempt_variables(job, pod));
     if job.spec.trains(&pod.slot) {
         add_shared_memory(&mut spec, job.spec.shared_memory.as_deref());
     }
@@ -73,6 +76,9 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     annotations[labels::SIZE] = pod.size.to_string().into();
     annotations[labels::REVISION] = json!(job.spec.revision);
     annotations[labels::CONTAINER] = container["name"].clone();
+    if let Some(image) = settings.storage.transfer_image.as_ref().filter(|_| pod.supervisor.is_some()) {
+        add_supervisor(&mut spec, annotations, job, pod, image);
+    }
     if let Some(node) = &pod.node {
         annotations[labels::PIN] = json!(node);
         pin(&mut spec, node);

@@ -3,7 +3,10 @@
 
 use std::time::Duration;
 
-use crate::lifecycle::{Action, Observed, ResourceOp, is_running, membership, release, remove_pod};
+use crate::lifecycle::{
+    Action, Observed, ResourceOp, is_running, membership, release, remove_pod,
+    supervisor::{self, Fate},
+};
 use crate::model::{History, JobState, Phase, Pod, Success, TimeExt};
 
 const WIND_DOWN: Duration = Duration::from_secs(10);
@@ -19,7 +22,11 @@ pub fn clean_up(observed: &Observed, state: &JobState, history: &History) -> Vec
     let mut actions = Vec::new();
     for pod in observed.pods {
         let may_finish = is_winding_down && membership(pod).slot.is_trainer() && is_running(pod);
-        let stays = may_finish || (has_trained && is_kept(observed, state, history, pod));
+        let mut stays = may_finish || (has_trained && is_kept(observed, state, history, pod));
+        if let Fate::Stays(instruction) = supervisor::let_exit(observed, pod) {
+            stays = true;
+            actions.extend(instruction);
+        }
         actions.extend(if stays {
             release(pod, observed.lost_nodes, now)
         } else {

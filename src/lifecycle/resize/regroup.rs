@@ -1,12 +1,12 @@
 //! Brings a group to the size of its placement.
 //!
-//! A group always restarts at a new size. Regrouping in place takes as long, and only works if the launcher may retry
-//! by itself, which would hide crashes. Where the runtime allows, a growing group trains on until its new pods have
+//! A group's processes always restart at a new size. Having the launcher regroup them takes as long, and only works if
+//! it may retry by itself, which would hide crashes. Where it can, a growing group trains on until its new pods have
 //! started.
 
 use std::sync::Arc;
 
-use crate::lifecycle::{ActiveJob, is_dismissed, is_running, membership, runtime};
+use crate::lifecycle::{ActiveJob, is_dismissed, is_running, membership, supervisor};
 use crate::model::{Coupling, Pod, Slot};
 
 /// The trainers restart, as this attempt.
@@ -32,7 +32,7 @@ pub fn regroup(job: &ActiveJob) -> Option<Regroup> {
         (group.len() + ready >= size as usize).then(|| job.history.attempt.saturating_add(1))
     } else {
         let must_go = |pod: &&Pod| membership(pod).size != size || (pod.node.is_some() && job.is_victim(pod));
-        group.iter().any(must_go).then(|| job.next_attempt())
+        (group.iter().any(must_go) || supervisor::has_mixed_pods(job)).then(|| job.next_attempt())
     };
     Some(Regroup { attempt: attempt?, message: format!("the group restarts at a size of {size}") })
 }
@@ -41,9 +41,10 @@ pub fn regroup(job: &ActiveJob) -> Option<Regroup> {
 pub fn is_staging(job: &ActiveJob) -> bool {
     let (group, size) = (group(job), job.state.placement.trainers());
     let is_whole = |pod: &&Pod| membership(pod).size as usize == group.len() && is_running(pod) && !job.is_victim(pod);
-    runtime::of(job.spec.runtime).has_standby()
+    (1..size as usize).contains(&group.len())
+        && job.is_group()
         && job.spec.roles.iter().all(|role| role.coupling == Coupling::Apart)
-        && (1..size as usize).contains(&group.len())
+        && supervisor::stages(job)
         && group.iter().all(is_whole)
 }
 

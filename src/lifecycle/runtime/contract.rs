@@ -88,6 +88,16 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// The port at which a supervisor has PyTorch's launchers and JAX meet. Without one, it leaves launchers alone.
+    fn rendezvous_port(&self) -> Option<u16> {
+        None
+    }
+
+    /// Whether it sets `RANK` and `WORLD_SIZE`, counting pods.
+    fn ranks_pods(&self) -> bool {
+        false
+    }
+
     /// Which of the running trainers and leaders prints the progress.
     fn reporter<'a>(&self, spec: &Spec, running: &[&'a Arc<Pod>]) -> Option<&'a Arc<Pod>> {
         let leader = self.leader(spec);

@@ -1,10 +1,12 @@
 //! A fixed group whose members are told their rank and every peer.
 
-use super::{Attempt, Runtime, Variable, torch::launcher_settings, variable};
+use super::{
+    Attempt, Runtime, Variable,
+    torch::{MASTER_PORT, launcher_settings},
+    variable,
+};
 use crate::lifecycle::naming::host;
 use crate::model::{Job, Slot};
-
-const PORT: u16 = 29500;
 
 pub struct Gang;
 
@@ -24,15 +26,23 @@ impl Runtime for Gang {
             variable("RANK", rank),
             variable("WORLD_SIZE", attempt.size),
             variable("MASTER_ADDR", &attempt.leader),
-            variable("MASTER_PORT", PORT),
+            variable("MASTER_PORT", MASTER_PORT),
             variable("BELLOWS_TRAINER_HOSTS", trainers.join(",")),
             variable("PET_NNODES", attempt.size),
             variable("PET_NODE_RANK", rank),
             variable("PET_MASTER_ADDR", &attempt.leader),
-            variable("PET_MASTER_PORT", PORT),
+            variable("PET_MASTER_PORT", MASTER_PORT),
         ];
         variables.extend(launcher_settings(&job.spec, &attempt.slot));
         variables
+    }
+
+    fn rendezvous_port(&self) -> Option<u16> {
+        Some(MASTER_PORT)
+    }
+
+    fn ranks_pods(&self) -> bool {
+        true
     }
 
     fn lists_peers(&self) -> bool {

@@ -7,6 +7,8 @@ use crate::lifecycle::{membership, pod_name};
 use crate::model::{History, Job, Pod, Slot, Spec};
 
 const PORT: u16 = 29400;
+/// PyTorch's usual `MASTER_PORT`.
+pub const MASTER_PORT: u16 = 29500;
 /// Long enough for a peer's node to pull a large image. Bellows notices a missing peer without it.
 const TIMEOUT_SECONDS: u32 = 900;
 
@@ -49,6 +51,10 @@ impl Runtime for Torch {
     fn hostname(&self, job: &Job, slot: &Slot, attempt: u32) -> String {
         let name = pod_name(job, slot);
         if attempt > 0 && *slot == Slot::trainer(0) { format!("{name}-a{attempt}") } else { name }
+    }
+
+    fn rendezvous_port(&self) -> Option<u16> {
+        Some(MASTER_PORT)
     }
 
     fn has_standby(&self) -> bool {

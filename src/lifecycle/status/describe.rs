@@ -80,8 +80,10 @@ fn unhindered(job: &ActiveJob) -> Words {
     let (size, done) = (job.state.placement.trainers(), job.history.completed.trainers());
     let trainers = count(size, "trainer");
     let planned = job.target.map(|target| (target.reason, target.message.clone()));
-    let unchanged =
-        || (before.phase == phase && before.observed_generation > 0).then(|| (before.reason, before.message.clone()));
+    let unchanged = || {
+        (before.phase == phase && before.observed_generation > 0 && before.reason != Reason::GroupNotFormed)
+            .then(|| (before.reason, before.message.clone()))
+    };
     if phase == Phase::Pending {
         return planned.or_else(unchanged).unwrap_or_else(|| queued(job.spec));
     }

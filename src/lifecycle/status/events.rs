@@ -43,6 +43,17 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
             RestartCause::Crash | RestartCause::Resize | RestartCause::Unknown(_) => None,
         });
     }
+    let (was, is) = (&before.supervisor, &after.supervisor);
+    if let Some(unavailable) = is.unavailable.as_ref().filter(|_| is.unavailable != was.unavailable) {
+        events.push(event(true, "SupervisorUnavailable", &format!("{}; the job runs without it", unavailable.message)));
+    }
+    if is.replaces_pods && !was.replaces_pods {
+        let message = "its command failed at once when it ran again in the same pod, so restarts now replace its pods; \
+                       make its setup safe to repeat, or move that into an init container";
+        events.push(event(true, "ReplacingPods", message));
+    }
+    let warning = after.group_warning().filter(|warning| before.group_warning() != Some(warning));
+    events.extend(warning.map(|warning| event(true, "GroupNotFormed", warning)));
     let is_obstacle = matches!(
         after.reason,
         Reason::Unschedulable

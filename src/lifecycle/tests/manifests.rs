@@ -3,7 +3,7 @@ use super::*;
 fn pod(spec: &Value, index: u32, attempt: u32) -> Value {
     pod_manifest(
         &job(spec),
-        &NewPod { slot: Slot::trainer(index), node: Some("n1".into()), attempt, size: 3 },
+        &NewPod { slot: Slot::trainer(index), node: Some("n1".into()), attempt, size: 3, supervisor: None },
         "name",
         &JobSettings::default(),
     )
@@ -137,7 +137,7 @@ fn no_value_of_the_wrong_type_anywhere_in_a_template_causes_a_panic() {
 fn role_pod(spec: &Value, role: &str) -> Value {
     pod_manifest(
         &job(spec),
-        &NewPod { slot: Slot { role: role.into(), index: 0 }, node: None, attempt: 0, size: 3 },
+        &NewPod { slot: Slot { role: role.into(), index: 0 }, node: None, attempt: 0, size: 3, supervisor: None },
         "name",
         &JobSettings::default(),
     )

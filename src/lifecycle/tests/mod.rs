@@ -5,6 +5,7 @@ mod life;
 mod manifests;
 mod roles;
 mod storage;
+mod supervisors;
 mod watching;
 
 use std::{
@@ -62,6 +63,7 @@ struct Sim {
     logs: BTreeMap<Uid, Option<String>>,
     report: Option<Report>,
     watch: Option<Watch>,
+    supervisors: supervisors::Supervisors,
     /// Every pod ever made.
     made: Vec<NewPod>,
     /// Slots whose new pods the kubelet does not start.
@@ -107,6 +109,7 @@ impl Sim {
             logs: BTreeMap::new(),
             report: None,
             watch: None,
+            supervisors: Default::default(),
             made: Vec::new(),
             slow: Vec::new(),
             writes_left: usize::MAX,
@@ -129,6 +132,7 @@ impl Sim {
             for _ in 0..8 {
                 self.pass();
                 self.play_kubelet();
+                self.play_supervisors();
             }
             self.now = self.now.plus(Duration::from_secs(1));
         }
@@ -137,7 +141,8 @@ impl Sim {
     fn pass(&mut self) {
         let find_node = |name: &str| self.nodes.iter().find(|node| &*node.name == name).cloned();
         let lost_nodes = lost_nodes(&self.pods, find_node, self.settings.lost_node_timeout, self.now);
-        let (transfers, pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
+        let (transfers, mut pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
+        with_reports(&mut pods, &self.supervisors.read);
         let observed = Observed {
             now: self.now,
             settings: &self.settings,
@@ -155,6 +160,7 @@ impl Sim {
             target: self.target.as_ref(),
             target_since: self.target_since,
             admission: &Admission::Admitted,
+            supervisor_refusal: None,
             create_error: None,
             warning: None,
             logs: &self.logs,
@@ -165,6 +171,7 @@ impl Sim {
         }
         let pass = reconcile(Observed { target: target.as_ref(), target_since: self.target_since, ..observed });
         (self.target, self.watch) = (target, pass.watch);
+        self.read_reports(&pass.reports_wanted);
         if pass.status != self.job.status {
             let stored = &pass.status;
             assert_eq!(JobState::read(stored).write(History::read(stored), stored), *stored, "reading lost something");
@@ -186,6 +193,7 @@ impl Sim {
         self.writes_left = self.writes_left.wrapping_sub(1);
         self.target.take_if(|_| dies);
         self.ops.0.retain(|_| !dies);
+        self.supervisors.read.retain(|_, _| !dies);
         dies
     }
 
@@ -227,10 +235,13 @@ impl Sim {
             }
             Action::CreatePod(new) => self.create(new),
             Action::CreatePlaceholder(_) => panic!("no demand is shown here"),
-            Action::CreateTransfer(slot) => self.create(NewPod { slot, node: Some("n1".into()), attempt: 0, size: 0 }),
+            Action::CreateTransfer(slot) => {
+                self.create(NewPod { slot, node: Some("n1".into()), attempt: 0, size: 0, supervisor: None })
+            }
             Action::GiveTurn(pod, turn) => {
                 self.change(&pod.uid, |pod| member(pod).storing.as_mut().unwrap().turn = Some(turn))
             }
+            Action::Instruct { pod, size, instruction } => self.instruct(&pod.uid, size, &instruction),
             Action::Do(op) => {
                 self.ops.0.insert(op);
                 self.ops.1.push(op);
@@ -256,6 +267,9 @@ impl Sim {
             pin: new.node.clone(),
             has_finalizer: true,
             storing: stores_scratch.then(Box::default),
+            supervision: new
+                .supervisor
+                .map(|step| Supervision { step, in_place: true, ..Supervision::default() }.into()),
             ..Membership::default()
         };
         let (uid, requirements) = (self.made.len().to_string().as_str().into(), self.requirements(&new.slot.role));
@@ -312,6 +326,7 @@ impl Sim {
             let started = if let RunState::Running { since } = membership(pod).state { Some(since) } else { None };
             member(pod).state =
                 RunState::Exited(Exit { code: Some(code), started, finished: Some(now), ..Exit::default() });
+            member(pod).supervision.iter_mut().for_each(|supervision| supervision.is_alive = false);
             pod.ended = membership(pod).storing.is_none() || pod.deletion.is_some();
             pod.deletion.iter_mut().for_each(|deletion| deletion.complete = true);
         });

@@ -284,8 +284,12 @@ fn only_transfers_refer_to_credentials_and_they_are_outside_the_isolation() {
     let mut spec = with(on_scratch(), "isolated", json!(true));
     spec["trainers"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DATA_DIR", "value": "/mnt/data"}]);
     let sim = Sim::start(&with(spec, "storage", json!({"zone": "z1"})));
-    let trainer =
-        pod_manifest(&sim.job, &NewPod { slot: Slot::trainer(0), node: None, attempt: 0, size: 2 }, "a", &sim.settings);
+    let trainer = pod_manifest(
+        &sim.job,
+        &NewPod { slot: Slot::trainer(0), node: None, attempt: 0, size: 2, supervisor: None },
+        "a",
+        &sim.settings,
+    );
     let transfer = transfer_manifest(&sim.job, &sim.made[0].slot, "b", &sim.settings.storage);
     assert!(
         !trainer.to_string().contains("keys")

@@ -196,7 +196,13 @@ fn make_pods(job: &mut Workload, target: &Target, made: &mut usize) {
             membership: Some(Box::new(Membership { owner: Some(job.key.clone()), ..Membership::default() })),
             ..Pod::default()
         };
-        members.push(Member { slot: slot.clone(), node: node.clone(), pod: Some(Arc::new(pod)), on_standby: false });
+        members.push(Member {
+            slot: slot.clone(),
+            node: node.clone(),
+            pod: Some(Arc::new(pod)),
+            on_standby: false,
+            survives_restarts: false,
+        });
     }
     (job.started, job.is_training) = (!members.is_empty(), !members.is_empty());
     job.members = members;

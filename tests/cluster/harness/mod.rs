@@ -7,6 +7,7 @@ mod objects;
 mod recording;
 mod stage;
 mod stores;
+mod training;
 mod user;
 mod web;
 
@@ -21,6 +22,7 @@ pub use serde_json::{Value, json};
 pub use stage::{Stage, container, node, terminated};
 
 pub use stores::Etcd;
+pub use training::{Training, UNMEASURED};
 pub use user::*;
 pub use web::*;
 

@@ -1,6 +1,6 @@
 //! Cuts a log with the kubelet's times into what a terminal would be left showing.
 
-use crate::model::Time;
+use crate::{model::Time, supervisor::log::for_people};
 
 /// A progress bar never ends its line, so its latest drawing is shown after this many bytes.
 pub const LONGEST_LINE: usize = 16 << 10;
@@ -33,7 +33,9 @@ impl Lines {
             self.latest = self.latest.max(stamped.map(|(time, _)| time));
             let drawings = stamped.map_or(line, |(_, rest)| rest).rsplit('\r');
             if self.skip_until.is_none() || self.latest > self.skip_until {
-                shown.push(drawings.clone().find(|drawing| !drawing.trim().is_empty()).unwrap_or_default().into());
+                shown.extend(for_people(
+                    drawings.clone().find(|drawing| !drawing.trim().is_empty()).unwrap_or_default(),
+                ));
             }
         }
         shown

@@ -183,7 +183,9 @@ async fn predict(session: &Session, jobs: &[(Job, Value)], others: usize) -> Res
 
 fn state(job: &Job) -> String {
     let code = job.status.error_code.map(|code| format!(" ({code:?})")).unwrap_or_default();
-    format!("{} [{:?}] {}{code}", job.key.name, job.status.phase, job.status.message)
+    let warning = job.status.group_warning().filter(|warning| !job.status.message.contains(warning));
+    let warning = warning.map(|warning| format!("; warning: {warning}")).unwrap_or_default();
+    format!("{} [{:?}] {}{code}{warning}", job.key.name, job.status.phase, job.status.message)
 }
 
 async fn report_start(session: &Session, job: Job) -> Result<(), Error> {

@@ -1,0 +1,181 @@
+//! Sees whether an attempt has ever had a TCP connection to another pod of its job.
+//!
+//! Every framework's trainers first meet over TCP, whatever they train over. When in doubt, nothing is said.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use super::{
+    processes,
+    protocol::{Group, PROGRAM, Settings},
+};
+
+/// How long a trainer has to import its libraries and find the others.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The time between looks at the connections, and between lookups of the job's addresses: at first, and after that long.
+const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
+const RESOLVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
+const ADDRESSES_FILE: &str = "peers";
+const MOST_REMOTES: usize = 4096;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Connection {
+    local: SocketAddr,
+    remote: SocketAddr,
+}
+
+pub struct Peers {
+    folder: PathBuf,
+    settings: Settings,
+    size: usize,
+    rendezvous_port: Option<u16>,
+    started: Instant,
+    last_look: Option<Instant>,
+    last_lookup: Option<Instant>,
+    /// Closed connections stay listed for a minute, so these are an earlier attempt's.
+    earlier: HashSet<Connection>,
+    remotes: HashSet<IpAddr>,
+    addresses: HashSet<IpAddr>,
+    has_met: bool,
+}
+
+impl Peers {
+    pub fn new(folder: &Path, settings: &Settings, group: Option<&Group>) -> Self {
+        let _ = fs::remove_file(folder.join(ADDRESSES_FILE));
+        Self {
+            folder: folder.into(),
+            settings: settings.clone(),
+            size: group.map_or(1, |group| group.size as usize),
+            rendezvous_port: group.and_then(|group| Some(group.rendezvous.as_ref()?.1)),
+            started: Instant::now(),
+            last_look: None,
+            last_lookup: None,
+            earlier: connections().into_iter().map(|(connection, _)| connection).collect(),
+            remotes: HashSet::new(),
+            addresses: HashSet::new(),
+            has_met: false,
+        }
+    }
+
+    pub fn has_met(&self) -> bool {
+        self.has_met
+    }
+
+    /// Whether the attempt has peers, once that can be said.
+    pub fn verdict(&mut self, has_ended: bool) -> Option<bool> {
+        if has_ended && !self.has_met && self.size > 1 {
+            self.note_connections();
+        }
+        let is_sure = self.remotes.is_empty() || self.addresses.len() >= self.size;
+        let is_alone = self.size > 1 && is_sure && (has_ended || self.started.elapsed() >= PATIENCE);
+        (self.has_met || is_alone).then_some(self.has_met)
+    }
+
+    pub fn look(&mut self) {
+        let is_early = self.started.elapsed() < PATIENCE;
+        let is_due = |last: Option<Instant>, (early, late)| {
+            last.is_none_or(|last| last.elapsed() >= if is_early { early } else { late })
+        };
+        if self.has_met || self.size < 2 || !is_due(self.last_look, LOOK_EVERY) {
+            return;
+        }
+        self.last_look = Some(Instant::now());
+        self.note_connections();
+        if !self.has_met && !self.remotes.is_empty() && is_due(self.last_lookup, RESOLVE_EVERY) {
+            self.last_lookup = Some(Instant::now());
+            // In a process of its own, because a static C library may crash on the image's name service modules.
+            let mut lookup = Command::new(self.folder.join(PROGRAM));
+            let _ =
+                lookup.args(["resolve", &self.settings.service]).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        }
+    }
+
+    fn note_connections(&mut self) {
+        // On the host's network the list has other programs' connections too, and a peer may have our own address.
+        let own = self.settings.has_host_network.then(own_sockets);
+        for (connection, socket) in connections() {
+            let Connection { local, remote } = connection;
+            let is_ours = own.as_ref().map_or(remote.ip() != local.ip(), |own| own.contains(&socket));
+            let is_probe = Some(local.port()) == self.settings.probe_port;
+            if is_ours && !is_probe && !remote.ip().is_loopback() && !self.earlier.contains(&connection) {
+                self.has_met |= [local, remote].iter().any(|end| Some(end.port()) == self.rendezvous_port);
+                self.remotes.extend((self.remotes.len() < MOST_REMOTES).then_some(remote.ip()));
+            }
+        }
+        let resolved = fs::read_to_string(self.folder.join(ADDRESSES_FILE)).unwrap_or_default();
+        self.addresses.extend(resolved.lines().filter_map(|line| line.parse::<IpAddr>().ok()));
+        self.has_met |= !self.remotes.is_disjoint(&self.addresses);
+    }
+}
+
+/// Writes the addresses of the job's pods where [`Peers`] looks for them.
+pub fn resolve(folder: &Path, service: &str) -> io::Result<()> {
+    let lines: String = (service, 0).to_socket_addrs()?.map(|address| format!("{}\n", address.ip())).collect();
+    let partial = folder.join(ADDRESSES_FILE).with_extension("partial");
+    fs::write(&partial, lines)?;
+    fs::rename(partial, folder.join(ADDRESSES_FILE))
+}
+
+/// Each with the inode of its socket.
+fn connections() -> Vec<(Connection, String)> {
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| fs::read_to_string(table).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines().filter_map(connection)).collect()
+}
+
+fn connection(line: &str) -> Option<(Connection, String)> {
+    /// The kernel's numbers for a socket that is connecting, being connected to, closed or listening.
+    const UNCONNECTED: [&str; 4] = ["02", "03", "07", "0A"];
+    let [_, local, remote, state, _, _, _, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let connection = Connection { local: address(local)?, remote: address(remote)? };
+    (!UNCONNECTED.contains(&state)).then(|| (connection, format!("socket:[{inode}]")))
+}
+
+/// The kernel prints an address as 32-bit words, each in the machine's byte order.
+fn address(text: &str) -> Option<SocketAddr> {
+    let (ip, port) = text.split_once(':')?;
+    let word = |at: usize| Some(u32::from_str_radix(ip.get(at * 8..at * 8 + 8)?, 16).ok()?.to_ne_bytes());
+    let ip = match ip.len() {
+        8 => IpAddr::from(word(0)?),
+        _ => IpAddr::from(<[u8; 16]>::try_from([word(0)?, word(1)?, word(2)?, word(3)?].concat()).ok()?),
+    };
+    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+fn own_sockets() -> HashSet<String> {
+    let folders =
+        processes::descendants().into_iter().flat_map(|process| fs::read_dir(format!("/proc/{}/fd", process.pid)));
+    folders.flatten().flatten().filter_map(|file| Some(fs::read_link(file.path()).ok()?.to_str()?.into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[test]
+    fn a_real_connection_is_listed_and_a_listener_is_not() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = listener.local_addr().unwrap();
+        let is_listed =
+            || connections().iter().any(|(connection, _)| [connection.local, connection.remote].contains(&server));
+        assert!(!is_listed());
+        let _client = TcpStream::connect(server).unwrap();
+        assert!(is_listed());
+    }
+
+    #[test]
+    fn an_ipv4_peer_of_an_ipv6_socket_has_its_ipv4_address() {
+        let words =
+            [[0; 4], [0; 4], [0, 0, 255, 255], [10, 0, 0, 7]].map(|word| format!("{:08X}", u32::from_ne_bytes(word)));
+        assert_eq!(address(&format!("{}:733C", words.concat())), "10.0.0.7:29500".parse().ok());
+    }
+}

@@ -1,0 +1,7 @@
+//! The supervisor: by itself in `process`, and in real pods in the rest.
+
+mod faults;
+mod hollow;
+mod launchers;
+mod pods;
+mod process;
