@@ -6,13 +6,14 @@ import argparse
 from pathlib import Path
 
 from ..launch import daemon_binary
-from . import burst, bystanders, edge, settled, transfers
+from . import burst, bystanders, edge, resizes, settled, transfers
 
 _SCENARIOS = {
     "burst": burst.compare,
     "scale": burst.scale,
     "pods": bystanders.measure,
     "settled": settled.measure,
+    "resizes": resizes.measure,
     "transfers": transfers.measure,
     "edge": edge.measure,
 }

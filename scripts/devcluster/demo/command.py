@@ -41,7 +41,8 @@ def main() -> int:
 
     binary = daemon_binary()
     real = not arguments.story and _use_real_node(arguments.hollow)
-    options = ["--kubelet", f"--gpus={RealCast.gpus}"] if real else [f"--nodes={HollowCast.nodes}"]
+    real_node = ["--kubelet", f"--gpus={RealCast.gpus}", f"--daemon-image={binary}"]
+    options = real_node if real else [f"--nodes={HollowCast.nodes}"]
     with private_cluster(options) as (cluster, facts), Supervisor(Path(facts["dir"])) as supervisor:
 
         def check() -> None:
@@ -52,9 +53,8 @@ def main() -> int:
         kubeconfig = Path(facts["kubeconfig"])
         api = Api(Access.read(kubeconfig))
         edge = Edge(binary, facts, api, supervisor) if arguments.story else None
-        daemon = (
-            edge.daemon if edge else start_daemon(supervisor, binary, kubeconfig, _DAEMON_FLAGS)
-        )
+        flags = [*_DAEMON_FLAGS, *([f"--transfer-image={facts['daemon_image']}"] if real else [])]
+        daemon = edge.daemon if edge else start_daemon(supervisor, binary, kubeconfig, flags)
         dashboard = daemon.log.read_text().split("dashboard at ")[1].split()[0]
         say(f"watch it in a browser at {dashboard}")
         if edge:

@@ -43,9 +43,10 @@ class Cast(ABC):
     training_log: Path | None = None
 
     def job_a(self) -> Json:
+        # As it would be started on one machine.
         command = [
-            *("torchrun", "/examples/train.py", f"--checkpoint-dir=/shared/{A}"),
-            *("--steps=10000", "--step-seconds=0.1"),
+            *("torchrun", "--standalone", "/examples/launchers/train_ddp.py"),
+            *(f"--checkpoint-dir=/shared/{A}", "--steps=10000", "--step-seconds=0.1"),
         ]
         return _job(A, "Torch", (A_MIN, self.gpus), *self._pod(command))
 

@@ -30,15 +30,18 @@ class Story:
         screen.heading(f"1. Job A can use {A_MIN} to {gpus} GPUs. It fills the idle cluster.")
         self._api.request("POST", JOBS, self._cast.job_a())
         self._until_a_trains(gpus)
+        first_pods = self._pods_of_a()
 
         screen.heading(f"2. Job B needs {b_size} GPUs, and none is free. A shrinks to free them.")
         self._api.request("POST", JOBS, self._cast.job_b())
         self._until(f"{B} to run", lambda: self._runs(B, b_size))
         self._until_a_trains(gpus - b_size)
+        self._show_survivors(first_pods)
 
         screen.heading("3. B ends. A grows back.")
         self._finish(B)
         self._until_a_trains(gpus)
+        self._show_survivors(first_pods)
 
         screen.heading("4. A finishes, and its pods are cleaned up.")
         self._finish(A)
@@ -48,6 +51,20 @@ class Story:
         screen.heading("What the jobs recorded")
         for job, status in self._statuses.items():
             screen.summary(job, status)
+
+    def _pods_of_a(self) -> dict[str, str]:
+        """Names by UID."""
+        pods = (pod["metadata"] for pod in pods_of(self._api, A))
+        return {pod["uid"]: pod["name"] for pod in pods if "deletionTimestamp" not in pod}
+
+    def _show_survivors(self, first_pods: dict[str, str]) -> None:
+        """Hollow pods run no supervisor, and so are replaced."""
+        if self._cast.training_log is None:
+            return
+        kept = sorted(name for uid, name in self._pods_of_a().items() if uid in first_pods)
+        if len(kept) != self._cast.gpus - self._cast.b_size:
+            raise self._daemon.failure(f"{A} was not resized in place: it kept only {kept}")
+        self._screen.note(A, f"resized in place: {' and '.join(kept)} are the pods it began with")
 
     def _phase(self, job: str) -> str:
         return str(self._statuses.get(job, {}).get("phase"))

@@ -1,9 +1,11 @@
 //! Sees whether an attempt has ever had a TCP connection to another pod of its job.
 //!
-//! Every framework's trainers first meet over TCP, whatever they train over. When in doubt, nothing is said.
+//! Every framework's trainers first meet over TCP, whatever they train over. The launchers' own rendezvous does not count,
+//! since `torchrun` also starts scripts that never join a group. When in doubt, nothing is said.
 
 use std::{
-    collections::HashSet,
+    cell::LazyCell,
+    collections::{HashMap, HashSet},
     fs, io,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
@@ -12,12 +14,14 @@ use std::{
 };
 
 use super::{
-    processes,
+    processes::{self, Process},
     protocol::{Group, PROGRAM, Settings},
+    scripts,
 };
 
 /// How long a trainer has to import its libraries and find the others.
 const PATIENCE: Duration = Duration::from_secs(60);
+const SHORT_RUN: Duration = Duration::from_secs(15);
 /// The time between looks at the connections, and between lookups of the job's addresses: at first, and after that long.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
 const RESOLVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
@@ -42,6 +46,7 @@ pub struct Peers {
     earlier: HashSet<Connection>,
     remotes: HashSet<IpAddr>,
     addresses: HashSet<IpAddr>,
+    has_launcher: bool,
     has_met: bool,
 }
 
@@ -59,6 +64,7 @@ impl Peers {
             earlier: connections().into_iter().map(|(connection, _)| connection).collect(),
             remotes: HashSet::new(),
             addresses: HashSet::new(),
+            has_launcher: false,
             has_met: false,
         }
     }
@@ -73,7 +79,9 @@ impl Peers {
             self.note_connections();
         }
         let is_sure = self.remotes.is_empty() || self.addresses.len() >= self.size;
-        let is_alone = self.size > 1 && is_sure && (has_ended || self.started.elapsed() >= PATIENCE);
+        // The workers of a launcher may come and go between two looks.
+        let patience = if has_ended { SHORT_RUN * u32::from(self.has_launcher) } else { PATIENCE };
+        let is_alone = self.size > 1 && is_sure && self.started.elapsed() >= patience;
         (self.has_met || is_alone).then_some(self.has_met)
     }
 
@@ -97,15 +105,22 @@ impl Peers {
     }
 
     fn note_connections(&mut self) {
-        // On the host's network the list has other programs' connections too, and a peer may have our own address.
-        let own = self.settings.has_host_network.then(own_sockets);
-        for (connection, socket) in connections() {
+        let (connections, own) = (connections(), LazyCell::new(own_sockets));
+        for (connection, socket) in connections {
             let Connection { local, remote } = connection;
-            let is_ours = own.as_ref().map_or(remote.ip() != local.ip(), |own| own.contains(&socket));
+            // On the host's network the list has other programs' connections too, and a peer may have our own address.
+            let is_ours =
+                if self.settings.has_host_network { own.contains_key(&socket) } else { remote.ip() != local.ip() };
             let is_probe = Some(local.port()) == self.settings.probe_port;
-            if is_ours && !is_probe && !remote.ip().is_loopback() && !self.earlier.contains(&connection) {
-                self.has_met |= [local, remote].iter().any(|end| Some(end.port()) == self.rendezvous_port);
-                self.remotes.extend((self.remotes.len() < MOST_REMOTES).then_some(remote.ip()));
+            if !is_ours || is_probe || remote.ip().is_loopback() || self.earlier.contains(&connection) {
+                continue;
+            }
+            if [local, remote].iter().any(|end| Some(end.port()) == self.rendezvous_port) {
+                self.has_launcher |= own.values().any(|owner| *owner == Owner::Launcher);
+                self.has_met |= own.get(&socket).map_or(!self.has_launcher, |owner| *owner == Owner::Script);
+                self.addresses.insert(remote.ip());
+            } else if self.remotes.len() < MOST_REMOTES {
+                self.remotes.insert(remote.ip());
             }
         }
         let resolved = fs::read_to_string(self.folder.join(ADDRESSES_FILE)).unwrap_or_default();
@@ -149,10 +164,24 @@ fn address(text: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 
-fn own_sockets() -> HashSet<String> {
-    let folders =
-        processes::descendants().into_iter().flat_map(|process| fs::read_dir(format!("/proc/{}/fd", process.pid)));
-    folders.flatten().flatten().filter_map(|file| Some(fs::read_link(file.path()).ok()?.to_str()?.into())).collect()
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    Launcher,
+    Script,
+}
+
+/// The sockets of the command's processes. Parents come first, and a child may still hold its parent's.
+fn own_sockets() -> HashMap<String, Owner> {
+    let mut sockets = HashMap::new();
+    for Process { pid, .. } in processes::descendants() {
+        let owner =
+            if scripts::is_launcher(&processes::words(pid, "cmdline")) { Owner::Launcher } else { Owner::Script };
+        let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        for target in files.filter_map(|file| fs::read_link(file.path()).ok()) {
+            sockets.entry(target.to_string_lossy().into()).or_insert(owner);
+        }
+    }
+    sockets
 }
 
 #[cfg(test)]

@@ -84,7 +84,7 @@ fn outline(pid: i32) -> Option<(Pid, Pid, String)> {
     Some((Pid::from_raw(pid), Pid::from_raw(rest.split(' ').nth(1)?.parse().ok()?), name.into()))
 }
 
-fn words(pid: Pid, file: &str) -> Vec<String> {
+pub fn words(pid: Pid, file: &str) -> Vec<String> {
     let text = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     String::from_utf8_lossy(&text).split('\0').map(Into::into).collect()
 }

@@ -50,10 +50,18 @@ fn commands(script: &str) -> Vec<Vec<&str>> {
     words.map(|words| words.skip_while(|word| word.contains('=') || PREFIXES.contains(word)).collect()).collect()
 }
 
+/// Whether a process with this command line is itself a launcher, whichever way Python was told to run it.
+pub fn is_launcher(command: &[String]) -> bool {
+    let names = command.iter().take(4).filter_map(|word| word.rsplit('/').next());
+    names.into_iter().any(|name| ["torchrun", "accelerate"].contains(&name) || MODULES.contains(&name))
+}
+
 pub fn starts_launcher(script: &str) -> bool {
     commands(script).iter().any(|words| {
         let program = words.first().and_then(|word| word.rsplit('/').next());
-        program.is_some_and(|name| PROGRAMS.contains(&name)) || words.iter().any(|word| MODULES.contains(word))
+        // Without flags, `tune run` is a plain script.
+        program.is_some_and(|name| PROGRAMS.contains(&name) && name != "tune")
+            || words.iter().any(|word| MODULES.contains(word))
     })
 }
 

@@ -14,9 +14,9 @@ until [ -e /shared/finish ]; do beat; done"#;
 #[test]
 #[ignore = "needs root"]
 fn no_fault_during_a_resize_costs_a_restart_or_runs_two_attempts_at_once() {
-    let seeds = std::env::var("BELLOWS_SUPERVISOR_SEEDS").unwrap_or("0..4".into());
-    let (first, end) = seeds.split_once("..").expect("BELLOWS_SUPERVISOR_SEEDS is a range such as 1..40");
-    let seeds: Vec<u64> = (first.parse().unwrap()..end.parse().unwrap()).collect();
+    let seeds = std::env::var("BELLOWS_SUPERVISOR_SEEDS").unwrap_or("1..4".into());
+    let (first, last) = seeds.split_once("..").expect("BELLOWS_SUPERVISOR_SEEDS is a range such as 1..40");
+    let seeds: Vec<u64> = (first.parse().unwrap()..=last.parse().unwrap()).collect();
     let mut training = Training::supervised(&["--restart-limit=0"]);
     // More interruptions in a row than this would no longer be free.
     for (number, seeds) in seeds.chunks(8).enumerate() {

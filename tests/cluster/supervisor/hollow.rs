@@ -53,7 +53,7 @@ fn the_supervisor_changes_nothing_for_quotas_and_the_restricted_security_level()
 }
 
 #[test]
-#[ignore = "needs Kubernetes 1.30"]
+#[ignore = "needs a newer Kubernetes than the oldest that Bellows supports"]
 fn a_policy_that_refuses_our_image_leaves_the_job_to_run_without_it() {
     let stage = Stage::new(1, &[IMAGE]);
     let (path, metadata) = ("/apis/admissionregistration.k8s.io/v1", json!({"name": stage.namespace}));

@@ -88,6 +88,9 @@ fn lone_copies_are_caught_and_a_job_never_waits_for_a_supervisor() {
     let mut training = Training::supervised(&["--restart-limit=0"]);
     let (stage, [_, user]) = (&training.stage, training.stage.users());
     stage.submit(training.shell("lone", 2, "sleep 999"));
+    // Its launchers meet, and their workers do not.
+    training.write("idle.py", "import time; time.sleep(999)");
+    stage.submit(training.job("launched", "Torch", 2, 2, &["torchrun", "/shared/idle.py"]));
     // They meet on a port of their own choice, so only the addresses show that they are peers.
     let meet =
         r#"if [ $RANK = 0 ]; then nc -l -p 7777; else until sleep 3 | nc $MASTER_ADDR 7777; do sleep 0.2; done; fi"#;
@@ -102,6 +105,7 @@ fn lone_copies_are_caught_and_a_job_never_waits_for_a_supervisor() {
     assert_eq!(condition(&stage.reaches("joined", "Succeeded"), "GroupFormed")["status"], "True");
 
     assert_eq!(condition(&stage.says("lone", "GroupNotFormed"), "GroupFormed")["status"], "False");
+    stage.says("launched", "GroupNotFormed");
     stage.edit("lone", json!({"trainers": {"max": 3}}));
     stays(2, || stage.pods("lone").len());
     assert!(
