@@ -50,6 +50,8 @@ pub struct Workload {
     pub outlook: Outlook,
     /// Resizes send it back to its first step, so it gets no optional ones.
     pub is_rewinding: bool,
+    /// Its latest resize did.
+    pub has_rewound: bool,
     /// Slots whose work is done, and which are never filled again.
     pub completed: SlotSet,
     /// No optional resize before this time.

@@ -225,6 +225,7 @@ impl RunFlags {
                 autoclean,
                 scale_cooldown,
                 lost_node_timeout,
+                ignores_logs: self.progress_interval.is_zero(),
                 storage: self.storage.policy(),
                 server,
             },

@@ -1,23 +1,24 @@
-//! Reads one trainer's log of each job now and then, beside the workers and at a bounded cost.
+//! Reads each job's logs for its progress now and then, beside the workers and at a bounded cost.
 
 use std::{
+    collections::BTreeMap,
     num::NonZeroU32,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use dashmap::DashMap;
-use futures::{FutureExt, StreamExt, stream};
-use governor::{Quota, RateLimiter};
+use futures::{StreamExt, stream};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use super::{handles::Handles, loops::now};
 use crate::{
     cluster::logs::read_timed_log,
     lifecycle::{Report, Watch},
-    model::{Job, JobKey, ProgressSpec, Uid, backoff},
-    progress::{Patterns, Reader},
+    model::{Job, JobKey, Pod, ProgressSpec, Uid, backoff},
+    progress::{GroupReader, Patterns},
 };
 
 /// Over all jobs. When more is due, every job's reads come further apart.
@@ -30,31 +31,51 @@ const LINES: (u32, u32) = (4, 400);
 const LONGEST_LINE: usize = 16 << 10;
 const EAGER_INTERVAL: Duration = Duration::from_secs(2);
 const SILENT_INTERVAL: Duration = Duration::from_secs(600);
+/// How long the end of a job waits for its last step.
+const LAST_READ: Duration = Duration::from_secs(2);
 
 struct Request {
     job: JobKey,
     watch: Watch,
     spec: ProgressSpec,
-    bookmark: Arc<Mutex<Bookmark>>,
+    bookmark: Arc<Bookmark>,
 }
 
-/// How far the reading of one job's log has got.
+/// How far the reading of one job's logs has got.
 #[derive(Default)]
 struct Bookmark {
-    /// What the reader is for. It starts again when any of that changes.
-    subject: Option<(Uid, u32, ProgressSpec)>,
-    reader: Reader,
-    lines: u32,
+    schedule: Mutex<Schedule>,
+    /// Held for a whole round, so that reports come in order.
+    logs: tokio::sync::Mutex<Logs>,
+}
+
+#[derive(Default)]
+struct Schedule {
     is_queued: bool,
     last_read: Option<Instant>,
-    /// Reads in a row that failed or found no counter.
+    /// Rounds in a row that failed or found no counter.
     misses: u32,
     report: Option<Arc<Report>>,
 }
 
+#[derive(Default)]
+struct Logs {
+    /// What the reader was made from.
+    spec: ProgressSpec,
+    reader: GroupReader,
+    /// How many lines to ask each pod for.
+    lines: BTreeMap<Uid, u32>,
+}
+
+/// Every request for a log goes through here.
+struct Fetcher {
+    handles: Arc<Handles>,
+    limit: DefaultDirectRateLimiter,
+}
+
 pub struct LogReader {
-    interval: Duration,
-    bookmarks: DashMap<JobKey, Arc<Mutex<Bookmark>>>,
+    fetcher: Arc<Fetcher>,
+    bookmarks: DashMap<JobKey, Arc<Bookmark>>,
     requests: mpsc::Sender<Request>,
 }
 
@@ -62,24 +83,24 @@ impl LogReader {
     /// The reader, and the loop that reads what it is asked for.
     pub fn new(handles: Arc<Handles>) -> (Self, impl Future<Output = ()>) {
         let (requests, queued) = mpsc::channel(BACKLOG);
-        let reader = Self { interval: handles.config.progress_interval, bookmarks: DashMap::new(), requests };
-        (reader, read_for_ever(handles, queued))
+        let fetcher = Arc::new(Fetcher { handles, limit: RateLimiter::direct(Quota::per_second(READS_PER_SECOND)) });
+        (Self { fetcher: fetcher.clone(), bookmarks: DashMap::new(), requests }, read_for_ever(fetcher, queued))
     }
 
-    /// What the job's log said when it was last read.
+    /// What the job's logs said when they were last read.
     pub fn report(&self, job: &JobKey) -> Option<Arc<Report>> {
-        self.bookmarks.get(job)?.lock().report.clone()
+        self.bookmarks.get(job)?.schedule.lock().report.clone()
     }
 
     pub fn forget(&self, job: &JobKey) {
         self.bookmarks.remove(job);
     }
 
-    /// Queues a read if one is due, and otherwise says when it will be.
+    /// Queues a round if one is due, and otherwise says when it will be.
     pub fn ask(&self, job: &Job, watch: &Watch) -> Option<Duration> {
-        let shared = self.bookmarks.entry(job.key.clone()).or_default().clone();
-        let (usual, mut bookmark) = (self.interval, shared.lock());
-        if usual.is_zero() || bookmark.is_queued {
+        let bookmark = self.bookmark(&job.key);
+        let (usual, mut schedule) = (self.fetcher.handles.config.progress_interval, bookmark.schedule.lock());
+        if usual.is_zero() || schedule.is_queued {
             return None;
         }
         let is_expected = job.spec.progress.is_promised || job.status.progress.is_some();
@@ -87,10 +108,10 @@ impl LogReader {
             _ if watch.is_eager => usual.min(EAGER_INTERVAL),
             Some(timeout) => usual.min((timeout / 4).max(EAGER_INTERVAL)),
             None if is_expected => usual,
-            None => backoff(1 + bookmark.misses / 4, usual, SILENT_INTERVAL.max(usual)),
+            None => backoff(1 + schedule.misses / 4, usual, SILENT_INTERVAL.max(usual)),
         };
         // A job that has just started has printed nothing, and a burst of them should not wait for their logs.
-        let waited = bookmark.last_read.get_or_insert_with(Instant::now).elapsed();
+        let waited = schedule.last_read.get_or_insert_with(Instant::now).elapsed();
         if waited < interval {
             return Some(interval - waited);
         }
@@ -98,53 +119,90 @@ impl LogReader {
             job: job.key.clone(),
             watch: watch.clone(),
             spec: job.spec.progress.clone(),
-            bookmark: shared.clone(),
+            bookmark: bookmark.clone(),
         };
-        bookmark.is_queued = self.requests.try_send(request).is_ok();
+        schedule.is_queued = self.requests.try_send(request).is_ok();
         None
+    }
+
+    /// Reads the counter of a job that is ending, at once. Gives up rather than keep the job waiting.
+    pub async fn read_last(&self, job: &Job, watch: &Watch) -> Option<Arc<Report>> {
+        let bookmark = self.bookmark(&job.key);
+        let round = self.fetcher.read_round(&bookmark, watch, &job.spec.progress, Extent::CounterOnly);
+        timeout(LAST_READ, round).await.ok()?
+    }
+
+    fn bookmark(&self, job: &JobKey) -> Arc<Bookmark> {
+        self.bookmarks.entry(job.clone()).or_default().clone()
     }
 }
 
-async fn read_for_ever(handles: Arc<Handles>, mut requests: mpsc::Receiver<Request>) {
-    let limit = RateLimiter::direct(Quota::per_second(READS_PER_SECOND));
-    let read = |request| limit.until_ready().then(|()| read_progress(&handles, request));
+async fn read_for_ever(fetcher: Arc<Fetcher>, mut requests: mpsc::Receiver<Request>) {
+    let read = |request| fetcher.answer(request);
     stream::poll_fn(|context| requests.poll_recv(context)).for_each_concurrent(CONCURRENT_READS, read).await;
 }
 
-async fn read_progress(handles: &Handles, Request { job, watch, spec, bookmark }: Request) {
-    let Some(member) = watch.pod.membership.as_deref() else { return };
-    let mut lines = bookmark.lock().turn_to((watch.pod.uid.clone(), watch.layout.0, spec));
-    let log = loop {
-        match read_timed_log(&handles.cluster.client, &watch.pod, &member.container, lines, MOST_BYTES).await {
-            // The end, which is what matters, was cut off.
-            Some(log) if log.len() >= MOST_BYTES && lines > LINES.0 => lines = (lines / 8).max(LINES.0),
-            log => break log,
-        }
-    };
-    let mut bookmark = bookmark.lock();
-    (bookmark.is_queued, bookmark.last_read) = (false, Some(Instant::now()));
-    if let Some(log) = &log {
-        let is_whole = log.lines().count() + log.len() / LONGEST_LINE < lines as usize;
-        let reading = bookmark.reader.read(log, is_whole, now());
-        bookmark.lines = if log.len() < MOST_BYTES / 4 { (lines * 2).min(LINES.1) } else { lines };
-        let report = Report { pod: watch.pod.clone(), layout: watch.layout, reading };
-        bookmark.report = Some(Arc::new(report));
-        handles.signals.queue.add(&job);
-    }
-    bookmark.misses =
-        if log.is_some() && bookmark.reader.has_counter() { 0 } else { bookmark.misses.saturating_add(1) };
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    WholeRound,
+    CounterOnly,
 }
 
-impl Bookmark {
-    /// Returns how many lines to ask for.
-    fn turn_to(&mut self, subject: (Uid, u32, ProgressSpec)) -> u32 {
-        match &self.subject {
-            Some(known) if *known == subject => {}
-            // An Independent trainer goes on while the job's size changes.
-            Some((pod, _, spec)) if (pod, spec) == (&subject.0, &subject.2) => self.reader.restart_timing(),
-            _ => (self.reader, self.lines) = (Reader::new(Patterns::new(&subject.2).unwrap_or_default()), LINES.1),
+impl Fetcher {
+    async fn answer(&self, Request { job, watch, spec, bookmark }: Request) {
+        let report = self.read_round(&bookmark, &watch, &spec, Extent::WholeRound).await;
+        let mut schedule = bookmark.schedule.lock();
+        let has_counter = report.as_ref().is_some_and(|report| report.reading.position.is_some());
+        schedule.misses = if has_counter { 0 } else { schedule.misses.saturating_add(1) };
+        (schedule.is_queued, schedule.last_read) = (false, Some(Instant::now()));
+        if report.is_some() {
+            self.handles.signals.queue.add(&job);
         }
-        self.subject = Some(subject);
-        self.lines
+    }
+
+    async fn read_round(
+        &self,
+        bookmark: &Bookmark,
+        watch: &Watch,
+        spec: &ProgressSpec,
+        extent: Extent,
+    ) -> Option<Arc<Report>> {
+        let logs = &mut *bookmark.logs.lock().await;
+        if logs.spec != *spec {
+            (logs.spec, logs.reader) = (spec.clone(), GroupReader::new(Patterns::new(spec).unwrap_or_default()));
+        }
+        logs.lines.retain(|uid, lines| *lines < LINES.1 && watch.pods.all().any(|pod| pod.uid == *uid));
+        let mut round = logs.reader.round(&watch.pods, watch.layout.0)?;
+        while let Some(pod) = round.next_pod() {
+            let lines = logs.lines.entry(pod.uid.clone()).or_insert(LINES.1);
+            let Some((log, is_whole)) = self.fetch(pod, lines).await else { continue };
+            round.take(pod, &log, is_whole, now());
+            if extent == Extent::CounterOnly && round.has_counter() {
+                break;
+            }
+        }
+        let (pod, reading) = round.finish()?;
+        let report = Arc::new(Report { pod, layout: watch.layout, reading });
+        bookmark.schedule.lock().report = Some(report.clone());
+        Some(report)
+    }
+
+    /// The end of the pod's log, and whether that is all of it. Leaves in `lines` how many to ask for next time.
+    async fn fetch(&self, pod: &Pod, lines: &mut u32) -> Option<(String, bool)> {
+        let container = &pod.membership.as_ref()?.container;
+        loop {
+            self.limit.until_ready().await;
+            let log = read_timed_log(&self.handles.cluster.client, pod, container, *lines, MOST_BYTES).await?;
+            // The end, which is what matters, was cut off.
+            if log.len() >= MOST_BYTES && *lines > LINES.0 {
+                *lines = (*lines / 8).max(LINES.0);
+                continue;
+            }
+            let is_whole = log.lines().count() + log.len() / LONGEST_LINE < *lines as usize;
+            if log.len() < MOST_BYTES / 4 {
+                *lines = (*lines * 2).min(LINES.1);
+            }
+            return Some((log, is_whole));
+        }
     }
 }

@@ -155,7 +155,7 @@ impl Updater {
         Ok(())
     }
 
-    /// Decides a second time if the logs of failed pods would improve the decision.
+    /// Decides a second time if the logs of failed pods, or the job's last step, would improve the decision.
     async fn decide(&self, observed: Observed<'_>, cache: &JobCache) -> Reconciliation {
         let (Handles { cluster, extensions, .. }, key) = (&*self.handles, &observed.job.key);
         let (check, report) = (self.checks.get(observed.job), self.logs.report(key));
@@ -170,9 +170,14 @@ impl Updater {
             ..observed
         };
         let decided = lifecycle::reconcile(observed);
-        if decided.logs_wanted.is_empty() {
+        let last_report = match &decided.last_watch {
+            Some(watch) => self.logs.read_last(observed.job, watch).await,
+            None => None,
+        };
+        if decided.logs_wanted.is_empty() && last_report.is_none() {
             return decided;
         }
+        let observed = Observed { report: last_report.as_deref().or(observed.report), ..observed };
         let logs = join_all(decided.logs_wanted.iter().map(|pod| log_of(&cluster.client, pod))).await;
         lifecycle::reconcile(Observed { logs: &BTreeMap::from_iter(logs), ..observed })
     }

@@ -99,8 +99,9 @@ impl Transition<'_> {
     fn record_progress(&mut self) {
         let history = &mut self.history;
         if self.observed.job.spec.progress.disabled {
-            history.progress = None;
+            (history.progress, history.saves_work) = (None, None);
         } else if let Some(report) = self.observed.report {
+            history.saves_work = progress::saves_work(report, history);
             history.metrics = progress::metrics(&self.observed.job.spec, report, &history.metrics);
             if let Some((progress, lost_steps)) = progress::read(report, history, self.observed.now) {
                 history.progress = Some(progress);
@@ -166,7 +167,7 @@ impl Transition<'_> {
         history.revision = observed.job.spec.revision.clone();
         history.completed.retain(Slot::is_trainer);
         // Another program goes at another speed.
-        history.progress = None;
+        (history.progress, history.saves_work) = (None, None);
         self.active.backoff = None;
         if !self.active.placement.is_empty() {
             self.outdate_pods();

@@ -24,6 +24,7 @@ mod status;
 mod storage;
 mod success;
 mod target;
+mod watch;
 mod workload;
 
 #[cfg(test)]
@@ -36,10 +37,10 @@ pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifes
 pub use naming::{own_name, pod_name, spare_pod_name};
 pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, Report, StorageSettings};
 pub use pods::{PlaceholderSettings, placeholder_manifest};
-pub use progress::Watch;
 pub use reconcile::{Reconciliation, reconcile};
 pub use status::{Event, events, notification};
 pub use storage::{adoption, claim_manifest, has_inputs, lacks_volume};
+pub use watch::Watch;
 pub use workload::{Participation, RoleRequirements, participation};
 
 // What the parts share.

@@ -113,6 +113,8 @@ pub struct JobSettings {
     pub autoclean: bool,
     pub scale_cooldown: Duration,
     pub lost_node_timeout: Duration,
+    /// No log is read for progress, so what a status says of it may be long out of date.
+    pub ignores_logs: bool,
     pub storage: StorageSettings,
     pub server: ServerVersion,
 }

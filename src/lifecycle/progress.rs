@@ -1,72 +1,41 @@
-//! Chooses the log that tells a job's progress, and turns what it says into the status.
+//! Turns what a job's logs say into its status.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::BTreeMap;
 
-use super::{ActiveJob, Report, is_running, membership, running_since, runtime};
-use crate::model::{Checkpoint, History, Pod, Progress, Resize, Spec, Time, TimeExt};
+use super::{Report, membership, watch::is_young};
+use crate::model::{Checkpoint, History, Progress, Resize, Spec, Time, TimeExt};
 use crate::progress::{Position, record_speed};
 
-/// How long after a start the first step is watched for closely.
-const START: Duration = Duration::from_secs(300);
 /// Going back to the first step from fewer than this says nothing.
 const FEW_STEPS: u64 = 10;
-
-/// A log to read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Watch {
-    pub pod: Arc<Pod>,
-    /// The trainers and nodes that the pod works with.
-    pub layout: (u32, u32),
-    /// Something is waiting for what it will say.
-    pub is_eager: bool,
-}
-
-pub fn watch(job: &ActiveJob) -> Option<Watch> {
-    let observed = job.observed;
-    if job.spec.progress.disabled {
-        return None;
-    }
-    // The last words of a group that is being replaced tell how many steps that costs.
-    if let Some(report) = observed.report.filter(|report| report.reading.position.is_some())
-        && let Some(pod) = job.pods.outdated.iter().find(|pod| pod.uid == report.pod.uid && !observed.has_stopped(pod))
-    {
-        return Some(Watch { pod: (*pod).clone(), layout: report.layout, is_eager: true });
-    }
-    let pod = reporter(job)?;
-    let size = if job.is_group() { membership(pod).size } else { job.pods.trainers().count() as u32 };
-    let nodes = job.pods.trainers().map(|pod| &pod.node).collect::<BTreeSet<_>>().len() as u32;
-    let is_resuming = is_young(pod, observed.now)
-        && job.history.progress.as_ref().is_some_and(|progress| progress.attempt != membership(pod).attempt);
-    Some(Watch {
-        pod: pod.clone(),
-        layout: (size, nodes),
-        is_eager: is_resuming || job.timing.checkpoint_due.is_some(),
-    })
-}
-
-/// A group has nothing to report until it is whole.
-fn reporter<'a>(job: &ActiveJob<'a>) -> Option<&'a Arc<Pod>> {
-    let running = job.pods.current.iter().filter(|(slot, pod)| job.spec.trains(slot) && is_running(pod));
-    let running: Vec<_> = running.map(|(_, pod)| *pod).collect();
-    let is_whole = job.state.restart.is_none() && job.pods.running_trainers() >= membership(running.first()?).size;
-    runtime::of(job.spec.runtime).reporter(job.spec, &running).filter(|_| is_whole || !job.is_group())
-}
-
-/// The pod whose log has stood still for the job's stall timeout, and for how long. A log that cannot be read is no stall.
-pub fn stalled<'a>(job: &ActiveJob<'a>) -> Option<(&'a Arc<Pod>, Duration)> {
-    let (timeout, report) = (job.spec.progress.stall_timeout?, job.observed.report?);
-    let pod = reporter(job).filter(|pod| pod.uid == report.pod.uid && !job.is_finishing())?;
-    (report.reading.time.since(report.reading.advanced) >= timeout).then_some((pod, timeout))
-}
+/// Where an attempt began is an estimate, so the first of this many parts of the earlier work counts as its first step.
+const PARTS: u64 = 20;
 
 /// The latest value of each metric that the spec still asks for.
 pub fn metrics(spec: &Spec, report: &Report, known: &BTreeMap<String, f64>) -> BTreeMap<String, f64> {
     let is_wanted = |(name, _): &(String, f64)| spec.progress.metrics.iter().any(|(wanted, _)| wanted == name);
     known.clone().into_iter().chain(report.reading.metrics.clone()).filter(is_wanted).collect()
+}
+
+/// Whether the job has been seen to save a checkpoint or to resume from one. `history` is from before the report.
+pub fn saves_work(Report { layout, reading, pod }: &Report, history: &History) -> Option<bool> {
+    if membership(pod).revision != history.revision {
+        return history.saves_work;
+    }
+    let was_seen = history.saves_work == Some(true);
+    Some(match (&history.progress, reading.position) {
+        (None, None) => was_seen || reading.saves_repeatedly,
+        // Whatever it wrote before its first step was a download.
+        (None, Some(_)) => reading.checkpoint.is_some(),
+        (Some(before), position) => {
+            let began =
+                reading.began.filter(|(step, _)| *step >= FEW_STEPS && membership(pod).attempt != before.attempt);
+            let resumed =
+                began.zip(position).and_then(|((step, _), now)| in_earlier_steps(step, &now, layout.0, before));
+            let has_saved = reading.checkpoint.is_some() || before.checkpoint.is_some() || before.saves_when_stopped;
+            was_seen || has_saved || resumed.is_some_and(|step| step >= before.step / 2)
+        }
+    })
 }
 
 /// The job's progress, if the report is news, and the steps that its latest resize lost, if the report is the first to tell.
@@ -75,7 +44,10 @@ pub fn read(Report { layout, reading, pod }: &Report, history: &History, now: Ti
     let is_new_attempt = history.progress.is_some() && attempt != before.attempt;
     // A resumed counter may show 0 before it jumps to its place.
     let is_sure = |position: &Position| {
-        let has_begun = reading.began.is_some() || reading.speed.is_some() || position.step > before.step;
+        // A log that is seen from its start tells where the attempt began by its second step.
+        let will_tell = reading.is_from_start && position.total != Some(position.step);
+        let has_begun =
+            reading.began.is_some() || reading.speed.is_some() || (position.step > before.step && !will_tell);
         !is_new_attempt || (has_begun && !(is_young(pod, now) && is_too_long(position, layout.0, &before)))
     };
     let position = reading.position.filter(is_sure)?;
@@ -134,17 +106,13 @@ fn after_resize(
         progress.checkpoint.as_ref().is_some_and(|saved| Some(saved.step) >= resumed && saved.time <= resize.time);
     progress.saves_when_stopped = lost_steps == Some(0) && (progress.saves_when_stopped || !was_lucky);
     if let Some(resumed) = resumed.filter(|_| progress.step >= FEW_STEPS) {
-        progress.rewinds = if resumed == 0 { progress.rewinds + 1 } else { 0 };
+        progress.rewinds = if resumed <= progress.step / PARTS { progress.rewinds + 1 } else { 0 };
     }
     let redone = lost_steps.zip(progress.steps_per_second).map_or(0.0, |(steps, speed)| steps as f64 / speed);
     let pause = began.since(resize.time.max(progress.time)).as_secs_f64() + redone;
     progress.pause_seconds =
         Some(progress.pause_seconds.map_or(pause, |earlier| f64::midpoint(earlier.into(), pause)).ceil() as u32);
     (progress, lost_steps)
-}
-
-fn is_young(pod: &Pod, now: Time) -> bool {
-    running_since(pod).is_some_and(|since| now.since(since) < START)
 }
 
 /// A counter that no change of size could have made of the earlier one is that of the data's preparation.

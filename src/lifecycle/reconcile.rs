@@ -6,7 +6,7 @@ use super::{
     Action, ActiveJob, Admission, Observed, Timing, Watch,
     advance::{Advanced, advance},
     deadline::time_limits,
-    pods, progress, release, status, storage,
+    pods, release, status, storage, watch,
 };
 use crate::model::{History, JobState, Phase, Pod, Status, Time, TimeExt};
 
@@ -21,6 +21,8 @@ pub struct Reconciliation {
     /// Failed pods whose logs would improve this pass. Read them and reconcile again.
     pub logs_wanted: Vec<Arc<Pod>>,
     pub watch: Option<Watch>,
+    /// The training ends in this pass, and these logs have its last step. Read them and reconcile again.
+    pub last_watch: Option<Watch>,
     /// The job is new, and its status could only say that it has no target yet.
     pub awaits_first_plan: bool,
 }
@@ -62,7 +64,8 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
         wake_at: wake_at(observed, timing, state, history),
         slow_pod: status::slow_pod(observed, active),
         logs_wanted,
-        watch: active.and_then(progress::watch),
+        watch: active.and_then(watch::watch),
+        last_watch: watch::last_watch(observed, state),
         awaits_first_plan: awaits_first_plan(observed, state),
     }
 }

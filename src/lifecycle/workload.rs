@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use super::{ActiveJob, Observed, Timing, deadline::start_time, exit, membership, unfinished};
+use super::{ActiveJob, Observed, Timing, deadline::start_time, exit, membership, running_since, unfinished};
 use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
 use crate::model::{History, JobState, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, TimeExt};
-use crate::progress::Outlook;
+use crate::progress::{Outlook, UnsavedWork};
 
 /// After this many resizes in a row that sent it back to its first step, a job gets no more optional ones.
 const MOST_REWINDS: u32 = 2;
@@ -95,8 +95,9 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         started,
         admitted: state.admission_time,
         is_training: pods.running_trainers() > 0,
-        outlook: outlook(job),
+        outlook: outlook(job).with_unsaved_work(unsaved_work(job)),
         is_rewinding: history.progress.as_ref().is_some_and(|progress| progress.rewinds >= MOST_REWINDS),
+        has_rewound: history.progress.as_ref().is_some_and(|progress| progress.rewinds > 0),
         completed: history.completed.clone(),
         cooldown_until: last_resize.filter(|_| started).map(|time| time.plus(observed.scale_cooldown())),
         size_before_lending: size_before_lending(&history.resizes).max(lending_from),
@@ -111,6 +112,15 @@ fn outlook(ActiveJob { observed, spec, state, history, .. }: &ActiveJob) -> Outl
     let is_early = state.admission_time.is_none_or(|admitted| observed.now.since(admitted) < FIRST_READING);
     Outlook::new(history.progress.as_ref(), spec.preferred, spec.progress.work_per_step)
         .expecting_readings(spec.progress.is_promised && is_early)
+}
+
+/// What a restart would throw away, if the logs give no reason to think that the job would resume.
+fn unsaved_work(job: &ActiveJob) -> Option<UnsavedWork> {
+    let (observed, progress) = (job.observed, job.history.progress.as_ref());
+    let starts_over = job.history.saves_work == Some(false) || progress.is_some_and(|progress| progress.rewinds > 0);
+    let is_read = !observed.settings.ignores_logs && !job.spec.progress.disabled;
+    let since = job.pods.trainers().filter_map(|pod| running_since(pod)).max()?;
+    (starts_over && is_read && job.is_group()).then(|| UnsavedWork::new(progress, observed.now.since(since)))
 }
 
 /// Once a trainer has run out of work the job is winding down, and new ones would find none.

@@ -41,6 +41,7 @@ pub enum Reason {
     NoGain,
     BestUse,
     Rewinding,
+    NoCheckpoint,
     AwaitingCheckpoint,
     Finishing,
     Suspended,

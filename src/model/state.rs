@@ -143,6 +143,7 @@ pub struct History {
     pub last_failure: Option<Failure>,
     pub resizes: Vec<Resize>,
     pub progress: Option<Progress>,
+    pub saves_work: Option<bool>,
     pub metrics: BTreeMap<String, f64>,
     pub volume: Option<Box<Volume>>,
     pub inherited: bool,
@@ -167,7 +168,7 @@ macro_rules! stored_fields {
 
 stored_fields! {
     start_time, first_run_time, revision, attempt, completed, restarts, interruptions, last_failure, resizes, progress,
-    metrics, volume, inherited
+    saves_work, metrics, volume, inherited
 }
 
 impl History {

@@ -51,6 +51,9 @@ pub struct Status {
     /// Progress, speed and time left, as far as the log tells them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// Whether it has been seen to save a checkpoint or to resume from one. Absent until its log has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saves_work: Option<bool>,
     /// The latest value in the log of each of spec.progress.metrics.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,

@@ -4,7 +4,14 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use crate::model::{ProgressSpec, Time, keep_start};
+use super::checkpoints::{Evidence, Save};
+use crate::{
+    model::{ProgressSpec, Time, keep_start},
+    supervisor::{
+        log::{WROTE_CHECKPOINT, split_stamp},
+        protocol::LOG_PREFIX,
+    },
+};
 
 /// Only the start of a long line or drawing is looked at.
 const LONGEST: usize = 2000;
@@ -48,7 +55,7 @@ pub enum Sign {
     Epochs(Count),
     /// A counter of validation, downloads or the like. It shows only that the job is alive.
     Side,
-    Checkpoint,
+    Checkpoint(Evidence),
 }
 
 pub struct Mark<'a> {
@@ -56,6 +63,14 @@ pub struct Mark<'a> {
     pub time: Option<Time>,
     /// What it was read from, by which it is known again in a later piece of the log.
     pub text: &'a str,
+}
+
+impl Mark<'_> {
+    pub fn save(&self) -> Option<Save> {
+        let Sign::Checkpoint(evidence) = self.sign else { return None };
+        let named = BUILT_IN.as_ref().ok().and_then(|known| known.saved_step.captures(self.text));
+        Some(Save { evidence, time: self.time, step: named.and_then(|found| number(&found, "step")) })
+    }
 }
 
 /// A job's own patterns, which replace the built-in ones.
@@ -103,9 +118,7 @@ impl Patterns {
         if self.metrics.is_empty() {
             return Vec::new();
         }
-        let lines = log.lines().map(|line| {
-            line.split_once(' ').filter(|(stamp, _)| stamp.parse::<Time>().is_ok()).map_or(line, |(_, rest)| rest)
-        });
+        let lines = log.lines().map(|line| split_stamp(line).1).filter(|line| !line.starts_with(LOG_PREFIX));
         let text = lines.collect::<Vec<_>>().join("\n").replace('\r', "\n");
         let value =
             |found: Captures| found.name("value")?.as_str().trim().parse().ok().filter(|value: &f64| value.is_finite());
@@ -119,15 +132,21 @@ impl Patterns {
     pub fn marks<'a>(&self, log: &'a str) -> Vec<Mark<'a>> {
         let mut marks = Vec::new();
         for line in log.split('\n') {
-            let stamped = line.split_once(' ').and_then(|(stamp, rest)| Some((stamp.parse::<Time>().ok()?, rest)));
-            let time = stamped.map(|(time, _)| time).filter(|_| line.len() < WHOLE_LINE);
-            let mut drawings = stamped.map_or(line, |(_, rest)| rest).trim_end_matches('\r').split('\r').peekable();
+            let (time, printed) = split_stamp(line);
+            if let Some(words) = printed.strip_prefix(LOG_PREFIX) {
+                // An owner who has said what a checkpoint looks like knows better than a guess from file names.
+                let is_save = words.starts_with(WROTE_CHECKPOINT) && self.checkpoint.is_none();
+                marks.extend(is_save.then_some(Mark { sign: Sign::Checkpoint(Evidence::Written), time, text: words }));
+                continue;
+            }
+            let time = time.filter(|_| line.len() < WHOLE_LINE);
+            let mut drawings = printed.trim_end_matches('\r').split('\r').peekable();
             while let Some(drawing) = drawings.next() {
                 // The line's time is that of its end.
                 let (drawing, time) = (keep_start(drawing, LONGEST), time.filter(|_| drawings.peek().is_none()));
                 marks.extend(self.counter(drawing, time).map(|(sign, end)| Mark { sign, time, text: &drawing[..end] }));
                 marks.extend(self.is_checkpoint(drawing).then_some(Mark {
-                    sign: Sign::Checkpoint,
+                    sign: Sign::Checkpoint(Evidence::Announced),
                     time,
                     text: drawing,
                 }));
@@ -184,6 +203,14 @@ impl Patterns {
             (false, _) => known.epoch.captures(label),
         };
         let mut count = Count { epoch: epoch.as_ref().and_then(self::epoch), ..count(&found, source)? };
+        // Epochs differ in length, so a count of the whole run's updates is truer than one that is worked out from them.
+        if source == Source::Line
+            && count.epoch.is_some_and(|epoch| epoch.of.is_none())
+            && let Some(found) = known.updates.captures(drawing).filter(|_| !known.side.is_match(label))
+        {
+            let whole_run = Count { step: number(&found, "step")?, of: None, epoch: None, ..count };
+            return Some((Sign::LoneStep(whole_run), found.get_match().end()));
+        }
         if source != Source::Line {
             let seconds = found
                 .name("elapsed")
@@ -207,7 +234,9 @@ const CURSOR_UP: char = '\u{1}';
 /// Without colours and other terminal sequences.
 pub fn plain(log: &str) -> String {
     let log = log.replace("\u{1b}[A", &CURSOR_UP.to_string());
-    BUILT_IN.as_ref().map_or(log.clone(), |known| known.escape.replace_all(&log, "").into())
+    let Ok(known) = BUILT_IN.as_ref() else { return log };
+    // A supervisor may end a nested bar's line before the cursor has gone back up.
+    known.late_cursor_up.replace_all(&known.escape.replace_all(&log, ""), "$up$start").into()
 }
 
 fn number(found: &Captures, group: &str) -> Option<u64> {
@@ -235,6 +264,8 @@ struct BuiltIn {
     keras: Regex,
     line: Regex,
     lone_step: Regex,
+    /// A step that is named as one of the whole run.
+    updates: Regex,
     metric: Regex,
     epoch: Regex,
     /// A bar's label that begins with the epoch and does not say so, as in Ultralytics' `3/100` and torchtune's `2|41|`.
@@ -245,7 +276,9 @@ struct BuiltIn {
     side: Regex,
     saving: Regex,
     loading: Regex,
+    saved_step: Regex,
     escape: Regex,
+    late_cursor_up: Regex,
 }
 
 static BUILT_IN: LazyLock<Result<BuiltIn, regex::Error>> = LazyLock::new(|| {
@@ -268,6 +301,7 @@ static BUILT_IN: LazyLock<Result<BuiltIn, regex::Error>> = LazyLock::new(|| {
         lone_step: ascii(
             r#"(?i)\b(?:global[_ ]step|step|iter|iteration|num_updates)["']?[ :=#]+["']?(?<step>\d+(?:,\d\d\d)*)(?:$|[ \t:|\])}"']|,(?:$|[^\d]))"#,
         )?,
+        updates: ascii(r"(?i)\b(?:global[_ ]step|num_updates)[ :=]+(?<step>\d+)(?:$|[ \t|\])]|,(?:$|[^\d]))")?,
         metric: ascii(r"(?i)loss|\blr\b|learning.rate")?,
         epoch: ascii(
             r"(?i)\b(?:epoch(?:\(\w+\))?[ :=#\[(]*|(?-i:Train: ))(?<epoch>\d+)(?: */ *(?<epochs>\d+))?(?:[^.%\d]|$)",
@@ -282,6 +316,8 @@ static BUILT_IN: LazyLock<Result<BuiltIn, regex::Error>> = LazyLock::new(|| {
             r"(?i)\bsav(?:ing|ed)\b.{0,40}(?:model|checkpoint|ckpt|weights|state)|(?:checkpoint|ckpt|model)\b.{0,60}\b(?:saved|written)|writing model shards|current checkpoints:|^checkpoint\b",
         )?,
         loading: ascii(r"(?i)\b(?:load|resum|restor|not |no |will )")?,
+        saved_step: ascii(r"(?i)(?:iteration|iter|step)[ _:=-]*(?<step>\d+)")?,
         escape: ascii(r"\x1b\[[\d;?]*[@-~]")?,
+        late_cursor_up: ascii(r"(?<start>\n(?:\d[\w:.+-]+ )?)(?<up>\x01+)")?,
     })
 });

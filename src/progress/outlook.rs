@@ -1,5 +1,6 @@
 //! Learns a job's speed at every size from noisy readings at a few. The daemon and the simulator share this.
 
+use super::unsaved::UnsavedWork;
 use crate::model::{Progress, Sizes, Speed, WorkPerStep};
 
 /// Beyond this many readings at one size, older ones fade.
@@ -70,6 +71,8 @@ pub struct Outlook {
     work_done: f64,
     work_left: Option<f64>,
     pub pause_seconds: f64,
+    /// Present if a restart is expected to send it back to its first step.
+    pub unsaved: Option<UnsavedWork>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,11 +124,36 @@ impl Outlook {
             work_done: progress.step as f64 * work(progress.trainers),
             work_left: progress.total.map(|total| total.saturating_sub(progress.step) as f64 * work(progress.trainers)),
             pause_seconds: progress.pause_seconds.map_or(UNKNOWN_PAUSE, f64::from),
+            unsaved: None,
         }
     }
 
     pub fn expecting_readings(self, is_expected: bool) -> Self {
         Self { is_watched: self.is_watched || is_expected, ..self }
+    }
+
+    pub fn with_unsaved_work(self, unsaved: Option<UnsavedWork>) -> Self {
+        Self { unsaved, ..self }
+    }
+
+    /// The training time that a restart costs.
+    pub fn restart_seconds(&self) -> f64 {
+        self.pause_seconds + self.unsaved.map_or(0.0, |unsaved| unsaved.seconds)
+    }
+
+    /// Whether going from one layout to a larger one saves more time than the job's unsaved work took, and the pause.
+    pub fn repays_unsaved_work(&self, from: Layout, to: Layout) -> bool {
+        match self.unsaved {
+            None => true,
+            Some(_) if self.has_readings() => {
+                (self.seconds_left(to) + self.restart_seconds()) * LEAST_GAIN < self.seconds_left(from)
+            }
+            Some(UnsavedWork { of_the_rest: Some(redone), .. }) => {
+                (self.rate(from) / self.rate(to) + redone) * LEAST_GAIN < 1.0
+            }
+            // Nothing says what there is to gain.
+            Some(unsaved) => !unsaved.is_substantial(),
+        }
     }
 
     pub fn has_readings(&self) -> bool {

@@ -1,8 +1,9 @@
-//! Follows one pod's log, which it is given in pieces that may overlap or leave gaps.
+//! Follows one attempt's log in one pod, which it is given in pieces that may overlap or leave gaps.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
+    checkpoints::{Checkpoints, Evidence, Save},
     marks::{Count, Epoch, Mark, Patterns, Sign, Source, plain},
     meter::Meter,
 };
@@ -22,7 +23,11 @@ pub struct Reading {
     pub speed: Option<f64>,
     /// The step of the latest checkpoint that training has gone on from, and when that was.
     pub checkpoint: Option<(u64, Time)>,
-    /// The step from which this pod began to train and when, if the log was seen from its start.
+    /// It has told of saving more than once, whether or not it has a counter.
+    pub saves_repeatedly: bool,
+    /// The log has been seen from the attempt's start.
+    pub is_from_start: bool,
+    /// The step from which the attempt began to train and when, if the log was seen from its start.
     pub began: Option<(u64, Time)>,
     pub metrics: BTreeMap<String, f64>,
 }
@@ -47,12 +52,12 @@ enum Shown {
 
 #[derive(Default)]
 pub struct Reader {
-    patterns: Patterns,
+    patterns: Arc<Patterns>,
     reading: Reading,
     last_mark: Option<(String, Option<Time>)>,
     last_shown: Option<Shown>,
     /// A step without a total, which is believed once the next has followed it.
-    lone_step: Option<(Count, Time)>,
+    lone_step: Option<(Count, Option<Time>)>,
     /// The main counter is made of such steps.
     counts_lone_steps: bool,
     /// The counter that stands for the training.
@@ -66,14 +71,17 @@ pub struct Reader {
     restarts_each_epoch: Option<bool>,
     restarts: u64,
     meter: Meter,
-    /// The step at which a checkpoint is being saved.
-    saving: Option<(u64, Option<Time>)>,
+    checkpoints: Checkpoints,
+    /// Those that the latest piece added, and the time of the last so far.
+    new_saves: Vec<Save>,
+    last_save: Option<Time>,
+    tells_of_saves: bool,
     /// The first steps above 0, while the log has been seen without a gap.
     first_steps: Option<Vec<(u64, Time)>>,
 }
 
 impl Reader {
-    pub fn new(patterns: Patterns) -> Self {
+    pub fn new(patterns: Arc<Patterns>) -> Self {
         Self { patterns, ..Self::default() }
     }
 
@@ -82,11 +90,39 @@ impl Reader {
         self.meter = Meter::default();
     }
 
-    pub fn has_counter(&self) -> bool {
-        self.main.is_some()
+    pub fn reading(&self) -> &Reading {
+        &self.reading
     }
 
-    /// `is_whole` says that `log` goes back to the pod's start.
+    /// Whether this log has told of a save during training, so that no other has to.
+    pub fn tells_of_saves(&self) -> bool {
+        self.tells_of_saves
+    }
+
+    pub(super) fn new_saves(&self) -> impl Iterator<Item = Save> {
+        self.new_saves.iter().copied()
+    }
+
+    /// Takes what other pods of the group have told, earliest first.
+    pub(super) fn take_peers_saves(&mut self, saves: &[Save]) {
+        let current = self.position().filter(|position| !position.is_per_epoch).map(|position| position.step);
+        for &save in saves {
+            self.meter.note_break();
+            self.checkpoints.note_sign(save.time);
+            match save.evidence {
+                Evidence::Announced => self.checkpoints.take_announcement(save, current, self.reading.time),
+                Evidence::Written => self.checkpoints.take_writes(save, self.main.as_ref().is_some_and(has_ended)),
+            }
+        }
+        self.show_checkpoints();
+    }
+
+    fn show_checkpoints(&mut self) {
+        self.reading.checkpoint = self.checkpoints.latest;
+        self.reading.saves_repeatedly = self.checkpoints.is_repeated;
+    }
+
+    /// `is_whole` says that `log` goes back to the attempt's start.
     pub fn read(&mut self, log: &str, is_whole: bool, now: Time) -> Reading {
         let log = plain(log);
         let marks = self.patterns.marks(&log);
@@ -104,8 +140,12 @@ impl Reader {
         if self.reading.time == Time::default() || motions > 0 {
             self.reading.advanced = now;
         }
+        self.new_saves.clear();
         news.iter().for_each(|mark| self.take(mark, now));
-        if let Some(mark) = marks.iter().rfind(|mark| mark.sign != Sign::Checkpoint) {
+        self.last_save = self.new_saves.iter().map(|save| save.time).fold(self.last_save, Option::max);
+        self.show_checkpoints();
+        self.reading.is_from_start = self.first_steps.is_some();
+        if let Some(mark) = marks.iter().rfind(|mark| !matches!(mark.sign, Sign::Checkpoint(_))) {
             self.last_mark = Some((mark.text.into(), mark.time));
         }
         self.reading.began = self.reading.began.or_else(|| self.began());
@@ -120,7 +160,7 @@ impl Reader {
                 Shown::Count(count.step, count.of, count.epoch)
             }
             Sign::Side => Shown::Text(mark.text.into()),
-            Sign::Checkpoint => return false,
+            Sign::Checkpoint(_) => return false,
         };
         self.last_shown.replace(shown.clone()) != Some(shown)
     }
@@ -128,10 +168,7 @@ impl Reader {
     fn take(&mut self, mark: &Mark, now: Time) {
         match mark.sign {
             Sign::Side => self.meter.note_break(),
-            Sign::Checkpoint => {
-                self.meter.note_break();
-                self.saving = self.position().map(|position| (position.step, mark.time));
-            }
+            Sign::Checkpoint(_) => mark.save().into_iter().for_each(|save| self.take_save(save)),
             Sign::Epochs(count) => {
                 // A bar counts the epochs that are done, and a line names the one that begins.
                 self.epochs_count_from_zero |= count.source == Source::Line && count.step == 0;
@@ -142,10 +179,10 @@ impl Reader {
                 }
                 if self.main.is_none() || self.counts_epochs {
                     self.counts_epochs = true;
-                    self.follow(count, mark.time.unwrap_or(now));
+                    self.follow(count, mark.time, now);
                 }
             }
-            Sign::LoneStep(count) => self.take_lone_step(count, mark.time.unwrap_or(now)),
+            Sign::LoneStep(count) => self.take_lone_step(count, mark.time, now),
             Sign::Steps(count) if count.is_nested && !self.is_training_below(&count) => self.meter.note_break(),
             Sign::Steps(mut count) => {
                 // Lightning's count from 0, and never say how many there are.
@@ -165,9 +202,25 @@ impl Reader {
                     .is_none_or(|main| (main.source, main.of) == (count.source, count.of) && !is_stray(&count, &main))
                 {
                     self.lone_step = None;
-                    self.follow(count, mark.time.unwrap_or(now));
+                    self.follow(count, mark.time, now);
                 }
             }
+        }
+    }
+
+    fn take_save(&mut self, save: Save) {
+        // The lines after the last counter come again in the next piece.
+        if save.time.is_some() && save.time <= self.last_save {
+            return;
+        }
+        self.new_saves.push(save);
+        self.meter.note_break();
+        self.checkpoints.note_sign(save.time);
+        let Some(position) = self.position() else { return };
+        self.tells_of_saves |= position.step > 0;
+        match save.evidence {
+            Evidence::Announced => self.checkpoints.begin(position.step, save),
+            Evidence::Written => self.checkpoints.take_writes(save, self.main.as_ref().is_some_and(has_ended)),
         }
     }
 
@@ -177,7 +230,7 @@ impl Reader {
     }
 
     /// Any counter with a total says more, unless it only prepared the data and has ended.
-    fn take_lone_step(&mut self, count: Count, time: Time) {
+    fn take_lone_step(&mut self, count: Count, time: Option<Time>, now: Time) {
         if !self.counts_lone_steps {
             let is_free =
                 self.main.is_none_or(|main| has_ended(&main) && main.source == Source::Bar && !self.counts_epochs);
@@ -185,19 +238,20 @@ impl Reader {
             let Some((first, at)) = earlier.filter(|(first, _)| is_free && first.step < count.step) else { return };
             self.forget_counter();
             self.counts_lone_steps = true;
-            self.follow(first, at);
+            self.follow(first, at, now);
         }
-        self.follow(count, time);
+        self.follow(count, time, now);
     }
 
     fn forget_counter(&mut self) {
         (self.main, self.counts_epochs, self.restarts_each_epoch, self.restarts) = (None, false, None, 0);
-        (self.meter, self.saving, self.reading.began) = (Meter::default(), None, None);
+        (self.meter, self.tells_of_saves, self.reading.began) = (Meter::default(), false, None);
+        self.checkpoints.forget_counter();
         (self.lone_step, self.counts_lone_steps) = (None, false);
         self.first_steps.iter_mut().for_each(Vec::clear);
     }
 
-    fn follow(&mut self, mut count: Count, time: Time) {
+    fn follow(&mut self, mut count: Count, time: Option<Time>, now: Time) {
         let last = self.main.unwrap_or(count);
         let number = |count: &Count| count.epoch.map(|epoch| epoch.number);
         let is_new_epoch = number(&count) > number(&last) && last.epoch.is_some();
@@ -238,11 +292,13 @@ impl Reader {
                 .clock
                 .filter(|_| count.source == Source::Bar)
                 .map_or(Duration::ZERO, |seconds| Duration::from_secs(seconds as u64));
-            first.push((step, time.minus(running)));
+            first.push((step, time.unwrap_or(now).minus(running)));
         }
-        // Only the next step shows that a checkpoint is complete. We cannot have known of it before the last read.
-        if let Some((saved, at)) = self.saving.take_if(|_| steps > 0) {
-            self.reading.checkpoint = Some((saved, at.unwrap_or_default().max(self.reading.time)));
+        if let Some(time) = time.filter(|_| step > 0) {
+            self.checkpoints.note_step(step, time);
+        }
+        if steps > 0 {
+            self.checkpoints.go_on(time, self.reading.time);
         }
     }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::*;
+use super::{group_tests::round, *};
 use crate::model::{Progress, ProgressSpec, Sizes, Time, TimeExt, WorkPerStep};
 
 macro_rules! captured {
@@ -9,7 +9,7 @@ macro_rules! captured {
     };
 }
 
-fn at(second: f64) -> Time {
+pub fn at(second: f64) -> Time {
     Time::UNIX_EPOCH.plus(Duration::from_secs_f64(1e6 + second))
 }
 
@@ -24,7 +24,7 @@ fn follow(log: &str) -> Vec<Reading> {
     ends.enumerate().map(piece).collect()
 }
 
-fn lines(lines: impl IntoIterator<Item = (f64, String)>) -> String {
+pub fn lines(lines: impl IntoIterator<Item = (f64, String)>) -> String {
     lines.into_iter().map(|(second, line)| format!("{} {line}\n", at(second).to_rfc3339())).collect()
 }
 
@@ -68,6 +68,108 @@ fn real_libraries_are_followed_to_their_end_and_their_checkpoints_are_seen() {
         assert_eq!((position.step, position.total), (step, Some(60)), "{name}");
     }
     assert_eq!(read(captured!("huggingface-notqdm").1).position, None);
+}
+
+#[test]
+fn bars_whose_lines_a_supervisor_has_ended_read_the_same() {
+    let stamped = |log: &str| lines(log.split('\n').map(|line| (0.0, line.into())));
+    for (name, log) in [
+        captured!("tqdm"),
+        captured!("tqdm-epochs"),
+        captured!("tqdm-nested"),
+        captured!("huggingface"),
+        captured!("huggingface-resumed"),
+        captured!("lightning"),
+        captured!("keras"),
+    ] {
+        let seen = |reading: Reading| {
+            (reading.position, reading.checkpoint.map(|(step, _)| step), reading.began.map(|(step, _)| step))
+        };
+        let before_drawings = log.replace('\r', "\n\r");
+        let in_pauses = log.replace("\u{1b}[A", "\n\u{1b}[A").replace("\u{8}\r", "\n\u{8}\r");
+        for cut in [&before_drawings, &in_pauses] {
+            assert_eq!(seen(read(&stamped(cut))), seen(read(log)), "{name}");
+        }
+        let positions = |log| {
+            let mut positions: Vec<_> = follow(log).iter().filter_map(|reading| reading.position).collect();
+            positions.dedup();
+            positions
+        };
+        assert_eq!(positions(&before_drawings), positions(log), "{name}");
+    }
+}
+
+/// The lines have the shape of those in each project's public logs, with other figures.
+#[test]
+fn frameworks_own_lines_give_the_step_the_total_and_the_checkpoint() {
+    let nemo = |step: u32| {
+        let figures = format!("reduced_train_loss=9.1, global_step={}.0, train_step_timing in s=3.1", step - 1);
+        format!("\rEpoch 0: :  10%|█   | {step}/500 [02:{step}<20:00, {figures}]")
+    };
+    let old_nemo = |step: u32| {
+        format!("\rEpoch 0:   0%|  | {step}/90000 [09:{step}<9:03:24, 18.7s/it, loss=7.7, global_step=3.1e+1]")
+    };
+    let fairseq = |epoch: u32, step: u32, of: u32, updates: u32| {
+        format!("| INFO | train_inner | epoch {epoch:03}:  {step:5} / {of} loss=3.1, num_updates={updates}, lr=1e-4\n")
+    };
+    let maxtext = |step: u32| {
+        format!(
+            "I0101 10:00:00.1 7 metric_logger.py:181] completed step: {step}, seconds: 5.6, TFLOP/s/device: 134.9, loss: 9.1\n"
+        )
+    };
+    let paddle = |step: u32| {
+        format!(
+            "[    INFO] - loss: 0.8, learning_rate: 2e-05, global_step: {step}, interval_runtime: 3.1, epoch: 0.5\n"
+        )
+    };
+    let mmengine = |what: &str| format!("01/29 21:35:34 - mmengine - INFO - {what}\n");
+    let mm_step = |step: u32| mmengine(&format!("Iter(train) [{step:4}/5000]  lr: 9e-05  eta: 0:31:46  loss: 2.6"));
+    let lightning_saves =
+        "Epoch 0, global step 50: 'val_loss' reached 2.5 (best 2.5), saving model to '/r/a.ckpt' as top 3\n";
+    for (log, expected) in [
+        ([nemo(49), nemo(50), lightning_saves.into(), nemo(51)], (51, Some(500), 50)),
+        ([old_nemo(49), old_nemo(50), lightning_saves.into(), old_nemo(51)], (51, None, 50)),
+        (
+            [
+                fairseq(7, 85, 282, 1700) + &fairseq(7, 185, 282, 1800),
+                "| INFO | valid | epoch 007 | valid on 'valid' subset | loss 9.6 | num_updates 1897\n".into(),
+                "| INFO | fairseq.checkpoint_utils | Saved checkpoint c/7.pt (epoch 7 @ 1897 updates)\n".into(),
+                fairseq(8, 3, 281, 1900) + &fairseq(8, 103, 281, 2000),
+            ],
+            (2000, None, 1800),
+        ),
+        (
+            [
+                maxtext(0) + &maxtext(1) + &maxtext(2),
+                "Saved a checkpoint at step 2.\n".into(),
+                maxtext(3),
+                "eval metrics after step: 9, loss=8.1\n".into(),
+            ],
+            (3, None, 2),
+        ),
+        (
+            [
+                paddle(10) + &paddle(20),
+                "[    INFO] - eval_loss: 0.5, eval_steps_per_second: 9.1, epoch: 1.0\n".into(),
+                "[    INFO] - Saving model checkpoint to ./out/checkpoint-20\n".into(),
+                paddle(30),
+            ],
+            (30, None, 20),
+        ),
+        (
+            [
+                mmengine("Checkpoints will be saved to /work.") + &mm_step(450) + &mm_step(500),
+                mmengine("Saving checkpoint at 500 iterations"),
+                mmengine("Iter(val) [9000/9000]    aAcc: 93.1  mIoU: 82.1"),
+                mm_step(550),
+            ],
+            (550, Some(5000), 500),
+        ),
+    ] {
+        let (log, reading) = (log.concat(), read(&log.concat()));
+        let Position { step, total, .. } = reading.position.unwrap();
+        assert_eq!((step, total, reading.checkpoint.map_or(0, |(step, _)| step)), expected, "{log}");
+    }
 }
 
 #[test]
@@ -148,7 +250,6 @@ fn frameworks_that_count_in_their_own_way_are_read_with_no_false_total() {
             None,
         ),
         ("Train Epoch: 3 [640/5000 (13%)]\tLoss: 0.2".into(), 10_640, None),
-        ("INFO | train_inner | epoch 002:    100 / 1101 loss=7.9, num_updates=1201, lr=1e-4".into(), 1201, None),
         ("Training epoch 3, iteration 710/4999 | lr: 1e-05 | global_step: 710".into(), 710, Some(4999)),
         (nemo(0, 801) + &nemo(1, 802), 802, Some(9000)),
         (yolo(2, 80) + "\n" + &yolo(3, 20), 180, Some(4000)),
@@ -225,11 +326,24 @@ fn logs_in_a_folder_are_read_as_its_table_says() {
     };
     let (table, mut wrong) = (file("expected.tsv").unwrap(), Vec::new());
     let rows = table.lines().skip(1).map(|row| row.split('\t').collect::<Vec<_>>());
-    // Only one pod's log is read, so a job whose pods each print a part is left out.
-    let rows: Vec<_> = rows.filter(|row| file(&format!("{}.last.log", row[0])).is_err()).collect();
+    let rows: Vec<_> = rows.collect();
     for row in &rows {
-        let log = file(&format!("{}.log", row[0])).unwrap();
-        for reading in [read(&log), follow(&log).pop().unwrap()] {
+        let logs: Vec<_> =
+            ["log", "last.log"].iter().filter_map(|end| file(&format!("{}.{end}", row[0])).ok()).collect();
+        let logs: Vec<_> = logs.iter().map(String::as_str).collect();
+        let at_once = round(&mut GroupReader::default(), &logs, 0, at(1e4)).0;
+        let bit_by_bit = if let [log] = logs[..] {
+            follow(log).pop()
+        } else {
+            let mut reader = GroupReader::default();
+            let read_share = |share: usize| {
+                let start = |log: &str| log.split_inclusive('\n').take(log.lines().count() * share / 50).collect();
+                let logs: Vec<String> = logs.iter().map(|log| start(log)).collect();
+                round(&mut reader, &logs.iter().map(String::as_str).collect::<Vec<_>>(), 0, at(share as f64)).0
+            };
+            (1..=50).map(read_share).collect::<Vec<_>>().pop()
+        };
+        for reading in [at_once, bit_by_bit.unwrap()] {
             let found = [
                 reading.position.map(|at| at.step),
                 reading.position.and_then(|at| at.total),
@@ -279,7 +393,7 @@ fn a_jobs_own_patterns_replace_the_built_in_ones() {
         checkpoint_pattern: Some("^flushed".into()),
         ..ProgressSpec::default()
     };
-    let reading = Reader::new(Patterns::new(&spec(r"tok=(?P<step>\d+)")).unwrap()).read(
+    let reading = Reader::new(Patterns::new(&spec(r"tok=(?P<step>\d+)")).unwrap().into()).read(
         "tok=5\nflushed\nstep 8/9\ntok=6\nsaved model\ntok=7",
         true,
         at(0.0),

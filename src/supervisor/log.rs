@@ -3,10 +3,18 @@
 use super::protocol::{LOG_PREFIX, REPORT_SEPARATOR, Report, State};
 use crate::model::{Time, Uid};
 
+/// How the line begins that tells of files which look like a checkpoint. The folder follows.
+pub const WROTE_CHECKPOINT: &str = "wrote checkpoint files in ";
+
+/// The kubelet's time, and what was printed.
+pub fn split_stamp(line: &str) -> (Option<Time>, &str) {
+    let stamped = line.split_once(' ').and_then(|(stamp, rest)| Some((Some(stamp.parse().ok()?), rest)));
+    stamped.unwrap_or((None, line))
+}
+
 /// A line's words for people, and its report. A report that is only repeated has no words.
 pub fn split_report(line: &str) -> Option<(&str, Report)> {
-    let stamped = line.split_once(' ').filter(|(stamp, _)| stamp.parse::<Time>().is_ok());
-    let rest = stamped.map_or(line, |(_, rest)| rest).strip_prefix(LOG_PREFIX)?;
+    let rest = split_stamp(line).1.strip_prefix(LOG_PREFIX)?;
     let (words, report) = rest.rsplit_once(REPORT_SEPARATOR).unwrap_or(("", rest));
     Some((words, serde_json::from_str(report).ok()?))
 }
@@ -14,6 +22,12 @@ pub fn split_report(line: &str) -> Option<(&str, Report)> {
 /// The pod's latest report in a piece of its log.
 pub fn latest_report(log: &str, pod: &Uid) -> Option<Report> {
     log.lines().rev().filter_map(split_report).map(|(_, report)| report).find(|report| report.pod == pod.as_str())
+}
+
+/// The end of a log, or nothing if it has no report to place it by and was all printed before the attempt's `start`.
+pub fn printed_since<'a>(log: &'a str, pod: &Uid, start: Option<Time>) -> &'a str {
+    let last = log.lines().rev().find_map(|line| split_stamp(line).0);
+    if last.is_some() && last < start && latest_report(log, pod).is_none() { "" } else { log }
 }
 
 /// The part of a piece of log that `attempt` printed, and whether it is known to go back to that attempt's start.
@@ -24,9 +38,11 @@ pub fn of_attempt<'a>(log: &'a str, pod: &Uid, attempt: u32) -> (&'a str, bool) 
     for line in log.split_inclusive('\n') {
         match split_report(line.trim_end()).filter(|(_, report)| report.pod == pod.as_str()) {
             Some((_, report)) if report.attempt > attempt => end = end.min(at),
-            Some((_, report)) if report.attempt < attempt && report.state < State::Exited => start = log.len(),
-            Some((_, report)) if report.attempt < attempt => (start, is_whole) = (at + line.len(), true),
-            Some((words, _)) if words.starts_with("starting ") => (start, is_whole) = (at + line.len(), true),
+            // An earlier attempt's processes may print on after its command has exited.
+            Some((_, report)) if report.attempt < attempt => (start, is_whole) = (log.len(), true),
+            Some((words, report)) if words.starts_with("starting ") || report.state == State::Waiting || start > at => {
+                (start, is_whole) = (at + line.len(), true);
+            }
             _ => {}
         }
         at += line.len();
@@ -57,5 +73,14 @@ mod tests {
         let part = |log, attempt| of_attempt(log, &"p".into(), attempt);
         assert_eq!([part(&log, 0), part(&log, 1), part(&old, 1)], [(&*old, false), ("step 1\n", true), ("", true)]);
         assert_eq!(part("step 7\n", 3), ("step 7\n", false));
+    }
+
+    #[test]
+    fn what_an_earlier_attempt_printed_is_never_taken_for_the_new_ones() {
+        let (pod, exited) = (&"p".into(), line("exited", "p", 0, State::Exited));
+        assert_eq!(of_attempt(&format!("{exited}step 166\n"), pod, 1).0, "");
+        assert_eq!(of_attempt(&format!("step 166\n{}", line("waiting", "p", 1, State::Waiting)), pod, 1).0, "");
+        let (old, start) = ("2026-01-01T00:00:00Z step 166\n", "2026-01-01T00:00:05Z".parse().ok());
+        assert_eq!([printed_since(old, pod, start), printed_since(old, pod, None)], ["", old]);
     }
 }

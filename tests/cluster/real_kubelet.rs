@@ -290,6 +290,23 @@ fn the_spare_room_goes_to_the_job_whose_log_shows_that_it_scales_and_a_new_daemo
 
 #[test]
 #[ignore = "needs root"]
+fn the_last_ranks_steps_and_rank_0s_checkpoint_are_shown_up_to_the_last_step_of_a_job_that_is_cleaned() {
+    let training = Training::new(&["--progress-interval", "3s", "--restart-limit", "0"]);
+    let script = "import os, time\n\
+                  is_last = os.environ['RANK'] == '1'\n\
+                  for step in range(1, 101):\n    \
+                      time.sleep(0.2)\n    \
+                      if is_last: print(f'iteration {step}/100', flush=True)\n    \
+                      elif step == 50: print('saved checkpoint from iteration 50', flush=True)\n";
+    training.write("pipeline.py", script);
+    let job = training.job("pipeline", "Gang", 2, 2, &["python", "/shared/pipeline.py"]);
+    training.stage.submit(job.with("spec/autoclean", true));
+    let status = training.stage.reaches("pipeline", "Succeeded");
+    assert_eq!(json!([status["progress"]["step"], status["savesWork"]]), json!([100, true]), "{status}");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn hugging_face_trainer_is_resized_shows_its_progress_and_ends_where_a_fixed_size_does() {
     let training = Training::new(&["--progress-interval", "2s", "--restart-limit", "0"]);
     let stage = &training.stage;

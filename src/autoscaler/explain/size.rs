@@ -56,11 +56,26 @@ fn own_limit(job: &JobInfo, next: u32, policy: Policy) -> Option<Explanation> {
         let until = until.map_or_else(|| "for the regrow delay".into(), |until| format!("until {}", until.stamp()));
         (Reason::RegrowDelay, format!("the capacity it gave to other pods stays free {until}, in case they return"))
     } else if !policy.rules.wants_more(job) || job.next_worthwhile_size().is_none() {
+        if job.has_work_at_stake() || job.is_held_by_unsaved_work() {
+            return Some(no_checkpoint(job));
+        }
         let pause = outlook.pause_seconds;
         (Reason::BestUse, format!("more would not end it enough sooner to repay a pause of {pause:.0} s"))
     } else {
         return None;
     })
+}
+
+/// The words have no figures, which would change with every step.
+fn no_checkpoint(job: &JobInfo) -> Explanation {
+    let (seen, fix) = match job.workload.has_rewound {
+        true => ("its last resize sent it back to its first step", "have it resume from its latest checkpoint"),
+        false => (
+            "it has not been seen to save a checkpoint",
+            "have it save checkpoints and print \"saved checkpoint\", or set spec.progress.checkpointPattern",
+        ),
+    };
+    (Reason::NoCheckpoint, format!("{seen}, and growing is not worth doing all its work again; {fix}"))
 }
 
 /// Tries the next step, with cooldowns set aside, to see what stops it.
@@ -71,10 +86,21 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
         Some(step) => *memo.free_capacity.entry(step).or_insert_with(|| grow::fits_free_capacity(state, id)),
         None => grow::fits_free_capacity(state, id),
     };
+    let mut victim_starts_over = false;
     if let Err(obstacle) = free {
         let is_unowed = step.and_then(|step| memo.unowed.get(&step)).is_some_and(|least| fulfilment >= *least);
         let victims = settings.policy.victims_for(state, id, false);
-        if is_unowed || state.dry_run(|state| grow::step_up(state, id, cap, victims)).is_err() {
+        let take_step = |state: &mut ClusterState| {
+            let mark = state.moves().len();
+            let step = grow::step_up(state, id, cap, victims);
+            let mut shrunk = state.moves()[mark..].iter().filter(|each| each.is_removal && each.job != id);
+            victim_starts_over = shrunk.any(|each| {
+                let victim = state.job(each.job).workload;
+                victim.is_rewinding || victim.outlook.unsaved.is_some_and(|unsaved| unsaved.is_substantial())
+            });
+            step
+        };
+        if is_unowed || state.dry_run(take_step).is_err() {
             memo.unowed.extend(step.filter(|_| !is_unowed).map(|step| (step, fulfilment)));
             let (job, trainers) = (state.job(id), next - state.job(id).size());
             return on_unschedulable_node(state, job).unwrap_or_else(|| match obstacle {
@@ -90,6 +116,12 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
     let job = state.job(id);
     match job.workload.cooldown_until.filter(|_| job.is_in_cooldown(state.now)) {
         Some(until) => (Reason::Cooldown, format!("it was just resized, and grows again at {}", until.stamp())),
+        None if job.is_held_by_unsaved_work() => no_checkpoint(job),
+        None if victim_starts_over => {
+            let why =
+                "the job that owes it capacity would lose its work by shrinking, and keeps it until it can resume";
+            (Reason::InsufficientCapacity, why.into())
+        }
         None if job.workload.outlook.has_readings() && (free.is_ok() || job.next_worthwhile_size() > Some(next)) => {
             (Reason::BestUse, "the capacity that it could have would not repay a resize".into())
         }

@@ -57,7 +57,8 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
         Victims::None => false,
         Victims::UpTo(priority) => victim.priority() <= priority,
         Victims::BetterOff { job, share, peers_above, heeds_cooldown } => {
-            let (taker, must_wait) = (state.job(job), heeds_cooldown && victim.is_in_cooldown(state.now));
+            let must_wait = heeds_cooldown && (victim.is_in_cooldown(state.now) || victim.has_work_at_stake());
+            let taker = state.job(job);
             if taker.team != victim.team {
                 // A team below its guarantee reclaims it at once.
                 return stays_better_off(state, victim, victim.size() - left, taker, share)

@@ -17,7 +17,8 @@ impl SharingRules for Fair {
     /// A job gives back the trainers that were measured to make it no faster.
     fn trim(&self, state: &mut ClusterState, id: JobId) {
         let job = state.job(id);
-        let may_shrink = !job.is_in_cooldown(state.now) && job.trainers_on_unschedulable_nodes() == 0;
+        let may_shrink =
+            !job.is_in_cooldown(state.now) && !job.has_work_at_stake() && job.trainers_on_unschedulable_nodes() == 0;
         if may_shrink && job.size() > job.useful_size && job.workload.outlook.plateau().is_some() {
             shrink::to_size(state, id, job.useful_size, ResizeCause::NoGain.into());
         }

@@ -168,16 +168,35 @@ impl JobInfo<'_> {
         Layout { nodes: self.trainers().assigned.len() as u32, ..self.packed(self.size()) }
     }
 
-    /// The smallest larger size that makes a group faster by enough to repay its restart. Any will do if its speed is unknown.
+    fn restarts_anyway(&self) -> bool {
+        !self.workload.started || self.has_moved() || self.lost_capacity
+    }
+
+    /// A restart would throw much of its work away, so it is not shrunk or moved by choice.
+    pub fn has_work_at_stake(&self) -> bool {
+        !self.restarts_anyway() && self.workload.outlook.unsaved.is_some_and(|unsaved| unsaved.is_substantial())
+    }
+
+    /// The smallest larger size that makes a group faster by enough to repay its restart, and any work that it would redo.
     pub fn next_worthwhile_size(&self) -> Option<u32> {
+        let repays = |size| self.workload.outlook.repays_unsaved_work(self.layout(), self.packed(size));
+        self.next_size_worth_a_pause(|size| self.restarts_anyway() || repays(size))
+    }
+
+    /// With a checkpoint, it would take a smaller step than it does now.
+    pub fn is_held_by_unsaved_work(&self) -> bool {
+        self.workload.outlook.unsaved.is_some() && self.next_worthwhile_size() != self.next_size_worth_a_pause(|_| true)
+    }
+
+    /// Any of the allowed sizes will do if its speed is unknown.
+    fn next_size_worth_a_pause(&self, is_allowed: impl Fn(u32) -> bool) -> Option<u32> {
         let (outlook, sizes, cap) = (&self.workload.outlook, self.sizes(), self.growth_cap());
-        let mut larger =
-            std::iter::successors(sizes.above(self.size()), |size| sizes.above(*size)).take_while(|size| *size <= cap);
+        let larger = std::iter::successors(sizes.above(self.size()), |size| sizes.above(*size));
+        let mut larger = larger.take_while(|size| *size <= cap).filter(|size| is_allowed(*size));
         if !self.is_measured_group() {
             return larger.next();
         }
-        let restarts_anyway = !self.workload.started || self.has_moved() || self.lost_capacity;
-        let pause = if restarts_anyway { 0.0 } else { outlook.pause_seconds };
+        let pause = if self.restarts_anyway() { 0.0 } else { outlook.pause_seconds };
         let staying = outlook.seconds_left(self.layout());
         larger.find(|size| (outlook.seconds_left(self.packed(*size)) + pause) * LEAST_GAIN < staying)
     }

@@ -66,6 +66,8 @@ impl Twists {
         }
         if let Some(Some((exponent, left))) = turn.checked_rem(self.curves.len()).map(|at| self.curves[at]) {
             job.outlook = measured(&[2, 6].map(|size| (size, f64::from(size).powf(exponent))), left);
+            let running = Duration::from_secs(left % 1000);
+            job.outlook.unsaved = left.is_multiple_of(3).then(|| crate::progress::UnsavedWork::new(None, running));
         }
     }
 }

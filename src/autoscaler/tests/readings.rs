@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 
 use super::*;
+use crate::progress::UnsavedWork;
 
 const LONG: u64 = 1_000_000;
 const SCALES: [(u32, f64); 3] = [(2, 2.0), (4, 3.9), (8, 7.5)];
@@ -141,4 +142,46 @@ fn a_shrink_is_urgent_only_while_somebody_who_cannot_work_waits_for_it() {
     world.job("a").victims = victims;
     world.job("b").is_training = false;
     assert!(world.target("a").is_urgent);
+}
+
+/// It has done `step` of `total` steps with one trainer, and saved none.
+fn unsaved(speed: Option<f64>, step: u64, total: u64) -> Outlook {
+    let mut progress =
+        Progress { step, total: Some(total), trainers: 1, steps_per_second: speed, ..Progress::default() };
+    speed.into_iter().for_each(|speed| record_speed(&mut progress.speeds, (1, 1), speed, None));
+    let running = Duration::from_secs_f64(step as f64 / speed.unwrap_or(1.0));
+    Outlook::new(Some(&progress), None, None).with_unsaved_work(Some(UnsavedWork::new(Some(&progress), running)))
+}
+
+#[test]
+fn growth_must_repay_the_work_that_was_not_saved() {
+    for policy in ["fair", "speed"] {
+        for speed in [None, Some(0.01), Some(1.0), Some(10.0)] {
+            for (step, total, size) in [(166, 500, 1), (5, 100_000, 2), (12_000, 100_000, 2)] {
+                let mut world = world(1, policy);
+                submit(&mut world, "a", 1, unsaved(speed, step, total));
+                world.carry_out();
+                world.job("a").sizes = Sizes::range(1, 2);
+                assert_eq!(world.sizes(), [size], "{policy} {speed:?} {step}");
+                assert_eq!(world.says("a").0 == Reason::NoCheckpoint, size == 1);
+            }
+        }
+    }
+}
+
+#[test]
+fn much_unsaved_work_is_given_up_only_for_a_job_that_cannot_run_otherwise() {
+    for policy in ["fair", "speed"] {
+        let mut world = world(1, policy);
+        submit(&mut world, "a", 7, Outlook::default());
+        submit(&mut world, "b", 1, Outlook::default());
+        world.carry_out();
+        let hour = UnsavedWork::new(None, Duration::from_secs(3600));
+        world.job("a").outlook = measured(&FLAT, LONG).with_unsaved_work(Some(hour));
+        world.job("b").sizes = Sizes::range(1, 7);
+        assert_eq!(world.sizes(), [7, 1], "{policy}");
+        assert!(policy == "speed" || world.says("b").1.contains("would lose its work"), "{:?}", world.says("b"));
+        world.submit("c", 2, 2, gpus(1));
+        assert_eq!(world.sizes()[2], 2, "{policy}");
+    }
 }

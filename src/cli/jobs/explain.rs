@@ -126,6 +126,10 @@ fn advice(job: &Job) -> Option<String> {
             "if each trainer adds a batch of its own to a step, set spec.progress.workPerStep to PerTrainer".into()
         }
         Reason::Rewinding => "have the script resume from its latest checkpoint".into(),
+        Reason::NoCheckpoint => {
+            "have the script save checkpoints and resume from them; if it does, set spec.progress.checkpointPattern"
+                .into()
+        }
         Reason::Suspended => format!("bellows resume {name} -n {}", job.key.namespace),
         Reason::RestartLimitExceeded | Reason::FatalExit => {
             "mend the failure below, delete the job and submit it again".into()

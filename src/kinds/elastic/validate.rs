@@ -41,6 +41,7 @@ pub fn read_spec(name: &str, spec: &Value, options: &Options) -> (Spec, Option<S
         spec.scale_cooldown = duration("spec.scaleCooldown", &written.scale_cooldown)?;
         spec.progress = progress(&written)?;
         spec.sizes = allowed_sizes(&written, &spec)?;
+        spec.processes = processes_on_other_devices(&spec).unwrap_or(spec.processes);
         Ok(())
     });
     // Even beside another problem, so that an invalid edit does not cost the job its outputs.
@@ -95,7 +96,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         runtime: written.runtime,
         sizes: Sizes::range(trainers.min, trainers.max.unwrap_or(trainers.min)),
         global_batch: trainers.global_batch,
-        processes: processes(&trainers.template["spec"]["containers"][0]),
+        processes: processes(&trainers.template["spec"]["containers"][0]).unwrap_or(1),
         shared_memory,
         trainers: Role {
             name: TRAINER.into(),
@@ -265,7 +266,7 @@ fn allowed_sizes(written: &ElasticJobSpec, spec: &Spec) -> Result<Sizes, String>
 }
 
 /// The training processes in one trainer: what the container tells its launcher, or else one per GPU.
-fn processes(container: &Value) -> u32 {
+fn processes(container: &Value) -> Option<u32> {
     let list = |field: &str| container[field].as_array().into_iter().flatten();
     let words: Vec<&str> = list("command")
         .chain(list("args"))
@@ -277,11 +278,32 @@ fn processes(container: &Value) -> u32 {
     let variable = list("env")
         .find(|variable| variable["name"] == "PET_NPROC_PER_NODE" || variable["name"] == "PADDLE_NPROC_PER_NODE")
         .and_then(|v| v["value"].as_str());
-    let mut limits = container["resources"]["limits"].as_object().into_iter().flatten();
-    let gpus =
-        limits.find(|(name, _)| name.ends_with("/gpu")).and_then(|(name, amount)| parse_quantity(name, &text(amount)));
-    let told = flag.or(variable).and_then(|number| number.parse().ok());
-    told.or(gpus.and_then(|gpus| gpus.try_into().ok())).unwrap_or(1).max(1)
+    let told = flag.or(variable).and_then(|number| number.parse::<u32>().ok());
+    told.map(|told| told.max(1)).or(devices(container, |name| name.ends_with("/gpu")))
+}
+
+/// One for each Gaudi card, Neuron core or device, or TPU chip. A job whose global batch they would not divide at one of its
+/// sizes keeps its single process: it may be running at that size, admitted by a release that knew only GPUs.
+fn processes_on_other_devices(spec: &Spec) -> Option<u32> {
+    const DEVICES: [&str; 5] = [
+        "habana.ai/gaudi",
+        "aws.amazon.com/neuroncore",
+        "aws.amazon.com/neuron",
+        "aws.amazon.com/neurondevice",
+        "google.com/tpu",
+    ];
+    let container = &spec.trainers.template["spec"]["containers"][0];
+    let each = devices(container, |name| DEVICES.contains(&name)).filter(|_| processes(container).is_none())?;
+    let mut sizes = std::iter::successors(Some(spec.sizes.min()), |size| spec.sizes.above(*size));
+    let all = |size| u64::from(spec.ranks(size)) * u64::from(each);
+    spec.global_batch
+        .is_none_or(|batch| sizes.all(|size| batch.accumulation_steps(all(size)).is_some()))
+        .then_some(each)
+}
+
+fn devices(container: &Value, is_wanted: impl Fn(&str) -> bool) -> Option<u32> {
+    let (name, amount) = container["resources"]["limits"].as_object()?.iter().find(|(name, _)| is_wanted(name))?;
+    parse_quantity(name, &text(amount))?.try_into().ok().filter(|devices| *devices > 0)
 }
 
 #[cfg(test)]
@@ -352,6 +374,22 @@ mod tests {
             container(s)["command"] = json!(["sh", "-c", "torchrun --nproc_per_node=4 train.py"]);
         };
         assert_eq!([spec(both).0.processes, spec(variable).0.processes, spec(|_| ()).0.processes], [4, 3, 2]);
+    }
+
+    #[test]
+    fn other_accelerators_get_a_process_each_unless_that_would_take_a_size_away() {
+        for device in ["habana.ai/gaudi", "aws.amazon.com/neuroncore", "aws.amazon.com/neuron", "google.com/tpu"] {
+            let with_batch = |batch: Value| {
+                let (spec, problem) = spec(|s| {
+                    container(s)["resources"]["limits"] = json!({device: 4});
+                    (s["trainers"]["max"], s["trainers"]["globalBatch"]) = (json!(4), batch);
+                });
+                (spec.processes, spec.sizes.max(), problem)
+            };
+            let batch = |total: u32| json!({"total": total, "perProcess": 1});
+            let found = [Value::Null, batch(48), batch(12)].map(with_batch);
+            assert_eq!(found, [(4, 4, None), (4, 4, None), (1, 4, None)], "{device}");
+        }
     }
 
     /// If this value changed, upgrading the daemon would restart every running job.

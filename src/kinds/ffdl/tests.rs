@@ -163,7 +163,7 @@ fn evaluation_metrics_give_the_step_and_metrics_even_across_lines() {
     let spec = crate::kinds::elastic::read_spec("job", &job["spec"], &Default::default()).0;
     let log = "2026-01-01T00:00:01Z I0101 00:00:01.5 7 solver.cpp] Iteration 500, Testing\n2026-01-01T00:00:01Z #1: loss = 2.5e-1\n";
     let reading =
-        Reader::new(crate::progress::Patterns::new(&spec.progress).unwrap()).read(log, true, Default::default());
+        Reader::new(crate::progress::Patterns::new(&spec.progress).unwrap().into()).read(log, true, Default::default());
     assert_eq!((reading.position.unwrap().step, reading.metrics), (500, [("train.loss".into(), 0.25)].into()));
 }
 

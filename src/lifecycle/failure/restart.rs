@@ -6,7 +6,7 @@ use super::{
     cause::{FailureCause, describe_exit, failed_pods, meant_action},
     log_tail::{blames_a_peer, log_tail},
 };
-use crate::lifecycle::{ActiveJob, Ending, Observed, exit, membership, progress::stalled, running_since};
+use crate::lifecycle::{ActiveJob, Ending, Observed, exit, membership, running_since, watch::stalled};
 use crate::model::{
     Exit, ExitAction, Failure, InPlace, Phase, Pod, Reason, Restart, RestartCause, Slot, TimeExt, count, keep_start,
     printable,

@@ -88,7 +88,7 @@ pub trait Runtime: Sync {
         false
     }
 
-    /// Which of the running trainers and leaders prints the progress.
+    /// Which of the running trainers and leaders is likely to print the progress, if the leader does not.
     fn reporter<'a>(&self, spec: &Spec, running: &[&'a Arc<Pod>]) -> Option<&'a Arc<Pod>> {
         let leader = self.leader(spec);
         running.iter().copied().find(|pod| membership(pod).slot == leader)

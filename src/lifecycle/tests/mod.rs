@@ -62,6 +62,8 @@ struct Sim {
     logs: BTreeMap<Uid, Option<String>>,
     report: Option<Report>,
     watch: Option<Watch>,
+    /// What the logs say if they are read as the job ends.
+    last_report: Option<Report>,
     /// Every pod ever made.
     made: Vec<NewPod>,
     /// Slots whose new pods the kubelet does not start.
@@ -107,6 +109,7 @@ impl Sim {
             logs: BTreeMap::new(),
             report: None,
             watch: None,
+            last_report: None,
             made: Vec::new(),
             slow: Vec::new(),
             writes_left: usize::MAX,
@@ -163,7 +166,11 @@ impl Sim {
         if target.as_ref().map(|new| &new.placement) != self.target.as_ref().map(|old| &old.placement) {
             self.target_since = self.now;
         }
-        let pass = reconcile(Observed { target: target.as_ref(), target_since: self.target_since, ..observed });
+        let observed = Observed { target: target.as_ref(), target_since: self.target_since, ..observed };
+        let mut pass = reconcile(observed);
+        if pass.last_watch.is_some() && self.last_report.is_some() {
+            pass = reconcile(Observed { report: self.last_report.as_ref(), ..observed });
+        }
         (self.target, self.watch) = (target, pass.watch);
         if pass.status != self.job.status {
             let stored = &pass.status;

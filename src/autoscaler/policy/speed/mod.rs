@@ -29,7 +29,8 @@ impl SharingRules for Speed {
     fn rebalance(&self, state: &mut ClusterState, is_first_round: bool) -> bool {
         let mut peers: BTreeMap<_, Vec<Candidate>> = BTreeMap::new();
         for job in state.jobs().iter().filter(|job| job.has_minimum() && job.sizes().is_elastic()) {
-            if !job.is_in_cooldown(state.now) && job.trainers_on_unschedulable_nodes() == 0 {
+            if !job.is_in_cooldown(state.now) && !job.has_work_at_stake() && job.trainers_on_unschedulable_nodes() == 0
+            {
                 peers.entry((Reverse(job.priority()), job.team)).or_default().push(Candidate::new(job, is_first_round));
             }
         }
@@ -38,9 +39,11 @@ impl SharingRules for Speed {
     }
 
     /// Free capacity has been weighed already, so a measured job is left only what other teams and priorities owe it.
+    /// One with work at stake was not weighed, and may have what the others left.
     fn may_grow(&self, state: &mut ClusterState, job: JobId) -> bool {
+        let was_weighed = !state.job(job).has_work_at_stake();
         !state.job(job).workload.outlook.has_readings()
-            || (self.wants_more(state.job(job)) && grow::fits_free_capacity(state, job).is_err())
+            || (self.wants_more(state.job(job)) && (!was_weighed || grow::fits_free_capacity(state, job).is_err()))
     }
 
     fn wants_more(&self, job: &JobInfo) -> bool {

@@ -19,7 +19,7 @@ pub fn utility(job: &JobInfo, layout: Layout, is_resize: bool) -> f64 {
         return utility(job, job.packed(known), false) * 0.99;
     }
     let outlook = &job.workload.outlook;
-    let pause = if is_resize && job.workload.is_group { outlook.pause_seconds } else { 0.0 };
+    let pause = if is_resize && job.workload.is_group { outlook.restart_seconds() } else { 0.0 };
     let work = outlook.seconds_left(job.packed(1)) + FLOOR_SECONDS;
     let time = outlook.seconds_left(layout) + FLOOR_SECONDS + pause;
     work.powf(SPEED_EXPONENT - WORK_EXPONENT)
@@ -32,7 +32,7 @@ pub fn utility(job: &JobInfo, layout: Layout, is_resize: bool) -> f64 {
 fn trial_from(job: &JobInfo, size: u32) -> Option<u32> {
     let (outlook, sizes) = (&job.workload.outlook, job.sizes());
     let known = outlook.sizes_measured().next().filter(|_| outlook.sizes_measured().len() == 1)?;
-    let is_long = || outlook.seconds_left(job.packed(known)) > PAUSES_TO_EXPLORE * outlook.pause_seconds;
+    let is_long = || outlook.seconds_left(job.packed(known)) > PAUSES_TO_EXPLORE * outlook.restart_seconds();
     (size < known && Some(size) == sizes.at_most((known / 2).max(sizes.min())) && is_long()).then_some(known)
 }
 
