@@ -1081,6 +1081,11 @@ spec:
               revision:
                 description: A fingerprint of the spec that the current pods are made from.
                 type: string
+              savesWork:
+                description: >-
+                  Whether it has been seen to save a checkpoint or to resume from one. Absent
+                  until its log has been read.
+                type: boolean
               setback:
                 description: >-
                   The latest refusal by the scheduler, a kubelet or the API server, and what the
