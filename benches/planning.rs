@@ -11,6 +11,11 @@ mod autoscaler;
 mod model;
 #[path = "../src/progress/mod.rs"]
 mod progress;
+#[path = "../src/supervisor"]
+mod supervisor {
+    pub mod log;
+    pub mod protocol;
+}
 
 use std::{
     collections::HashMap,

@@ -103,7 +103,7 @@ impl Checkpoints {
         }
     }
 
-    /// Another pod has announced a save. `current` is the counter's step, if that is the kind of step that a line would name.
+    /// Another pod has announced a save. `current` is the counter's step, if it counts the whole run as a line would.
     pub fn take_announcement(&mut self, save: Save, current: Option<u64>, now: Time) {
         let shown = save.time.and_then(|time| self.step_at(time));
         let named = save.step.filter(|named| shown <= Some(*named) && Some(*named) <= current);

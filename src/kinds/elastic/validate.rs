@@ -282,8 +282,8 @@ fn processes(container: &Value) -> Option<u32> {
     told.map(|told| told.max(1)).or(devices(container, |name| name.ends_with("/gpu")))
 }
 
-/// One for each Gaudi card, Neuron core or device, or TPU chip. A job whose global batch they would not divide at one of its
-/// sizes keeps its single process: it may be running at that size, admitted by a release that knew only GPUs.
+/// One for each Gaudi card, Neuron core or device, or TPU chip. A job whose global batch they would not divide at one
+/// of its sizes keeps its single process: it may run at that size, admitted by a release that knew only GPUs.
 fn processes_on_other_devices(spec: &Spec) -> Option<u32> {
     const DEVICES: [&str; 5] = [
         "habana.ai/gaudi",
