@@ -11,6 +11,11 @@ mod autoscaler;
 mod model;
 #[path = "../src/progress/mod.rs"]
 mod progress;
+#[path = "../src/supervisor"]
+mod supervisor {
+    pub mod log;
+    pub mod protocol;
+}
 
 use std::{
     collections::HashMap,
@@ -139,7 +144,13 @@ fn carried_out(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
                 ..Pod::default()
             });
             after.pods.push(pod.clone());
-            job.members.push(Member { slot: slot.clone(), node: node.clone(), pod: Some(pod), on_standby: false });
+            job.members.push(Member {
+                slot: slot.clone(),
+                node: node.clone(),
+                pod: Some(pod),
+                on_standby: false,
+                survives_restarts: false,
+            });
             (job.started, job.is_training) = (true, true);
         }
     }

@@ -21,6 +21,8 @@ pub const SETTINGS_VARIABLE: &str = "BELLOWS_SUPERVISOR";
 /// Begins every line that Bellows adds to a log. A report follows the line's words, as JSON.
 pub const LOG_PREFIX: &str = "[bellows] ";
 pub const REPORT_SEPARATOR: &str = " | ";
+/// How the line begins that tells of files which look like a checkpoint. The folder follows.
+pub const WROTE_CHECKPOINT: &str = "wrote checkpoint files in ";
 /// The latest report is printed again after this much other output, so that the end of the log always has one.
 pub const REPEAT_AFTER_LINES: usize = 300;
 pub const REPEAT_AFTER_BYTES: usize = 96 << 10;

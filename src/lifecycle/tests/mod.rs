@@ -63,6 +63,8 @@ struct Sim {
     logs: BTreeMap<Uid, Option<String>>,
     report: Option<Report>,
     watch: Option<Watch>,
+    /// What the logs say if they are read as the job ends.
+    last_report: Option<Report>,
     supervisors: supervisors::Supervisors,
     /// Every pod ever made.
     made: Vec<NewPod>,
@@ -109,6 +111,7 @@ impl Sim {
             logs: BTreeMap::new(),
             report: None,
             watch: None,
+            last_report: None,
             supervisors: Default::default(),
             made: Vec::new(),
             slow: Vec::new(),
@@ -169,7 +172,11 @@ impl Sim {
         if target.as_ref().map(|new| &new.placement) != self.target.as_ref().map(|old| &old.placement) {
             self.target_since = self.now;
         }
-        let pass = reconcile(Observed { target: target.as_ref(), target_since: self.target_since, ..observed });
+        let observed = Observed { target: target.as_ref(), target_since: self.target_since, ..observed };
+        let mut pass = reconcile(observed);
+        if pass.last_watch.is_some() && self.last_report.is_some() {
+            pass = reconcile(Observed { report: self.last_report.as_ref(), ..observed });
+        }
         (self.target, self.watch) = (target, pass.watch);
         self.read_reports(&pass.reports_wanted);
         if pass.status != self.job.status {

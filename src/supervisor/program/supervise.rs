@@ -17,7 +17,7 @@ use super::{
     processes,
     protocol::{
         INSTRUCTION_FILE, Instruction, OWN_FOLDER, POD_FOLDER, Report, SETTINGS_VARIABLE, Settings, State, Step,
-        UID_FILE,
+        UID_FILE, WROTE_CHECKPOINT,
     },
 };
 
@@ -173,7 +173,7 @@ impl Supervisor<'_> {
             self.output.drain();
         }
         if let Some(folder) = saved {
-            self.output.say(&format!("wrote checkpoint files in {}", folder.display()));
+            self.output.say(&format!("{WROTE_CHECKPOINT}{}", folder.display()));
         }
         if has_peers.is_some() && has_peers != self.report.has_peers {
             self.report.has_peers = has_peers;

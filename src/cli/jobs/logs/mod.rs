@@ -25,7 +25,7 @@ use crate::{
         self, Refusal,
         logs::{LogPart, open_log},
     },
-    model::{JobKey, Time, Uid, count},
+    model::{JobKey, Phase, Resize, Status, Time, Uid, count},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -51,7 +51,7 @@ pub async fn logs(session: &Session, LogFlags { job, choice, follow: follows }: 
     job.check(choice).map_err(|why| Error::Input(format!("{name} {why}")))?;
     let pods = pods_of(session, &found.key, job, choice).await.map_err(advise)?;
     if *follows && !(pods.is_empty() && job.has_ended()) {
-        return follow(session, &found.key, found.job, choice, |_| ()).await.map(drop);
+        return follow(session, &found.key, found.job, choice, mark_restarts()).await.map(drop);
     } else if pods.is_empty() {
         let (lack, next) = (job.lack(choice), if job.has_ended() { "" } else { "-f waits for it, and " });
         return Err(Error::Input(format!("{name} {lack} with a log; {next}`bellows explain {name}` says why")));
@@ -66,6 +66,20 @@ pub async fn logs(session: &Session, LogFlags { job, choice, follow: follows }: 
     failures
         .first()
         .map_or(Ok(()), |first| Err(Error::Input(format!("cannot read {}; {first}", count(failures.len(), "log")))))
+}
+
+/// Says why the log is about to break off. Where a pod has a supervisor, its log says so too.
+fn mark_restarts() -> impl FnMut(&AnyJob) {
+    let mut known: Option<Status> = None;
+    move |job| {
+        let AnyJob::Elastic(job) = job else { return };
+        let Some(before) = known.replace(job.status.clone()) else { return };
+        if let Some(Resize { from, to, message, .. }) = job.status.new_resize(&before) {
+            remark(format!("--- Bellows is resizing the job from {from} to {}: {message}", count(*to, "trainer")));
+        } else if job.status.attempt > before.attempt && job.status.phase != Phase::Scaling {
+            remark(format!("--- Bellows is stopping the trainers: {}", job.status.message));
+        }
+    }
 }
 
 /// Returns the job once it has ended. `on_status` sees it about once a second.
