@@ -487,6 +487,12 @@ spec:
                 - AnyTrainer
                 - Leader
                 type: string
+              supervisor:
+                description: >-
+                  Set this to false to run the trainers' command without Bellows's supervisor,
+                  which restarts it inside its pod and joins any usual launcher to the group. Every
+                  resize then replaces all pods.
+                type: boolean
               suspend:
                 default: false
                 description: >-
@@ -680,7 +686,7 @@ spec:
                 format: date-time
                 type: string
               conditions:
-                description: "The standard conditions: Admitted, Running, Suspended, Succeeded, Failed and Halted."
+                description: "The standard conditions: Admitted, Running, GroupFormed, Suspended, Succeeded, Failed and Halted."
                 items:
                   properties:
                     lastTransitionTime:
@@ -694,7 +700,7 @@ spec:
                       description: The job's reason when the condition last changed.
                       type: string
                     status:
-                      description: True or False.
+                      description: True, False or Unknown.
                       type: string
                     type:
                       description: Which condition this is.
@@ -1134,6 +1140,36 @@ spec:
                 description: When the job was first seen or last resumed. Its deadline counts from here.
                 format: date-time
                 type: string
+              supervisor:
+                description: What the job has learnt from its supervisors, or about them.
+                properties:
+                  groupFormed:
+                    description: >-
+                      Whether the trainers were seen to connect to each other. The condition
+                      GroupFormed says the same.
+                    type: boolean
+                  replacesPods:
+                    description: >-
+                      The command cannot run twice in one container, so every restart replaces the
+                      pods.
+                    type: boolean
+                  suspectPod:
+                    description: >-
+                      The UID of a pod that is replaced at the next restart, because it has failed
+                      twice in a row.
+                    type: string
+                  unavailable:
+                    description: Why new pods get no supervisor for now.
+                    properties:
+                      message:
+                        description: What went wrong.
+                        type: string
+                      until:
+                        description: Pods that are made after this time try the supervisor again.
+                        format: date-time
+                        type: string
+                    type: object
+                type: object
               trainers:
                 description: How many trainers the job has.
                 properties:
