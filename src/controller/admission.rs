@@ -18,7 +18,7 @@ use crate::{
     model::{
         Job, JobKey, Membership, PodRequirements, Reason, Role, Slot, Status, Time, TimeExt, backoff, fingerprint,
     },
-    supervisor::protocol::Step,
+    supervisor::protocol::Order,
 };
 
 /// How old a dry run may be when pods are made from it.
@@ -213,7 +213,7 @@ impl AdmissionChecks {
     }
 
     async fn dry_run(&self, job: &Job, role: &Arc<str>, is_supervised: bool) -> Result<DryRun, Error> {
-        let (slot, supervisor) = (Slot { role: role.clone(), index: 0 }, is_supervised.then_some(Step::Run));
+        let (slot, supervisor) = (Slot { role: role.clone(), index: 0 }, is_supervised.then_some(Order::Run));
         let pod = NewPod { slot, node: None, attempt: 0, size: job.spec.sizes.min(), supervisor };
         // Even a dry run is refused if the name is taken.
         let name = lifecycle::spare_pod_name(job, &pod.slot, &fingerprint(job.key.uid.as_str()));

@@ -16,7 +16,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::{handles::Handles, loops::now};
 use crate::{
     cluster::logs::read_timed_log,
-    lifecycle::{Report, Watch},
+    lifecycle::{ProgressReport, Watch},
     model::{Job, JobKey, Pod, ProgressSpec, Uid, backoff},
     progress::{GroupReader, Patterns},
 };
@@ -55,7 +55,7 @@ struct Schedule {
     last_read: Option<Instant>,
     /// Rounds in a row that failed or found no counter.
     misses: u32,
-    report: Option<Arc<Report>>,
+    report: Option<Arc<ProgressReport>>,
 }
 
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl LogReader {
     }
 
     /// What the job's logs said when they were last read.
-    pub fn report(&self, job: &JobKey) -> Option<Arc<Report>> {
+    pub fn report(&self, job: &JobKey) -> Option<Arc<ProgressReport>> {
         self.bookmarks.get(job)?.schedule.lock().report.clone()
     }
 
@@ -126,7 +126,7 @@ impl LogReader {
     }
 
     /// Reads the counter of a job that is ending, at once. Gives up rather than keep the job waiting.
-    pub async fn read_last(&self, job: &Job, watch: &Watch) -> Option<Arc<Report>> {
+    pub async fn read_last(&self, job: &Job, watch: &Watch) -> Option<Arc<ProgressReport>> {
         let bookmark = self.bookmark(&job.key);
         let round = self.fetcher.read_round(&bookmark, watch, &job.spec.progress, Extent::CounterOnly);
         timeout(LAST_READ, round).await.ok()?
@@ -166,7 +166,7 @@ impl Fetcher {
         watch: &Watch,
         spec: &ProgressSpec,
         extent: Extent,
-    ) -> Option<Arc<Report>> {
+    ) -> Option<Arc<ProgressReport>> {
         let logs = &mut *bookmark.logs.lock().await;
         if logs.spec != *spec {
             (logs.spec, logs.reader) = (spec.clone(), GroupReader::new(Patterns::new(spec).unwrap_or_default()));
@@ -182,7 +182,7 @@ impl Fetcher {
             }
         }
         let (pod, reading) = round.finish()?;
-        let report = Arc::new(Report { pod, layout: watch.layout, reading });
+        let report = Arc::new(ProgressReport { pod, layout: watch.layout, reading });
         bookmark.schedule.lock().report = Some(report.clone());
         Some(report)
     }

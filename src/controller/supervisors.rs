@@ -96,8 +96,8 @@ impl Supervisors {
         let Some(mut logs) = self.jobs.get_mut(&job) else { return };
         logs.queued.remove(&pod.uid);
         let log = logs.read.entry(pod.uid.clone()).or_default();
-        let is_readable = log.is_readable || found.is_some();
-        *log = SupervisorLog { tried, is_readable, report: found.flatten().or(log.report.take()) };
+        let read = found.is_some().then_some(tried).or(log.read);
+        *log = SupervisorLog { tried, read, report: found.flatten().or(log.report.take()) };
         handles.signals.queue.add(&job);
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{is_lost, membership};
 use crate::model::{NodeName, Pod, Slot, Time};
-use crate::supervisor::protocol::{Instruction, Step};
+use crate::supervisor::protocol::{Instruction, Order};
 
 /// One write. They come in one list, in the order in which to carry them out: writes to pods, other deletions, placeholders, and
 /// last what the job needs in order to run. Writes to different pods may be sent together, and so may new pods.
@@ -85,7 +85,7 @@ pub struct NewPod {
     /// The number of trainers in its attempt.
     pub size: u32,
     /// What its supervisor is to do first, if it has one.
-    pub supervisor: Option<Step>,
+    pub supervisor: Option<Order>,
 }
 
 /// Gets rid of a pod whose result is recorded or of no interest.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{
     ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending, failure, progress,
     resize::{self, Regroup},
-    status, storage, success,
+    status, storage, success, supervision,
     supervisor::{self, Fallback},
 };
 use crate::model::{
@@ -121,7 +121,7 @@ impl Transition<'_> {
     fn record_finished_pods(&mut self) -> Result<(), Ending> {
         let job = self.job();
         let (slots, success) = success::finished(&job);
-        self.history.supervisor.group_formed = supervisor::group_formed(&job, success.is_some());
+        self.history.supervisor.group_formed = supervisor::group_formed(&job, success.as_ref());
         for slot in slots {
             // A group keeps its slots, because a failure of the rest would bring all of it back.
             if !self.observed.job.spec.is_ranked(&slot) {
@@ -136,7 +136,12 @@ impl Transition<'_> {
         let job = self.job();
         let Fallback { unavailable, restart } = supervisor::fall_back(&job);
         let cannot_rerun = job.pods.current.values().any(|pod| supervisor::failed_to_rerun(pod));
+        let is_unsupervised = job.pods.trainers().any(|pod| supervision(pod).is_none());
         self.history.supervisor.replaces_pods |= cannot_rerun;
+        if unavailable.is_some() && is_unsupervised {
+            // What supervisors saw says nothing of a group that has none.
+            self.history.supervisor.group_formed = None;
+        }
         self.history.supervisor.unavailable = unavailable;
         if let Some(message) = restart {
             self.outdate_pods();

@@ -9,7 +9,7 @@ use std::{
 use crate::model::{
     Exit, History, Membership, Node, NodeName, Placement, Pod, RunState, Slot, Spec, Supervision, Time, TimeExt,
 };
-use crate::supervisor::protocol::Step;
+use crate::supervisor::protocol::Order;
 
 #[derive(Default)]
 pub struct ClassifiedPods<'a> {
@@ -31,7 +31,7 @@ impl<'a> ClassifiedPods<'a> {
         for pod in oldest_first {
             let member = membership(pod);
             let slot = &member.slot;
-            let was_stopped = supervision(pod).is_some_and(|supervision| supervision.step >= Step::Stop);
+            let was_stopped = supervision(pod).is_some_and(|supervision| supervision.order >= Order::Stop);
             let wanted = !is_dismissed(pod)
                 && !was_stopped
                 && member.revision == history.revision

@@ -36,7 +36,7 @@ pub use classify::lost_nodes;
 pub use first_start::{is_unrecorded, recover};
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};
-pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, Report, StorageSettings};
+pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings};
 pub use pods::{PlaceholderSettings, placeholder_manifest};
 pub use reconcile::{Reconciliation, reconcile};
 pub use status::{Event, events, notification};

@@ -11,7 +11,7 @@ use crate::model::{
     Blocker, Job, NodeName, Pod, PoolClaim, Reason, RunState, ServerVersion, Storage, Target, Time, Uid,
 };
 use crate::progress::Reading;
-use crate::supervisor::protocol::Step;
+use crate::supervisor::protocol::Order;
 
 /// Everything known about one job at one moment.
 #[derive(Clone, Copy)]
@@ -47,7 +47,7 @@ pub struct Observed<'a> {
     /// The ends of the logs that a pass asked for, where they could be read.
     pub logs: &'a BTreeMap<Uid, Option<String>>,
     /// What its log said when it was last read for progress.
-    pub report: Option<&'a Report>,
+    pub report: Option<&'a ProgressReport>,
 }
 
 impl<'a> Observed<'a> {
@@ -90,7 +90,7 @@ impl<'a> Observed<'a> {
     /// Whether nothing more is to be expected of the pod's work.
     pub(super) fn has_stopped(&self, pod: &Pod) -> bool {
         let is_deleted = pod.deletion.is_some_and(|deletion| deletion.complete) || pod.is_overdue(self.now);
-        let was_never_started = supervision(pod).is_some_and(|supervision| supervision.step == Step::Wait);
+        let was_never_started = supervision(pod).is_some_and(|supervision| supervision.order == Order::Wait);
         exit(pod).is_some() || was_never_started || is_deleted || self.is_lost(pod)
     }
 
@@ -182,7 +182,7 @@ pub enum Predecessor {
 
 /// What the log of a watched pod said.
 #[derive(Clone, Debug)]
-pub struct Report {
+pub struct ProgressReport {
     pub pod: Arc<Pod>,
     pub layout: (u32, u32),
     pub reading: Reading,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Report, membership, watch::is_young};
+use super::{ProgressReport, membership, watch::is_young};
 use crate::model::{Checkpoint, History, Progress, Resize, Spec, Time, TimeExt};
 use crate::progress::{Position, record_speed};
 
@@ -12,13 +12,13 @@ const FEW_STEPS: u64 = 10;
 const PARTS: u64 = 20;
 
 /// The latest value of each metric that the spec still asks for.
-pub fn metrics(spec: &Spec, report: &Report, known: &BTreeMap<String, f64>) -> BTreeMap<String, f64> {
+pub fn metrics(spec: &Spec, report: &ProgressReport, known: &BTreeMap<String, f64>) -> BTreeMap<String, f64> {
     let is_wanted = |(name, _): &(String, f64)| spec.progress.metrics.iter().any(|(wanted, _)| wanted == name);
     known.clone().into_iter().chain(report.reading.metrics.clone()).filter(is_wanted).collect()
 }
 
 /// Whether the job has been seen to save a checkpoint or to resume from one. `history` is from before the report.
-pub fn saves_work(Report { layout, reading, pod }: &Report, history: &History) -> Option<bool> {
+pub fn saves_work(ProgressReport { layout, reading, pod }: &ProgressReport, history: &History) -> Option<bool> {
     if membership(pod).revision != history.revision {
         return history.saves_work;
     }
@@ -39,7 +39,11 @@ pub fn saves_work(Report { layout, reading, pod }: &Report, history: &History) -
 }
 
 /// The job's progress, if the report is news, and the steps that its latest resize lost, if the report is the first to tell.
-pub fn read(Report { layout, reading, pod }: &Report, history: &History, now: Time) -> Option<(Progress, Option<u64>)> {
+pub fn read(
+    ProgressReport { layout, reading, pod }: &ProgressReport,
+    history: &History,
+    now: Time,
+) -> Option<(Progress, Option<u64>)> {
     let (before, attempt) = (history.progress.clone().unwrap_or_default(), membership(pod).attempt);
     let is_new_attempt = history.progress.is_some() && attempt != before.attempt;
     // A resumed counter may show 0 before it jumps to its place.

@@ -12,7 +12,7 @@ pub fn finished(job: &ActiveJob) -> (Vec<Slot>, Option<Ending>) {
     slots.iter().for_each(|slot| completed.insert(slot.clone()));
 
     let is_news = |slot: &Slot| !before.contains(slot) && spec.trains(slot);
-    let (leader, trainers) = (spec.leader().unwrap_or(Slot::trainer(0)), || count(completed.trainers(), "trainer"));
+    let (leader, trainers) = (spec.first_rank(), || count(completed.trainers(), "trainer"));
     let who = match spec.success {
         Success::AllTrainers => (slots.iter().any(is_news) && is_work_done(job, &completed)).then(trainers),
         Success::AnyTrainer => (completed.trainers() > 0).then(trainers),
@@ -26,7 +26,14 @@ fn is_work_done(job: &ActiveJob, completed: &SlotSet) -> bool {
     let group_size = job.pods.trainers().next().map(|pod| membership(pod).size);
     let quorum = runtime::of(job.spec.runtime).quorum(job.spec, job.history, group_size);
     let has_quorum = quorum.is_some_and(|quorum| completed.trainers() >= quorum);
-    let mut left = job.state.placement.keys().filter(|slot| job.spec.trains(slot) && !completed.contains(slot));
+    // It was to join the next attempt, which will not come now.
+    let is_surplus =
+        |slot: &Slot| job.is_group() && slot.is_trainer() && group_size.is_some_and(|size| slot.index >= size);
+    let mut left = job
+        .state
+        .placement
+        .keys()
+        .filter(|slot| job.spec.trains(slot) && !completed.contains(slot) && !is_surplus(slot));
     left.all(|slot| has_quorum && !job.pods.current.get(slot).is_some_and(|pod| has_started(pod)))
 }
 

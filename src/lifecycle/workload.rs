@@ -139,7 +139,9 @@ fn sizes_left(job: &ActiveJob) -> Sizes {
     let sizes = &job.spec.sizes;
     match job.history.completed.trainers() {
         0 if job.history.supervisor.group_formed == Some(false) => {
-            let most = job.state.placement.trainers().max(sizes.min());
+            // It takes two to find out that they have come to connect after all.
+            let two = sizes.above(1).unwrap_or(sizes.min());
+            let most = job.state.placement.trainers().max(two);
             sizes.only(|size| size <= most).unwrap_or_else(|| sizes.clone())
         }
         0 => sizes.clone(),

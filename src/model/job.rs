@@ -145,6 +145,11 @@ impl Spec {
         Some(Slot { role: role.name.clone(), index: 0 })
     }
 
+    /// The pod of rank 0, where ranks follow the slots.
+    pub fn first_rank(&self) -> Slot {
+        self.leader().unwrap_or(Slot::trainer(0))
+    }
+
     pub fn is_leader(&self, slot: &Slot) -> bool {
         self.role(&slot.role).is_some_and(|role| role.coupling == Coupling::Leads)
     }

@@ -182,6 +182,8 @@ pub struct Exit {
 pub enum Disruption {
     /// Deleted before it had finished, by whom is not known.
     Deleted,
+    /// Its supervisor stopped the command, as the daemon had told it to.
+    Stopped,
     /// Evicted, preempted or shut down with its node, as the text says.
     Evicted(String),
     /// Evicted from a node that ran short, which the pod itself may have caused.

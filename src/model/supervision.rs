@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
-use crate::supervisor::protocol::{Report, Step};
+use crate::supervisor::protocol::{Order, Report};
 
 /// The init container that installs the supervisor.
 pub const SUPERVISOR_CONTAINER: &str = "bellows-supervisor";
@@ -15,15 +15,15 @@ pub const GROUP_FORMED: &str = "GroupFormed";
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Supervision {
     /// What it was last told to do in the pod's attempt, and when.
-    pub step: Step,
+    pub order: Order,
     pub told: Time,
     /// The pod can be kept from one attempt to the next.
     pub in_place: bool,
     pub installation: Installation,
     /// The container runs, whether or not the command in it does.
     pub is_alive: bool,
-    /// The readiness probe finds the command running.
-    pub is_ready: bool,
+    /// Since when the readiness probe has not found the command running.
+    pub unready_since: Option<Time>,
     /// Absent until the daemon has tried to read the pod's log.
     pub log: Option<SupervisorLog>,
 }
@@ -40,8 +40,8 @@ pub enum Installation {
 pub struct SupervisorLog {
     /// When the latest try at reading it began.
     pub tried: Time,
-    /// Some try has succeeded.
-    pub is_readable: bool,
+    /// The same of the latest that succeeded.
+    pub read: Option<Time>,
     pub report: Option<Report>,
 }
 

@@ -11,7 +11,8 @@ pub fn split_stamp(line: &str) -> (Option<Time>, &str) {
 
 /// A line's words for people, and its report. A report that is only repeated has no words.
 pub fn split_report(line: &str) -> Option<(&str, Report)> {
-    let rest = split_stamp(line).1.strip_prefix(LOG_PREFIX)?;
+    // CRI-O joins it to a line that the command has left unfinished on its other stream.
+    let (_, rest) = line.split_once(LOG_PREFIX)?;
     let (words, report) = rest.rsplit_once(REPORT_SEPARATOR).unwrap_or(("", rest));
     Some((words, serde_json::from_str(report).ok()?))
 }

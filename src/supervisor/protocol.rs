@@ -4,7 +4,7 @@
 //! whenever there is news. The supervisor prints a [`Report`] into the pod's log. A pod outlives upgrades of the daemon,
 //! so fields may be added here, but never removed or given another meaning.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,9 @@ pub const WROTE_CHECKPOINT: &str = "wrote checkpoint files in ";
 /// The latest report is printed again after this much other output, so that the end of the log always has one.
 pub const REPEAT_AFTER_LINES: usize = 300;
 pub const REPEAT_AFTER_BYTES: usize = 96 << 10;
+
+/// How long a trainer has to import its libraries and find the others, before it is reported to be alone.
+pub const PEER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// What stays the same for a pod's whole life.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,11 +55,15 @@ pub struct Settings {
 #[serde(default, rename_all = "camelCase")]
 pub struct Instruction {
     pub attempt: u32,
-    pub step: Step,
+    pub order: Order,
     /// When it was given, in seconds since 1970.
     pub time: i64,
     /// The pod can be kept from one attempt to the next. Otherwise its supervisor exits as soon as the command has.
     pub in_place: bool,
+    /// The moment at which the whole group is to stop, in milliseconds since 1970. Each pod hears of it at another time,
+    /// and a script that saves on SIGTERM may need all its ranks to get that in the same step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_at: Option<i64>,
     /// Why the command is to stop, for the log.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
@@ -69,7 +76,7 @@ pub struct Instruction {
 
 /// An attempt goes through these in order, and may skip any. A supervisor never goes back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Step {
+pub enum Order {
     /// An earlier attempt still trains in other pods.
     #[default]
     Wait,

@@ -228,7 +228,7 @@ impl PodStatus {
     }
 
     fn supervision(&self, instruction: &str, main: &str) -> Option<Supervision> {
-        let Instruction { step, time, in_place, .. } = serde_json::from_str(instruction).ok()?;
+        let Instruction { order, time, in_place, .. } = serde_json::from_str(instruction).ok()?;
         let installer = self.init_container_statuses.iter().find(|init| init.name == SUPERVISOR_CONTAINER);
         let installation = match installer.map(|init| (init.blocker(), &init.state.terminated)) {
             Some((Some(Blocker::Image(why) | Blocker::Setup(why)), _)) => Installation::Failed(why),
@@ -239,14 +239,16 @@ impl PodStatus {
             }
             _ => Installation::Pending,
         };
-        let main = self.container(main);
+        let (main, mut conditions) = (self.container(main), self.conditions.iter());
+        let changed =
+            conditions.find(|condition| condition.kind == "ContainersReady").and_then(|c| c.last_transition_time);
         Some(Supervision {
-            step,
+            order,
             told: Time::from_timestamp(time, 0)?,
             in_place,
             installation,
             is_alive: main.is_some_and(|main| main.state.running.is_some()),
-            is_ready: main.is_some_and(|main| main.ready),
+            unready_since: (!main.is_some_and(|main| main.ready)).then(|| changed.unwrap_or_default()),
             log: None,
         })
     }

@@ -92,7 +92,7 @@ fn cause(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
 fn supervisors_fault(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
     let slot = &membership(pod).slot;
     if supervisor::is_silent(job, pod) {
-        Some(FailureCause::Interrupted(format!("the supervisor of {slot} does not answer")))
+        Some(FailureCause::Doubtful(format!("the supervisor of {slot} does not answer")))
     } else if supervisor::failed_to_rerun(pod) {
         Some(FailureCause::Interrupted(format!("{slot} failed at once when its command ran again in the same pod")))
     } else {
@@ -150,7 +150,7 @@ pub fn outside_cause(observed: &Observed, pod: &Pod) -> Option<FailureCause> {
         return Some(FailureCause::NodeLost(format!("node {node} was lost, and {slot} with it")));
     }
     Some(match membership(pod).disruption.as_ref()? {
-        Disruption::Deleted => return None,
+        Disruption::Deleted | Disruption::Stopped => return None,
         Disruption::Evicted(why) => FailureCause::Interrupted(format!("{slot} was evicted from {node}: {why}")),
         Disruption::NodePressure(why) => FailureCause::Doubtful(format!("{slot} was evicted from {node}: {why}")),
         Disruption::Rejected(why) => FailureCause::Doubtful(format!("node {node} rejected {slot}: {why}")),

@@ -1,6 +1,6 @@
 //! Puts the supervisor into a pod, and writes what it is told.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::lifecycle::{
 };
 use crate::model::{Job, SUPERVISOR_CONTAINER, Slot, Spec, Time, fingerprint};
 use crate::supervisor::protocol::{
-    Group, INSTRUCTION_FILE, Instruction, OWN_FOLDER, POD_FOLDER, PROGRAM, SETTINGS_VARIABLE, Settings, Step, UID_FILE,
+    Group, INSTRUCTION_FILE, Instruction, OWN_FOLDER, Order, POD_FOLDER, PROGRAM, SETTINGS_VARIABLE, Settings, UID_FILE,
 };
 
 const ROOT: &str = "/.bellows";
@@ -65,20 +65,27 @@ pub fn attempt_variables(job: &Job, pod: &NewPod) -> Vec<Variable> {
     own.into_iter().chain(conventional.map(|(name, value)| variable(name, value))).collect()
 }
 
-/// What a pod that already runs is told, in order to become `pod`.
-pub fn instruction(job: &Job, pod: &NewPod, now: Time) -> Instruction {
+/// What a pod that already runs is told, in order to become `pod`. `address` is that of rank 0, if it is known.
+pub fn instruction(job: &Job, pod: &NewPod, address: &str, now: Time) -> Instruction {
     let theirs = job.spec.role(&pod.slot.role).map(|role| &role.template["spec"]["containers"][0]["env"]);
     let is_theirs = |name: &str| theirs.and_then(Value::as_array).into_iter().flatten().any(|own| own["name"] == name);
     let literal =
         |Variable { entry, .. }| Some((entry["name"].as_str()?.to_owned(), entry["value"].as_str()?.to_owned()));
     let variables = attempt_variables(job, pod).into_iter().filter_map(literal).filter(|(name, _)| !is_theirs(name));
-    Instruction { time: now.timestamp(), variables: variables.collect(), ..first_instruction(job, pod) }
+    let mut told = Instruction { time: now.timestamp(), variables: variables.collect(), ..first_instruction(job, pod) };
+    // No cache can hold a stale answer to that. Where `MASTER_ADDR` is the runtime's own, it stays a name.
+    if let Some(Group { rendezvous: Some((host, _)), has_pod_ranks: false, .. }) = &mut told.group
+        && address.parse::<Ipv4Addr>().is_ok()
+    {
+        *host = address.into();
+    }
+    told
 }
 
 /// A new pod has its variables in its container.
 fn first_instruction(job: &Job, pod: &NewPod) -> Instruction {
     let (spec, attempt, runtime) = (&job.spec, attempt_of(job, pod), runtime::of(job.spec.runtime));
-    let first_rank = host(job, &spec.leader().unwrap_or(Slot::trainer(0)));
+    let first_rank = host(job, &spec.first_rank());
     let group = attempt.rank.map(|rank| Group {
         rank,
         size: attempt.size,
@@ -86,8 +93,8 @@ fn first_instruction(job: &Job, pod: &NewPod) -> Instruction {
         has_pod_ranks: runtime.ranks_pods(),
         rendezvous: runtime.rendezvous_port().map(|port| (first_rank, port)),
     });
-    let step = pod.supervisor.unwrap_or(Step::Run);
-    Instruction { attempt: pod.attempt, step, in_place: runs_in_place(spec), group, ..Instruction::default() }
+    let order = pod.supervisor.unwrap_or(Order::Run);
+    Instruction { attempt: pod.attempt, order, in_place: runs_in_place(spec), group, ..Instruction::default() }
 }
 
 /// `spec` is otherwise complete. The container's variables and arguments stay as they would be without a supervisor.

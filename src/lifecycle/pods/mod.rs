@@ -3,6 +3,7 @@
 mod clean_up;
 mod keep_up;
 mod placeholders;
+mod start;
 
 pub use clean_up::{clean_up, is_kept};
 pub use keep_up::keep_up;

@@ -76,7 +76,7 @@ pub trait Runtime: Sync {
 
     /// The pod at which the group meets.
     fn leader(&self, spec: &Spec) -> Slot {
-        spec.leader().unwrap_or(Slot::trainer(0))
+        spec.first_rank()
     }
 
     fn hostname(&self, job: &Job, slot: &Slot, _attempt: u32) -> String {

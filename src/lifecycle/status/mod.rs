@@ -75,7 +75,9 @@ fn set_group_formed(observed: &Observed, status: &mut Status, warning: Option<Gr
         None if status.supervisor.group_formed == Some(true) => {
             ("True", "Connected", "its trainers have connected to each other".into())
         }
-        None => return,
+        None => {
+            return status.conditions.retain(|condition| condition.kind != GROUP_FORMED || condition.status != "True");
+        }
     };
     let (message, last_transition_time) = (printable(keep_start(&message, MESSAGE_BYTES)), observed.now);
     let new = Condition {

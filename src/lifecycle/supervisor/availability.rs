@@ -2,13 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use super::command::may_need_supervisor;
 use crate::lifecycle::{ActiveJob, JobSettings, exit, manifests::runs_in_place, membership, runtime, supervision};
 use crate::model::{Installation, Pod, Role, Slot, Spec, TimeExt, Unavailable};
 
 /// How long a job does without supervisors after one could not be installed.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
-/// How long one node gets to pull an image that others have pulled.
-const PULL_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a pull that has failed gets, for a command that may not join the group without a supervisor. The first allows
+/// for one more try by the kubelet. The second, for when other pods have the image, lets the job move off a stuck node.
+const PULL_PATIENCE: (Duration, Duration) = (Duration::from_secs(20), Duration::from_secs(300));
 
 fn ranked_roles(spec: &Spec) -> impl Iterator<Item = &Role> {
     spec.all_roles().filter(|role| spec.is_ranked(&Slot { role: role.name.clone(), index: 0 }))
@@ -62,7 +64,7 @@ pub struct Fallback {
     pub restart: Option<String>,
 }
 
-/// A job never waits for a supervisor that cannot be had. It runs without.
+/// A job whose supervisor cannot be had runs without.
 pub fn fall_back(job: &ActiveJob) -> Fallback {
     let (now, known) = (job.observed.now, &job.history.supervisor.unavailable);
     let installation = |pod: &'_ Pod| supervision(pod).map(|supervision| supervision.installation.clone());
@@ -70,10 +72,11 @@ pub fn fall_back(job: &ActiveJob) -> Fallback {
     let failure = job.pods.placed().find_map(|(slot, pod)| {
         let Some(Installation::Failed(why)) = installation(pod) else { return None };
         let is_current = job.pods.current.contains_key(slot) && membership(pod).disruption.is_none();
-        // Growth onto a node that is alone in failing is called off, as for any pod that is stuck.
-        let has_waited = exit(pod).is_some() || now.since(pod.created) >= PULL_PATIENCE;
+        let patience = if works_elsewhere { PULL_PATIENCE.1 } else { PULL_PATIENCE.0 };
+        let has_waited = exit(pod).is_some() || now.since(pod.created) >= patience || !may_need_supervisor(job.spec);
         let message = format!("the supervisor could not be installed in the pod of {slot}: {why}");
-        (!works_elsewhere || (is_current && has_waited)).then_some((message, is_current))
+        // Growth onto a node that is alone in failing is called off, as for any pod that is stuck.
+        (has_waited && (is_current || !works_elsewhere)).then_some((message, is_current))
     });
     let refusal =
         job.observed.supervisor_refusal.map(|why| format!("the API server refuses pods with a supervisor: {why}"));

@@ -6,14 +6,15 @@ use crate::lifecycle::{ActiveJob, Observed, exit, manifests::grace_period, membe
 use crate::model::{Disruption, Exit, Pod, RunState, SupervisorLog, Time, TimeExt, Uid};
 use crate::supervisor::{
     log::latest_report,
-    protocol::{Report, State, Step},
+    protocol::{Order, Report, State},
 };
 
 /// How long a supervisor has to answer. The kubelet usually passes an instruction on within a second.
 pub(super) const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
 /// The shortest and longest time between reads while a group stops.
 const WHILE_STOPPING: (Duration, Duration) = (Duration::from_millis(150), Duration::from_secs(2));
-const WHILE_NOT_READY: Duration = Duration::from_secs(1);
+/// The same while a pod is not ready, which may also be because nothing reaches its probe's port.
+const WHILE_NOT_READY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(10));
 /// The same until a group is known to have formed.
 const WHILE_FORMING: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(60));
 const KILLED: i32 = 137;
@@ -26,7 +27,7 @@ pub fn with_reports(pods: &mut [Arc<Pod>], logs: &BTreeMap<Uid, SupervisorLog>) 
         let Some(supervision) = member.supervision.as_deref_mut() else { continue };
         supervision.log = logs.get(&pod.uid).cloned();
         let RunState::Running { since } = &mut member.state else { continue };
-        if supervision.step == Step::Run {
+        if supervision.order == Order::Run {
             *since = supervision.told.max(*since);
         }
         let report = supervision.log.as_ref().and_then(|log| log.report.as_ref());
@@ -34,13 +35,16 @@ pub fn with_reports(pods: &mut [Arc<Pod>], logs: &BTreeMap<Uid, SupervisorLog>) 
         else {
             continue;
         };
-        // The supervisor exits in a moment, and only the pod's own status is a result that cannot be lost.
-        if supervision.step == Step::Run && report.exit.as_ref().is_some_and(|exit| exit.code == 0) {
+        // The supervisor exits in a moment. Only the pod's status is a success that cannot be lost, and only that tells
+        // why the kubelet stopped it.
+        if supervision.order == Order::Run
+            && report.exit.as_ref().is_some_and(|exit| exit.code == 0 || exit.was_stopped)
+        {
             continue;
         }
         let (ended, time) = (report.exit.as_ref(), |seconds| Time::from_timestamp(seconds, 0));
         if ended.is_none_or(|exit| exit.was_stopped) {
-            member.disruption.get_or_insert(Disruption::Deleted);
+            member.disruption.get_or_insert(Disruption::Stopped);
         }
         member.state = RunState::Exited(Exit {
             container: member.container.clone(),
@@ -69,15 +73,19 @@ pub fn is_silent(job: &ActiveJob, pod: &Pod) -> bool {
     let Some(supervision) = supervision(pod).filter(|supervision| supervision.in_place && supervision.is_alive) else {
         return false;
     };
-    let Some(log) = supervision.log.as_ref().filter(|log| log.is_readable) else { return false };
-    let waited = log.tried.since(supervision.told.max(running_since(pod).unwrap_or_default()));
-    match (supervision.step, state(pod)) {
-        (Step::Run, None | Some(State::Waiting)) => !supervision.is_ready && waited >= ANSWER_PATIENCE,
-        (Step::Wait | Step::Run, _) | (Step::Stop | Step::Exit, Some(State::Stopped)) => false,
-        (Step::Stop | Step::Exit, Some(State::Stopping)) => {
+    let Some(SupervisorLog { tried, read: Some(read), .. }) = supervision.log else { return false };
+    let told = supervision.told.max(running_since(pod).unwrap_or_default());
+    let waited = tried.since(told);
+    match (supervision.order, state(pod)) {
+        // A log that cannot be read is no reason to disturb a group that may be training.
+        (Order::Run, None | Some(State::Waiting)) => {
+            supervision.unready_since.is_some_and(|since| read.since(since.max(told)) >= ANSWER_PATIENCE)
+        }
+        (Order::Wait | Order::Run, _) | (Order::Stop | Order::Exit, Some(State::Stopped)) => false,
+        (Order::Stop | Order::Exit, Some(State::Stopping)) => {
             waited >= ANSWER_PATIENCE + grace_period(job.spec, &membership(pod).slot)
         }
-        (Step::Stop | Step::Exit, _) => waited >= ANSWER_PATIENCE,
+        (Order::Stop | Order::Exit, _) => waited >= ANSWER_PATIENCE,
     }
 }
 
@@ -113,26 +121,26 @@ pub fn reports_wanted(job: &ActiveJob) -> Vec<ReportWanted> {
     let spaced = |since: Time, (shortest, longest)| (now.since(since) / 8).clamp(shortest, longest);
     let stopping = job.pods.outdated.iter().filter_map(|pod| {
         let supervision = supervision(pod).filter(|supervision| supervision.in_place && supervision.is_alive)?;
-        let is_awaited = match supervision.step {
+        let is_awaited = match supervision.order {
             _ if pod.deletion.is_some() => false,
-            Step::Wait | Step::Run => supervision.log.is_none(),
-            Step::Stop | Step::Exit => state(pod) != Some(State::Stopped),
+            Order::Wait | Order::Run => supervision.log.is_none(),
+            Order::Stop | Order::Exit => state(pod) != Some(State::Stopped),
         };
         next_read(pod, spaced(supervision.told, WHILE_STOPPING), true).filter(|_| is_awaited)
     });
     let witness = job.pods.trainers().last().filter(|_| job.history.supervisor.group_formed != Some(true));
     let running = job.pods.current.values().filter_map(|pod| {
-        let supervision = supervision(pod).filter(|supervision| supervision.step == Step::Run)?;
+        let supervision = supervision(pod).filter(|supervision| supervision.order == Order::Run)?;
         let since = running_since(pod).filter(|_| pod.deletion.is_none())?;
-        if supervision.in_place && !supervision.is_ready {
-            // Its first probe has yet to come.
-            let first = since.plus(WHILE_FORMING.0);
-            return next_read(pod, WHILE_NOT_READY, true).map(|read| ReportWanted { due: read.due.max(first), ..read });
+        // The first probe takes a moment to come.
+        let not_at_once = |read: ReportWanted| ReportWanted { due: read.due.max(since.plus(WHILE_FORMING.0)), ..read };
+        if let Some(unready) = supervision.unready_since.filter(|_| supervision.in_place).map(|time| time.max(since)) {
+            let is_news = now.since(unready) < ANSWER_PATIENCE;
+            return next_read(pod, spaced(unready, WHILE_NOT_READY), is_news).map(not_at_once);
         }
         let is_witness =
             witness.is_some_and(|witness| witness.uid == pod.uid) && job.spec.ranks(membership(pod).size) > 1;
-        let read = next_read(pod, spaced(since, WHILE_FORMING), false).filter(|_| is_witness)?;
-        Some(ReportWanted { due: read.due.max(since.plus(WHILE_FORMING.0)), ..read })
+        next_read(pod, spaced(since, WHILE_FORMING), false).filter(|_| is_witness).map(not_at_once)
     });
     stopping.chain(running).collect()
 }

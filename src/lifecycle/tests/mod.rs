@@ -61,10 +61,10 @@ struct Sim {
     target: Option<Target>,
     target_since: Time,
     logs: BTreeMap<Uid, Option<String>>,
-    report: Option<Report>,
+    report: Option<ProgressReport>,
     watch: Option<Watch>,
     /// What the logs say if they are read as the job ends.
-    last_report: Option<Report>,
+    last_report: Option<ProgressReport>,
     supervisors: supervisors::Supervisors,
     /// Every pod ever made.
     made: Vec<NewPod>,
@@ -272,11 +272,12 @@ impl Sim {
             size: new.size,
             revision: self.job.spec.revision.clone(),
             pin: new.node.clone(),
+            address: format!("10.0.0.{}", self.made.len()),
             has_finalizer: true,
             storing: stores_scratch.then(Box::default),
             supervision: new
                 .supervisor
-                .map(|step| Supervision { step, in_place: true, ..Supervision::default() }.into()),
+                .map(|order| Supervision { order, in_place: true, ..Supervision::default() }.into()),
             ..Membership::default()
         };
         let (uid, requirements) = (self.made.len().to_string().as_str().into(), self.requirements(&new.slot.role));

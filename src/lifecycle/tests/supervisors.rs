@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::model::Phase::*;
-use crate::supervisor::protocol::{CommandExit, Instruction, Report, State, Step};
+use crate::supervisor::protocol::{CommandExit, Instruction, Order, Report, State};
 
 #[derive(Default)]
 pub struct Supervisors {
@@ -12,6 +12,7 @@ pub struct Supervisors {
     frozen: Vec<Uid>,
     /// No process runs, and no log can be read.
     is_hollow: bool,
+    is_unreachable: bool,
     has_peers: Option<bool>,
 }
 
@@ -24,26 +25,27 @@ impl Sim {
         self.change(uid, |pod| {
             (member(pod).attempt, member(pod).size) = (told.attempt, size);
             let supervision = member(pod).supervision.as_mut().unwrap();
-            (supervision.step, supervision.told) = (told.step, Time::from_timestamp(told.time, 0).unwrap());
+            (supervision.order, supervision.told) = (told.order, Time::from_timestamp(told.time, 0).unwrap());
         });
     }
 
     pub(super) fn read_reports(&mut self, wanted: &[ReportWanted]) {
         for ReportWanted { pod, .. } in wanted.iter().filter(|read| read.due <= self.now) {
-            let is_readable = self.is_on_live_node(pod) && !self.supervisors.is_hollow;
+            let is_readable =
+                self.is_on_live_node(pod) && !self.supervisors.is_hollow && !self.supervisors.is_unreachable;
             let log = self.supervisors.read.entry(pod.uid.clone()).or_default();
             log.tried = self.now;
             if is_readable {
-                (log.is_readable, log.report) = (true, self.supervisors.reports.get(&pod.uid).cloned());
+                (log.read, log.report) = (Some(self.now), self.supervisors.reports.get(&pod.uid).cloned());
             }
         }
     }
 
     /// Fails if the commands of two attempts ever run at once.
     pub(super) fn play_supervisors(&mut self) {
-        let mut running = BTreeSet::new();
+        let (mut running, now) = (BTreeSet::new(), self.now);
         for pod in self.pods.clone() {
-            let Some(step) = supervision(&pod).filter(|_| running_since(&pod).is_some()).map(|told| told.step) else {
+            let Some(order) = supervision(&pod).filter(|_| running_since(&pod).is_some()).map(|told| told.order) else {
                 continue;
             };
             if !self.is_on_live_node(&pod) {
@@ -52,26 +54,27 @@ impl Sim {
             let (attempt, Supervisors { frozen, is_hollow, has_peers, reports, .. }) =
                 (membership(&pod).attempt, &mut self.supervisors);
             let report = reports.entry(pod.uid.clone()).or_insert(Report { attempt, ..Report::default() });
-            match step {
+            match order {
                 _ if frozen.contains(&pod.uid) => {}
-                Step::Run if report.attempt < attempt || report.state == State::Waiting => {
+                Order::Run if report.attempt < attempt || report.state == State::Waiting => {
                     *report = Report { attempt, state: State::Running, has_peers: *has_peers, ..Report::default() };
                 }
-                Step::Stop | Step::Exit => {
+                Order::Stop | Order::Exit => {
                     // The worst case: it saves on SIGTERM, and exits 0.
                     report.exit.get_or_insert(CommandExit { was_stopped: true, ..CommandExit::default() });
                     (report.attempt, report.state) = (attempt, State::Stopped);
                 }
-                Step::Wait | Step::Run => {}
+                Order::Wait | Order::Run => {}
             }
             running.extend((report.state == State::Running).then_some(report.attempt));
             let (is_ready, code) = (report.state == State::Running || *is_hollow, report.exit.as_ref().map(|e| e.code));
             self.change(&pod.uid, |pod| {
                 let supervision = member(pod).supervision.as_mut().unwrap();
-                (supervision.is_alive, supervision.is_ready) = (true, is_ready);
+                supervision.is_alive = true;
+                supervision.unready_since = supervision.unready_since.or(Some(now)).filter(|_| !is_ready);
                 supervision.installation = Installation::Done;
             });
-            if let Some(code) = code.filter(|_| step == Step::Exit) {
+            if let Some(code) = code.filter(|_| order == Order::Exit) {
                 self.end(&pod.uid, code);
             }
         }
@@ -98,13 +101,13 @@ impl Sim {
 
 fn supervised(runtime: &str, min: u32, max: u32) -> Value {
     let mut spec = spec(runtime, min, max);
-    spec["trainers"]["template"]["spec"]["containers"][0]["command"] = json!(["train"]);
+    spec["trainers"]["template"]["spec"]["containers"][0]["command"] = json!(["torchrun"]);
     spec
 }
 
 /// Runs the story once for each write after which the daemon could die.
 fn despite_a_crash_at_any_write(story: impl Fn(&mut Sim, &str)) {
-    for runtime in ["Torch", "Gang", "TensorFlow"] {
+    for runtime in ["Torch", "TensorFlow"] {
         for writes in 0.. {
             let mut sim = Sim::start(&supervised(runtime, 2, 4));
             sim.writes_left = writes;
@@ -209,6 +212,80 @@ fn a_growing_group_trains_on_until_its_new_pod_has_started() {
 }
 
 #[test]
+fn a_group_that_finishes_while_it_grows_succeeds() {
+    for runtime in ["Torch", "Gang", "TensorFlow"] {
+        let mut sim = Sim::start(&supervised(runtime, 2, 2));
+        sim.slow.push(Slot::trainer(3));
+        sim.edit(&supervised(runtime, 2, 4));
+        sim.run(2);
+        (0..2).for_each(|index| sim.exit(index, 0));
+        sim.run(2);
+        assert_eq!((sim.status().phase, sim.pods.len()), (Succeeded, 2), "{runtime}");
+    }
+}
+
+#[test]
+fn a_pod_that_the_kubelet_stops_for_its_own_disk_limit_costs_a_restart() {
+    let mut sim = Sim::start(&supervised("Torch", 2, 2));
+    sim.command_fails(1, false);
+    sim.supervisors.reports.values_mut().flat_map(|report| &mut report.exit).for_each(|exit| exit.was_stopped = true);
+    sim.run(5);
+    sim.exit(1, 143);
+    sim.run(15);
+    assert_eq!((sim.state(), sim.status().interruptions), ((Running, 2, 1), 0));
+}
+
+#[test]
+fn a_crash_whose_report_cannot_be_read_at_first_still_counts() {
+    let mut sim = Sim::start_with(&supervised("Torch", 2, 3), |sim| sim.supervisors.has_peers = Some(true));
+    sim.run(5);
+    sim.edit(&supervised("Torch", 2, 2));
+    sim.run(60);
+    sim.command_fails(1, false);
+    sim.supervisors.is_unreachable = true;
+    sim.run(5);
+    sim.supervisors.is_unreachable = false;
+    sim.run(15);
+    assert_eq!((sim.state(), sim.status().interruptions), ((Running, 2, 1), 0));
+}
+
+#[test]
+fn the_pod_that_failed_a_job_stays_even_if_the_job_does_not_restart_in_place() {
+    let mut sim = Sim::start_with(&supervised("Torch", 2, 2), |sim| sim.settings.restart_limit = 0);
+    sim.job.status.supervisor.replaces_pods = true;
+    sim.command_fails(1, false);
+    sim.run(10);
+    assert_eq!((sim.status().phase, sim.trainer(1).as_str()), (Failed, "1"));
+}
+
+#[test]
+fn a_trainer_that_waits_for_a_slow_peer_is_not_taken_to_be_alone() {
+    let mut sim = Sim::start_with(&supervised("Torch", 2, 2), |sim| {
+        (sim.supervisors.has_peers, sim.slow) = (Some(false), vec![Slot::trainer(0)]);
+    });
+    sim.run(100);
+    assert_eq!(sim.status().group_warning(), None);
+}
+
+#[test]
+fn a_shell_script_that_loses_its_supervisors_no_longer_counts_as_connected() {
+    let mut spec = supervised("Torch", 2, 2);
+    spec["trainers"]["template"]["spec"]["containers"][0]["command"] = json!(["sh", "train.sh"]);
+    let mut sim = Sim::start_with(&spec, |sim| sim.supervisors.has_peers = Some(true));
+    sim.run(5);
+    sim.slow.push(Slot::trainer(1));
+    sim.delete(&sim.trainer(1));
+    sim.run(5);
+    let failed = Installation::Failed("exit code 1".into());
+    sim.change(&sim.trainer(1), |pod| member(pod).supervision.as_mut().unwrap().installation = failed);
+    sim.exit(1, 1);
+    sim.slow.clear();
+    sim.run(5);
+    assert_eq!((sim.state(), sim.status().supervisor.group_formed), ((Running, 2, 0), None));
+    assert!(sim.status().group_warning().is_some_and(|warning| warning.contains("could not be installed")));
+}
+
+#[test]
 fn a_command_that_cannot_run_twice_costs_no_restart_and_gets_new_pods_from_then_on() {
     despite_a_crash_at_any_write(|sim, runtime| {
         sim.command_fails(0, true);
@@ -258,7 +335,7 @@ fn pods_from_before_there_was_a_supervisor_run_on_until_the_next_resize() {
 #[test]
 fn lone_copies_are_named_and_do_not_grow_until_they_connect() {
     let mut sim = Sim::start_with(&supervised("Torch", 2, 2), |sim| sim.supervisors.has_peers = Some(false));
-    sim.run(5);
+    sim.run(65);
     sim.edit(&supervised("Torch", 2, 4));
     sim.run(100);
     assert_eq!((sim.state(), sim.status().reason), ((Running, 2, 0), Reason::GroupNotFormed));

@@ -69,14 +69,14 @@ impl Trainer {
         }
     }
 
-    fn read(&mut self, Watch { pods, layout, .. }: &Watch) -> Report {
+    fn read(&mut self, Watch { pods, layout, .. }: &Watch) -> ProgressReport {
         let mut round = self.reader.round(pods, layout.0).unwrap();
         while let Some(pod) = round.next_pod() {
             let log = self.log.as_ref().filter(|_| membership(pod).slot.index == self.printer);
             round.take(pod, log.map_or("", |(_, log)| log), true, self.sim.now);
         }
         let (pod, reading) = round.finish().unwrap();
-        Report { pod, layout: *layout, reading }
+        ProgressReport { pod, layout: *layout, reading }
     }
 
     /// Runs with one trainer until `step`, and is then allowed two. Returns its size and reason a little later.

@@ -99,6 +99,11 @@ impl Attempt {
         }
     }
 
+    /// Once it has exited, even if other processes are left.
+    pub fn exit_code(&self) -> Option<i32> {
+        self.exit.map(|(code, _)| code)
+    }
+
     /// Returns how it ended, once all its processes have. Fails if one of them will not.
     pub fn follow(&mut self, before: Option<&Outcome>) -> io::Result<Option<Outcome>> {
         self.peers.look();

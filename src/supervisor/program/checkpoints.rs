@@ -16,6 +16,8 @@ const MOST_FOLDERS: usize = 512;
 const MOST_ENTRIES: usize = 200;
 /// A checkpoint is complete when nothing has been added to it for this long.
 const QUIET: Duration = Duration::from_secs(2);
+/// Writes that go on for longer than this without such a pause are many small checkpoints.
+const LONGEST_BURST: Duration = Duration::from_secs(10);
 const WORDS: [&str; 3] = ["checkpoint", "ckpt", "snapshot"];
 const EXTENSIONS: [&str; 11] =
     ["pt", "pth", "bin", "safetensors", "distcp", "pdparams", "pdopt", "h5", "keras", "msgpack", "npz"];
@@ -27,10 +29,17 @@ pub struct Checkpoints {
     watched: HashMap<WatchDescriptor, PathBuf>,
     /// Folders still to watch, and whether each was made during this attempt.
     unwatched: VecDeque<(PathBuf, bool)>,
-    /// The folder of the latest file that looks like part of a checkpoint, its size, and when it was written.
-    writing: Option<(PathBuf, u64, Instant)>,
+    burst: Option<Burst>,
     /// What the command's processes had written at the last checkpoint.
     bytes_written: u64,
+}
+
+/// Files that look like parts of a checkpoint, written one soon after another.
+struct Burst {
+    folder: PathBuf,
+    largest_file: u64,
+    first: Instant,
+    last: Instant,
 }
 
 impl Checkpoints {
@@ -42,7 +51,7 @@ impl Checkpoints {
         let nearest = on_volumes.filter_map(|path| Some(path.ancestors().find(|folder| folder.is_dir())?.to_owned()));
         let unwatched = nearest.chain(volumes.iter().map(PathBuf::from)).map(|folder| (folder, false)).collect();
         let inotify = (!volumes.is_empty()).then(|| Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).ok());
-        Self { inotify: inotify.flatten(), watched: HashMap::new(), unwatched, writing: None, bytes_written: written() }
+        Self { inotify: inotify.flatten(), watched: HashMap::new(), unwatched, burst: None, bytes_written: written() }
     }
 
     /// The folder of a checkpoint that has been completed since the last call.
@@ -59,10 +68,11 @@ impl Checkpoints {
         if let Some((folder, is_new)) = self.unwatched.pop_front() {
             self.watch(folder, is_new);
         }
-        let (folder, size, _) = self.writing.take_if(|(.., at)| at.elapsed() >= QUIET)?;
+        let burst =
+            self.burst.take_if(|burst| burst.last.elapsed() >= QUIET || burst.first.elapsed() >= LONGEST_BURST)?;
         // Another pod on this node may have written it.
         let before = std::mem::replace(&mut self.bytes_written, written());
-        (self.bytes_written.abs_diff(before) >= size).then_some(folder)
+        (self.bytes_written.abs_diff(before) >= burst.largest_file).then_some(burst.folder)
     }
 
     fn watch(&mut self, folder: PathBuf, is_new: bool) {
@@ -87,8 +97,9 @@ impl Checkpoints {
     fn note(&mut self, file: &Path) {
         let size = is_saved_state(file).then(|| fs::metadata(file).map_or(0, |file| file.len()));
         if let Some((folder, size)) = file.parent().zip(size.filter(|size| *size > 0)) {
-            let since = self.writing.as_ref().map_or(0, |(_, earlier, _)| *earlier);
-            self.writing = Some((folder.into(), size.max(since), Instant::now()));
+            let last = Instant::now();
+            let (first, largest) = self.burst.as_ref().map_or((last, 0), |burst| (burst.first, burst.largest_file));
+            self.burst = Some(Burst { folder: folder.into(), largest_file: size.max(largest), first, last });
         }
     }
 }

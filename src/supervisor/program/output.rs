@@ -93,6 +93,9 @@ impl Output {
     /// It goes to standard error, unless that would cut one of the command's lines in two.
     fn write_line(&mut self, line: &str) {
         let [stdout, stderr] = &mut self.streams;
+        if stdout.log.line == Line::Bar {
+            stdout.log.end_line();
+        }
         let is_in_the_way = stderr.log.line == Line::Text && stdout.log.line != Line::Text;
         let log = if is_in_the_way { &mut stdout.log } else { &mut stderr.log };
         log.end_line();

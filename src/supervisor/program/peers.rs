@@ -15,14 +15,12 @@ use std::{
 
 use super::{
     processes::{self, Process},
-    protocol::{Group, PROGRAM, Settings},
+    protocol::{Group, PEER_PATIENCE, PROGRAM, Settings},
     scripts,
 };
 
-/// How long a trainer has to import its libraries and find the others.
-const PATIENCE: Duration = Duration::from_secs(60);
 const SHORT_RUN: Duration = Duration::from_secs(15);
-/// The time between looks at the connections, and between lookups of the job's addresses: at first, and after that long.
+/// The time between looks at the connections, and between lookups of the job's addresses: at first, and once a trainer counts as alone.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
 const RESOLVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
 const ADDRESSES_FILE: &str = "peers";
@@ -80,13 +78,13 @@ impl Peers {
         }
         let is_sure = self.remotes.is_empty() || self.addresses.len() >= self.size;
         // The workers of a launcher may come and go between two looks.
-        let patience = if has_ended { SHORT_RUN * u32::from(self.has_launcher) } else { PATIENCE };
+        let patience = if has_ended { SHORT_RUN * u32::from(self.has_launcher) } else { PEER_PATIENCE };
         let is_alone = self.size > 1 && is_sure && self.started.elapsed() >= patience;
         (self.has_met || is_alone).then_some(self.has_met)
     }
 
     pub fn look(&mut self) {
-        let is_early = self.started.elapsed() < PATIENCE;
+        let is_early = self.started.elapsed() < PEER_PATIENCE;
         let is_due = |last: Option<Instant>, (early, late)| {
             last.is_none_or(|last| last.elapsed() >= if is_early { early } else { late })
         };

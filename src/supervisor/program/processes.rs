@@ -18,6 +18,7 @@ use nix::{
 };
 
 const SHELLS: [&str; 7] = ["sh", "ash", "bash", "dash", "ksh", "zsh", "busybox"];
+const FILTERS: [&str; 11] = ["tee", "cat", "grep", "sed", "awk", "gawk", "cut", "tr", "perl", "gzip", "logger"];
 
 #[derive(Clone)]
 pub struct Process {
@@ -95,10 +96,10 @@ fn kind(pid: Pid) -> Kind {
         input.filter(|input| input.file_type().is_fifo()).map(|input| input.ino())
     };
     let command = words(pid, "cmdline");
-    if pipe(pid).is_some_and(|input| Some(input) != pipe(Pid::this())) {
+    let name = command.first().and_then(|program| program.rsplit('/').next()).unwrap_or_default();
+    if FILTERS.contains(&name) && pipe(pid).is_some_and(|input| Some(input) != pipe(Pid::this())) {
         Kind::Filter
-    } else if command.first().and_then(|program| program.rsplit('/').next()).is_some_and(|name| SHELLS.contains(&name))
-    {
+    } else if SHELLS.contains(&name) {
         Kind::Shell
     } else if command.iter().any(|word| word == "deepspeed.launcher.launch") {
         Kind::HarshLauncher

@@ -6,7 +6,7 @@ use std::{
     fs, io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use signal_hook::{consts::signal::*, iterator::Signals};
@@ -16,7 +16,7 @@ use super::{
     output::{Output, report_line},
     processes,
     protocol::{
-        INSTRUCTION_FILE, Instruction, OWN_FOLDER, POD_FOLDER, Report, SETTINGS_VARIABLE, Settings, State, Step,
+        INSTRUCTION_FILE, Instruction, OWN_FOLDER, Order, POD_FOLDER, Report, SETTINGS_VARIABLE, Settings, State,
         UID_FILE, WROTE_CHECKPOINT,
     },
 };
@@ -27,7 +27,10 @@ const TICK: Duration = Duration::from_millis(100);
 const HOLD_AFTER_FAILURE: Duration = Duration::from_secs(15);
 /// A script may also exit 0 because a peer was told to stop, a moment before this pod is told.
 const HOLD_AFTER_SUCCESS: Duration = Duration::from_secs(2);
-/// What a shell reports for a process that SIGTERM ended.
+/// In case the daemon's clock is ahead of this node's.
+const LONGEST_STOP_DELAY: Duration = Duration::from_secs(2);
+/// What a shell reports for a process that a signal ended.
+const KILLED: i32 = 128 + SIGKILL;
 const TERMINATED: i32 = 128 + SIGTERM;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -41,17 +44,17 @@ enum Move {
 
 /// What to do next, if anything. `held` is the time since the command ended.
 fn next_move(report: &Report, told: &Instruction, is_terminating: bool, held: Duration) -> Option<Move> {
-    let must_exit = is_terminating || told.step == Step::Exit;
+    let must_exit = is_terminating || told.order == Order::Exit;
     let (is_next, has_run) = (told.attempt > report.attempt, report.state != State::Waiting);
     let has_succeeded = report.exit.as_ref().is_some_and(|exit| exit.code == 0);
     let hold = if has_succeeded { HOLD_AFTER_SUCCESS } else { HOLD_AFTER_FAILURE };
     match report.state {
-        State::Running => (must_exit || is_next || told.step == Step::Stop).then_some(Move::Stop),
+        State::Running => (must_exit || is_next || told.order == Order::Stop).then_some(Move::Stop),
         State::Stopping => None,
         _ if must_exit => Some(Move::Exit),
-        _ if told.step == Step::Run && (is_next || !has_run) => Some(Move::Start),
+        _ if told.order == Order::Run && (is_next || !has_run) => Some(Move::Start),
         State::Stopped if !is_next => None,
-        _ if told.step == Step::Stop => Some(Move::Park),
+        _ if told.order == Order::Stop => Some(Move::Park),
         State::Exited => (!told.in_place || held >= hold).then_some(Move::Exit),
         State::Waiting | State::Stopped => None,
     }
@@ -77,7 +80,7 @@ pub fn supervise(folder: &Path, command: &[OsString]) -> io::Result<u8> {
     let pod_folder = folder.ancestors().find(|root| root.join(OWN_FOLDER) == folder).unwrap_or(folder).join(POD_FOLDER);
     let mut instructions = Instructions { file: pod_folder.join(INSTRUCTION_FILE), version: None };
     // Without an instruction the command just runs, as it would without a supervisor.
-    let told = instructions.news().unwrap_or(Instruction { step: Step::Run, ..Instruction::default() });
+    let told = instructions.news().unwrap_or(Instruction { order: Order::Run, ..Instruction::default() });
     let pod = fs::read_to_string(pod_folder.join(UID_FILE)).unwrap_or_default();
     let mut supervisor = Supervisor {
         folder,
@@ -90,7 +93,7 @@ pub fn supervise(folder: &Path, command: &[OsString]) -> io::Result<u8> {
         outcome: None,
         probe: None,
     };
-    if supervisor.told.step == Step::Wait {
+    if supervisor.told.order == Order::Wait {
         supervisor.say(State::Waiting, "waiting to join the group when it restarts");
     }
     let mut is_terminating = false;
@@ -102,7 +105,10 @@ pub fn supervise(folder: &Path, command: &[OsString]) -> io::Result<u8> {
         if let Some(news) = instructions.news() {
             supervisor.hear(news);
         }
-        supervisor.follow_attempt()?;
+        if let Err(why) = supervisor.follow_attempt() {
+            supervisor.output.say(&why.to_string());
+            return Ok(supervisor.attempt.and_then(|attempt| attempt.exit_code()).unwrap_or(KILLED) as u8);
+        }
         let held = supervisor.outcome.as_ref().map(|(_, ended)| ended.elapsed()).unwrap_or_default();
         match next_move(&supervisor.report, &supervisor.told, is_terminating, held) {
             Some(Move::Start) => supervisor.start()?,
@@ -117,7 +123,15 @@ pub fn supervise(folder: &Path, command: &[OsString]) -> io::Result<u8> {
 impl Supervisor<'_> {
     /// A daemon that has lost its lease may still have a write on its way, which must not undo a later one.
     fn hear(&mut self, news: Instruction) {
-        if (news.attempt, news.step) >= (self.told.attempt, self.told.step) {
+        if (news.attempt, news.order) >= (self.told.attempt, self.told.order) {
+            let stop_at = news
+                .stop_at
+                .and_then(|at| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(at.try_into().ok()?)));
+            let wait = stop_at.and_then(|at| at.duration_since(SystemTime::now()).ok()).unwrap_or_default();
+            let until = Instant::now() + wait.min(LONGEST_STOP_DELAY);
+            while Instant::now() < until {
+                self.output.relay(until.saturating_duration_since(Instant::now()));
+            }
             self.told = news;
         }
     }
@@ -128,7 +142,7 @@ impl Supervisor<'_> {
         match &self.attempt {
             Some(attempt) if signal != SIGTERM => attempt.signal(signal),
             // An image may name one of these as its stop signal.
-            None if is_stop_signal => self.told.step = Step::Exit,
+            None if is_stop_signal => self.told.order = Order::Exit,
             _ => {}
         }
     }
@@ -138,11 +152,6 @@ impl Supervisor<'_> {
         let place = self.told.group.as_ref().map(|group| format!(" as node {} of {}", group.rank, group.size));
         self.say(State::Running, &format!("starting attempt {}{}", self.told.attempt, place.unwrap_or_default()));
         self.attempt = Some(Attempt::start(self.folder, self.command, &self.settings, &self.told, &self.output)?);
-        // If another pod on the host's network has the port, the daemon reads the reports a little later.
-        self.probe = self.settings.probe_port.and_then(|port| {
-            let any = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
-            TcpListener::bind(&any[..]).ok().filter(|listener| listener.set_nonblocking(true).is_ok())
-        });
         Ok(())
     }
 
@@ -166,6 +175,8 @@ impl Supervisor<'_> {
 
     fn follow_attempt(&mut self) -> io::Result<()> {
         let Some(attempt) = &mut self.attempt else { return Ok(()) };
+        // Another pod on the host's network may have the port for now. The daemon then reads the reports a little later.
+        self.probe = self.probe.take().or_else(|| listen(self.settings.probe_port?));
         while self.probe.as_ref().is_some_and(|probe| probe.accept().is_ok()) {}
         let ended = attempt.follow(self.outcome.as_ref().map(|(outcome, _)| outcome))?;
         let (saved, has_peers) = (attempt.checkpoints.saved(), attempt.peers.verdict(ended.is_some()));
@@ -208,6 +219,11 @@ impl Supervisor<'_> {
     }
 }
 
+fn listen(port: u16) -> Option<TcpListener> {
+    let any = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
+    TcpListener::bind(&any[..]).ok().filter(|listener| listener.set_nonblocking(true).is_ok())
+}
+
 struct Instructions {
     file: PathBuf,
     version: Option<(u64, i64, i64)>,
@@ -233,27 +249,27 @@ mod tests {
     fn a_command_starts_only_when_the_last_has_ended_and_never_twice_for_one_attempt() {
         use {Move as M, State as S};
         let second = Duration::from_secs(1);
-        for (state, (attempt, step), held, expected) in [
-            (S::Waiting, (1, Step::Wait), second, None),
-            (S::Waiting, (1, Step::Run), second, Some(M::Start)),
-            (S::Waiting, (1, Step::Stop), second, Some(M::Park)),
-            (S::Running, (1, Step::Run), second, None),
-            (S::Running, (1, Step::Stop), second, Some(M::Stop)),
-            (S::Running, (2, Step::Run), second, Some(M::Stop)),
-            (S::Stopping, (2, Step::Run), second, None),
-            (S::Exited, (1, Step::Run), second, None),
-            (S::Exited, (1, Step::Run), HOLD_AFTER_FAILURE, Some(M::Exit)),
-            (S::Exited, (1, Step::Stop), HOLD_AFTER_FAILURE, Some(M::Park)),
-            (S::Stopped, (1, Step::Stop), HOLD_AFTER_FAILURE, None),
-            (S::Stopped, (2, Step::Wait), HOLD_AFTER_FAILURE, None),
-            (S::Stopped, (2, Step::Run), second, Some(M::Start)),
-            (S::Stopped, (2, Step::Stop), second, Some(M::Park)),
-            (S::Stopped, (1, Step::Exit), second, Some(M::Exit)),
+        for (state, (attempt, order), held, expected) in [
+            (S::Waiting, (1, Order::Wait), second, None),
+            (S::Waiting, (1, Order::Run), second, Some(M::Start)),
+            (S::Waiting, (1, Order::Stop), second, Some(M::Park)),
+            (S::Running, (1, Order::Run), second, None),
+            (S::Running, (1, Order::Stop), second, Some(M::Stop)),
+            (S::Running, (2, Order::Run), second, Some(M::Stop)),
+            (S::Stopping, (2, Order::Run), second, None),
+            (S::Exited, (1, Order::Run), second, None),
+            (S::Exited, (1, Order::Run), HOLD_AFTER_FAILURE, Some(M::Exit)),
+            (S::Exited, (1, Order::Stop), HOLD_AFTER_FAILURE, Some(M::Park)),
+            (S::Stopped, (1, Order::Stop), HOLD_AFTER_FAILURE, None),
+            (S::Stopped, (2, Order::Wait), HOLD_AFTER_FAILURE, None),
+            (S::Stopped, (2, Order::Run), second, Some(M::Start)),
+            (S::Stopped, (2, Order::Stop), second, Some(M::Park)),
+            (S::Stopped, (1, Order::Exit), second, Some(M::Exit)),
         ] {
             let exit = Some(CommandExit { code: 1, ..CommandExit::default() });
             let report = Report { attempt: 1, state, exit, ..Report::default() };
-            let told = Instruction { attempt, step, in_place: true, ..Instruction::default() };
-            assert_eq!(next_move(&report, &told, false, held), expected, "{state:?}, told {attempt} {step:?}");
+            let told = Instruction { attempt, order, in_place: true, ..Instruction::default() };
+            assert_eq!(next_move(&report, &told, false, held), expected, "{state:?}, told {attempt} {order:?}");
         }
     }
 }

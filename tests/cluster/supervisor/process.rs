@@ -46,8 +46,8 @@ impl Container {
         eventually(words, || self.read("log").contains(words).then_some(()));
     }
 
-    fn tell(&self, attempt: u32, step: &str) {
-        tell(self.root.path(), attempt, step);
+    fn tell(&self, attempt: u32, order: &str) {
+        tell(self.root.path(), attempt, order);
     }
 
     fn signal(&self, signal: Signal) {
@@ -76,9 +76,9 @@ impl Drop for Container {
     }
 }
 
-fn tell(root: &Path, attempt: u32, step: &str) {
+fn tell(root: &Path, attempt: u32, order: &str) {
     let told =
-        json!({"attempt": attempt, "step": step, "inPlace": true, "variables": {"ATTEMPT": attempt.to_string()}});
+        json!({"attempt": attempt, "order": order, "inPlace": true, "variables": {"ATTEMPT": attempt.to_string()}});
     fs::write(root.join("next"), told.to_string()).unwrap();
     fs::rename(root.join("next"), root.join("pod/instruction")).unwrap();
 }
@@ -128,6 +128,15 @@ fn a_worker_behind_a_shell_and_a_pipe_can_save_after_the_shell_has_gone() {
 }
 
 #[test]
+fn a_worker_that_reads_from_a_pipe_is_told_to_stop() {
+    let worker = "import signal, time; signal.signal(15, lambda *_: exit(print(42))); print(41); time.sleep(999)";
+    let container = Container::start(&format!("echo | python3 -c '{worker}'"), 999);
+    container.logs("41\n");
+    container.tell(0, "Stop");
+    container.logs("42\n");
+}
+
+#[test]
 fn the_next_attempt_starts_with_its_own_variables_once_a_deaf_process_has_been_killed() {
     let container = Container::start("trap '' TERM; echo $$ > pid$ATTEMPT; echo run $ATTEMPT; exec sleep 999", 1);
     container.logs("run 0");
@@ -138,6 +147,11 @@ fn the_next_attempt_starts_with_its_own_variables_once_a_deaf_process_has_been_k
     container.logs("run 2");
     container.tell(1, "Stop");
     stays(true, || container.is_alive("pid2"));
+}
+
+#[test]
+fn checkpoints_that_follow_each_other_without_a_pause_show_in_the_log() {
+    Container::start("while :; do echo weights > model.pt; sleep 0.3; done", 1).logs("wrote checkpoint files in ");
 }
 
 #[test]
