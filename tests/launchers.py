@@ -194,6 +194,21 @@ class Launchers(unittest.TestCase):
         (pod,) = self.run_pods("python stop.py", size=1)
         self.assertEqual(pod.lines("waits"), ["waits 45"], pod.output)
 
+    def test_a_worker_keeps_its_data_loaders_while_it_saves(self) -> None:
+        self.write(
+            "train.py",
+            "import os, signal, time, torch\n"
+            "stops = []\n"
+            "signal.signal(signal.SIGTERM, lambda *_: stops.append(1))\n"
+            "batches = iter(torch.utils.data.DataLoader(range(99), num_workers=1))\n"
+            "next(batches)\n"
+            "os.kill(os.getppid(), signal.SIGTERM)\n"
+            "while not stops: time.sleep(0.1)\n"
+            "print('saved after', len(list(batches)))\n",
+        )
+        (pod,) = self.run_pods(f"{TORCHRUN} train.py", size=1)
+        self.assertEqual(pod.lines("saved"), ["saved after 98"], pod.output)
+
     def test_an_unexpected_library_is_left_alone(self) -> None:
         (self.folder / "jax").mkdir()
         self.write("jax/distributed.py", "")

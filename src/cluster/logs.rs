@@ -36,7 +36,9 @@ async fn get_log(client: &Client, pod: &Pod, container: &str, query: &str) -> Op
 
 /// The kubelet's latest warning about a pod. Only events tell of a volume that cannot be mounted.
 pub async fn latest_warning(client: &Client, pod: &Pod) -> Option<String> {
-    let selector = format!("involvedObject.uid%3D{},type%3DWarning,reason!%3DFailedScheduling", pod.uid.as_str());
+    // A supervised pod is not ready while it waits for its attempt.
+    let others = "reason!%3DFailedScheduling,reason!%3DUnhealthy";
+    let selector = format!("involvedObject.uid%3D{},type%3DWarning,{others}", pod.uid.as_str());
     let path = format!("{}?fieldSelector={selector}", paths::collection(&EVENTS, &*pod.namespace));
     let list: Value = client.send(Request::get(&path)).await.ok()?;
     let latest = list["items"].as_array()?.iter().max_by_key(|event| event["lastTimestamp"].as_str())?;

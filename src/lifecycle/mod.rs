@@ -41,7 +41,7 @@ pub use pods::{PlaceholderSettings, placeholder_manifest};
 pub use reconcile::{Reconciliation, reconcile};
 pub use status::{Event, events, notification};
 pub use storage::{adoption, claim_manifest, has_inputs, lacks_volume};
-pub use supervisor::{ReportWanted, can_supervise, with_reports};
+pub use supervisor::{ReportWanted, can_supervise, why_pods_are_replaced, with_reports};
 pub use watch::Watch;
 pub use workload::{Participation, RoleRequirements, participation};
 

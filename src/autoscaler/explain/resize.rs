@@ -39,6 +39,7 @@ pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: 
         ResizeCause::Preempted => {
             format!("it was preempted for {taker}, which has its team's guarantee or a higher priority")
         }
+        ResizeCause::SpecChanged if job.sizes().max() == 1 => "the spec asks for 1 trainer".into(),
         ResizeCause::SpecChanged => format!("the spec asks for {} trainers", job.sizes()),
         ResizeCause::RoomLost => lost_capacity(state, job),
         ResizeCause::Unknown(word) => word.into(),

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     cli::Error,
+    lifecycle,
     model::{Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, Volume, count},
 };
 
@@ -87,7 +88,7 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
                 code.clone() + if code.starts_with('C') { ", the job's own fault" } else { ", the platform's fault" }
             }),
         ),
-        ("No supervisor", status.supervisor.unavailable.as_ref().map(|unavailable| unavailable.message.clone())),
+        ("Each restart", lifecycle::why_pods_are_replaced(job).map(|why| format!("replaces its pods, because {why}"))),
         ("Restarts", Some(status.restarts.to_string())),
         ("Submitted", Some(ago(job.created))),
         ("Ended", status.completion_time.filter(|time| *time >= job.created).map(ago)),

@@ -94,7 +94,7 @@ fn supervisors_fault(job: &ActiveJob, pod: &Pod) -> Option<FailureCause> {
     if supervisor::is_silent(job, pod) {
         Some(FailureCause::Doubtful(format!("the supervisor of {slot} does not answer")))
     } else if supervisor::failed_to_rerun(pod) {
-        Some(FailureCause::Interrupted(format!("{slot} failed at once when its command ran again in the same pod")))
+        Some(FailureCause::Interrupted(format!("{slot} failed early when its command ran again in the same pod")))
     } else {
         let was_killed = supervisor::was_killed(job.observed, pod);
         was_killed.then(|| FailureCause::Doubtful(format!("the supervisor of {slot} was killed")))

@@ -48,8 +48,8 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
         events.push(event(true, "SupervisorUnavailable", &format!("{}; the job runs without it", unavailable.message)));
     }
     if is.replaces_pods && !was.replaces_pods {
-        let message = "its command failed at once when it ran again in the same pod, so restarts now replace its pods; \
-                       make its setup safe to repeat, or move that into an init container";
+        let message = "its command failed early when it ran again in the same pod, so restarts now replace its pods; \
+                       if its setup cannot run twice, move that into an init container";
         events.push(event(true, "ReplacingPods", message));
     }
     let warning = after.group_warning().filter(|warning| before.group_warning() != Some(warning));

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::command::may_need_supervisor;
 use crate::lifecycle::{ActiveJob, JobSettings, exit, manifests::runs_in_place, membership, runtime, supervision};
-use crate::model::{Installation, Pod, Role, Slot, Spec, TimeExt, Unavailable};
+use crate::model::{History, Installation, Job, Pod, Role, Slot, Spec, TimeExt, Unavailable};
 
 /// How long a job does without supervisors after one could not be installed.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -56,6 +56,23 @@ pub fn stages(job: &ActiveJob) -> bool {
         true => runs_in_place(job.spec),
         false => runtime::of(job.spec.runtime).has_standby(),
     }
+}
+
+/// What in the job itself keeps a group that may still train from restarting in place.
+pub fn why_pods_are_replaced(Job { spec, status, .. }: &Job) -> Option<&str> {
+    let container = &spec.trainers.template["spec"]["containers"][0];
+    Some(match &status.supervisor.unavailable {
+        _ if !spec.runtime.is_group || status.training_end().is_some() => return None,
+        Some(unavailable) => &unavailable.message,
+        None if !spec.supervisor => "spec.supervisor is false",
+        None if !container["command"][0].is_string() => "its container has no command for a supervisor to run",
+        None if !runs_in_place(spec) => "its container has a probe or a preStop hook",
+        None if History::read(status).is_on_scratch() => "its volume is scratch",
+        None if status.supervisor.replaces_pods => {
+            "its command failed early when it ran again in the same pod; setup that cannot run twice belongs in an init container"
+        }
+        None => return None,
+    })
 }
 
 pub struct Fallback {

@@ -24,7 +24,7 @@ use super::{
 
 /// How long killed processes get to go. One that is stuck in a driver never does.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
-/// A command that fails within this time, before it has met its peers, has failed at its setup.
+/// Where no peers tell how far a command has come, one that fails within this time may have failed at its setup.
 const SETUP: Duration = Duration::from_secs(60);
 /// How PyTorch, NCCL, CUDA, OpenMP and Python name the shared memory that a killed process leaves behind.
 const SEGMENTS: [&str; 6] = ["torch_", "nccl-", "cuda.shm.", "__KMP_REGISTERED_LIB_", "psm_", "sem.mp-"];
@@ -48,7 +48,11 @@ pub struct Attempt {
 pub struct Outcome {
     pub exit: CommandExit,
     length: Duration,
+    has_met: bool,
+    /// It failed by itself before it had met any peer.
     failed_at_setup: bool,
+    /// Some of its processes outlasted the grace period.
+    pub was_killed: bool,
 }
 
 impl Attempt {
@@ -142,8 +146,14 @@ impl Attempt {
             shared_memory().difference(earlier).filter(is_segment).for_each(|path| _ = fs::remove_file(path));
         }
         let (length, was_stopped) = (self.started.0.elapsed(), self.stopping.is_some());
-        let failed_at_setup = code != 0 && !was_stopped && length < SETUP && !self.peers.has_met();
-        let did_better = |before: &Outcome| !before.failed_at_setup && before.length > 2 * length;
+        let has_met = self.peers.has_met();
+        let failed_at_setup = code != 0 && !was_stopped && !has_met;
+        // The run before got further: it met the peers that this one has not, or it lasted much longer.
+        let did_better = |before: &Outcome| match self.peers.are_expected() {
+            true if before.has_met => true,
+            true if length >= SETUP / 2 => before.exit.was_stopped && before.length > length,
+            _ => length < SETUP && before.length > 2 * length && (!before.failed_at_setup || before.length >= SETUP),
+        };
         let exit = CommandExit {
             code,
             started: self.started.1,
@@ -152,7 +162,7 @@ impl Attempt {
             ran_out_of_memory: code != 0 && oom_kills() > self.oom_kills,
             failed_to_rerun: failed_at_setup && before.is_some_and(did_better),
         };
-        Outcome { exit, length, failed_at_setup }
+        Outcome { exit, length, has_met, failed_at_setup, was_killed: was_stopped && self.killing_since.is_some() }
     }
 }
 

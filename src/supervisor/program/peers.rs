@@ -15,7 +15,7 @@ use std::{
 
 use super::{
     processes::{self, Process},
-    protocol::{Group, PEER_PATIENCE, PROGRAM, Settings},
+    protocol::{CommandExit, Group, PEER_PATIENCE, PROGRAM, Settings},
     scripts,
 };
 
@@ -71,8 +71,13 @@ impl Peers {
         self.has_met
     }
 
-    /// Whether the attempt has peers, once that can be said.
-    pub fn verdict(&mut self, has_ended: bool) -> Option<bool> {
+    pub fn are_expected(&self) -> bool {
+        self.size > 1
+    }
+
+    /// Whether the attempt has peers, once that can be said. One that has failed or was stopped may have been on its way.
+    pub fn verdict(&mut self, exit: Option<&CommandExit>) -> Option<bool> {
+        let has_ended = exit.is_some_and(|exit| exit.code == 0 && !exit.was_stopped);
         if has_ended && !self.has_met && self.size > 1 {
             self.note_connections();
         }

@@ -65,14 +65,30 @@ pub fn reap() -> (Vec<(Pid, i32)>, bool) {
 
 /// Parents come before their children.
 pub fn descendants() -> Vec<Process> {
+    let describe = |(pid, parent, name)| {
+        let local_rank = words(pid, "environ").iter().find_map(|word| word.strip_prefix("LOCAL_RANK=").map(Into::into));
+        Process { pid, parent, name, kind: kind(pid), local_rank }
+    };
+    outlines().into_iter().map(describe).collect()
+}
+
+/// By all descendants, to files or anything else. A process's count includes those of the children that it has reaped.
+pub fn bytes_written() -> u64 {
+    let of = |(pid, ..): (Pid, Pid, String)| {
+        let counts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok())
+    };
+    outlines().into_iter().filter_map(of).sum()
+}
+
+fn outlines() -> Vec<(Pid, Pid, String)> {
     let numbers = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all: Vec<_> = numbers.filter_map(|entry| outline(entry.file_name().to_str()?.parse().ok()?)).collect();
+    let mut others: Vec<_> = numbers.filter_map(|entry| outline(entry.file_name().to_str()?.parse().ok()?)).collect();
     let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);
     while let Some(parent) = parents.pop() {
-        for (pid, _, name) in all.iter().filter(|(_, its_parent, _)| *its_parent == parent) {
-            let local_rank = words(*pid, "environ").iter().find_map(|w| w.strip_prefix("LOCAL_RANK=").map(Into::into));
-            found.push(Process { pid: *pid, parent, name: name.clone(), kind: kind(*pid), local_rank });
-            parents.push(*pid);
+        for child in others.extract_if(.., |(_, its_parent, _)| *its_parent == parent) {
+            parents.push(child.0);
+            found.push(child);
         }
     }
     found

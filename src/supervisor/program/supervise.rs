@@ -170,7 +170,7 @@ impl Supervisor<'_> {
         if self.told.attempt > self.report.attempt {
             self.report = Report { pod: self.report.pod.clone(), attempt: self.told.attempt, ..Report::default() };
         }
-        self.say(State::Stopped, &format!("keeping this pod for the next attempt{words}"));
+        self.say(State::Stopped, &format!("no process is left, so this pod is free for another attempt{words}"));
     }
 
     fn follow_attempt(&mut self) -> io::Result<()> {
@@ -179,7 +179,8 @@ impl Supervisor<'_> {
         self.probe = self.probe.take().or_else(|| listen(self.settings.probe_port?));
         while self.probe.as_ref().is_some_and(|probe| probe.accept().is_ok()) {}
         let ended = attempt.follow(self.outcome.as_ref().map(|(outcome, _)| outcome))?;
-        let (saved, has_peers) = (attempt.checkpoints.saved(), attempt.peers.verdict(ended.is_some()));
+        let (saved, has_peers) =
+            (attempt.checkpoints.saved(), attempt.peers.verdict(ended.as_ref().map(|outcome| &outcome.exit)));
         if ended.is_some() {
             self.output.drain();
         }
@@ -195,7 +196,8 @@ impl Supervisor<'_> {
             );
         }
         if let Some(outcome) = ended {
-            let words = format!("attempt {} exited with code {}", self.report.attempt, outcome.exit.code);
+            let killed = if outcome.was_killed { ", and what outlasted the grace period was killed" } else { "" };
+            let words = format!("attempt {} exited with code {}{killed}", self.report.attempt, outcome.exit.code);
             (self.report.exit, self.attempt, self.probe) = (Some(outcome.exit.clone()), None, None);
             self.outcome = Some((outcome, Instant::now()));
             self.say(State::Exited, &words);

@@ -141,7 +141,7 @@ fn the_next_attempt_starts_with_its_own_variables_once_a_deaf_process_has_been_k
     let container = Container::start("trap '' TERM; echo $$ > pid$ATTEMPT; echo run $ATTEMPT; exec sleep 999", 1);
     container.logs("run 0");
     container.tell(0, "Stop");
-    container.logs("keeping this pod");
+    container.logs("no process is left");
     assert!(!container.is_alive("pid0"));
     container.tell(2, "Run");
     container.logs("run 2");
@@ -152,6 +152,18 @@ fn the_next_attempt_starts_with_its_own_variables_once_a_deaf_process_has_been_k
 #[test]
 fn checkpoints_that_follow_each_other_without_a_pause_show_in_the_log() {
     Container::start("while :; do echo weights > model.pt; sleep 0.3; done", 1).logs("wrote checkpoint files in ");
+}
+
+#[test]
+fn a_checkpoint_that_is_renamed_into_place_counts_and_another_pods_does_not() {
+    let script = "head -c 9000 /dev/zero > /dev/null; mkdir own other; sleep 1; echo ready
+        until [ -e go ]; do sleep 0.1; done; echo weights > own/next; sleep 0.5; mv own/next own/model.pt; exec sleep 999";
+    let container = Container::start(script, 1);
+    container.logs("ready");
+    fs::write(container.root.path().join("other/model.pt"), [0; 5000]).unwrap();
+    stays(false, || container.read("log").contains("wrote"));
+    fs::write(container.root.path().join("go"), "").unwrap();
+    container.logs("/own\n");
 }
 
 #[test]

@@ -238,7 +238,9 @@ async fn follow(session: &Session, job: Job) -> Result<(), Error> {
         remark(state(&job));
         return Ok(());
     }
-    explain::failure(&job.status, Utc::now()).iter().for_each(|line| remark(render(line, usize::MAX)));
+    if job.status.phase == Phase::Failed {
+        explain::failure(&job.status, Utc::now()).iter().for_each(|line| remark(render(line, usize::MAX)));
+    }
     let is_its_own = matches!(job.status.reason, Reason::RestartLimitExceeded | Reason::FatalExit);
     let code =
         job.status.last_failure.as_ref().filter(|_| is_its_own).and_then(|failure| failure.exit_code?.try_into().ok());

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import signal
 from argparse import Namespace
 from typing import Any
 
@@ -59,6 +61,30 @@ def with_join_timeout(conf: str) -> str:
 
 
 def adapt(api: Any) -> None:
+    _spare_data_loaders(api.SubprocessHandler)
+    _extend_grace(api)
+
+
+def _spare_data_loaders(handler: Any) -> None:
+    """torchrun signals a worker's whole process group. A worker that loses its loaders cannot save.
+
+    The loaders end with their worker, and the supervisor ends whatever else is left.
+    """
+    close = handler.close
+
+    @functools.wraps(close)
+    def close_worker(self: Any, death_sig: Any = None, *args: Any, **kwargs: Any) -> None:
+        # A shell, as with --no-python, would not pass the signal on.
+        is_python = "python" in os.path.basename(self.proc.args[0])
+        if is_python and death_sig in (None, signal.SIGTERM):
+            self.proc.send_signal(signal.SIGTERM)
+        else:
+            close(self, death_sig, *args, **kwargs)
+
+    handler.close = close_worker
+
+
+def _extend_grace(api: Any) -> None:
     """Gives workers the whole grace period.
 
     Older versions kill them 30 s after SIGTERM, and all do so 30 s after the first has failed.
