@@ -88,7 +88,8 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
                 requirements.requests.iter().for_each(|(name, amount)| free.set(name, free.get(name) - amount));
                 node.name.clone()
             });
-            let unschedulable = node.is_none().then(|| Unschedulable { since: snapshot.now, message: String::new() });
+            let unschedulable =
+                node.is_none().then(|| Unschedulable { since: snapshot.now, message: String::new(), is_error: false });
             snapshot.pods.push(Arc::new(Pod {
                 uid: format!("{copy}-{at}").as_str().into(),
                 requirements: requirements.clone().into(),

@@ -63,5 +63,6 @@ impl<'a> Observation<'a> {
 }
 
 pub fn lost_nodes(handles: &Handles, pods: &[Arc<Pod>], now: Time) -> BTreeSet<NodeName> {
-    lifecycle::lost_nodes(pods, |name| handles.cluster.caches.node(name), handles.config.jobs.lost_node_timeout, now)
+    let (caches, timeout) = (&handles.cluster.caches, handles.config.jobs.lost_node_timeout);
+    lifecycle::lost_nodes(pods, |name| caches.node(name), || caches.nodes(), timeout, now)
 }

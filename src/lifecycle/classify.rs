@@ -3,12 +3,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, LazyLock},
-    time::Duration,
 };
 
-use crate::model::{
-    Exit, History, Membership, Node, NodeName, Placement, Pod, RunState, Slot, Spec, Supervision, Time, TimeExt,
-};
+use crate::model::{Exit, History, Membership, NodeName, Placement, Pod, RunState, Slot, Spec, Supervision, Time};
 use crate::supervisor::protocol::Order;
 
 #[derive(Default)]
@@ -96,20 +93,6 @@ pub fn has_started(pod: &Pod) -> bool {
 
 pub fn is_lost(pod: &Pod, lost_nodes: &BTreeSet<NodeName>) -> bool {
     !pod.ended && pod.node.as_ref().is_some_and(|node| lost_nodes.contains(node))
-}
-
-/// The nodes under these pods that are gone, or have been down for so long that nothing more is expected of them.
-pub fn lost_nodes(
-    pods: &[Arc<Pod>],
-    find_node: impl Fn(&str) -> Option<Arc<Node>>,
-    timeout: Duration,
-    now: Time,
-) -> BTreeSet<NodeName> {
-    let is_lost = |pod: &Pod, name: &str| {
-        find_node(name)
-            .is_none_or(|node| node.down_since.is_some_and(|since| now.since(since) >= timeout || pod.is_overdue(now)))
-    };
-    pods.iter().filter_map(|pod| pod.node.clone().filter(|node| is_lost(pod, node))).collect()
 }
 
 pub fn exit(pod: &Pod) -> Option<&Exit> {

@@ -12,6 +12,7 @@ mod deadline;
 mod ending;
 mod failure;
 mod first_start;
+mod lost_nodes;
 mod manifests;
 mod naming;
 mod observed;
@@ -32,8 +33,8 @@ mod workload;
 mod tests;
 
 pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
-pub use classify::lost_nodes;
 pub use first_start::{is_unrecorded, recover};
+pub use lost_nodes::lost_nodes;
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};
 pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings};

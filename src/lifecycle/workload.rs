@@ -113,7 +113,7 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         cooldown_until: last_resize.filter(|_| started).map(|time| time.plus(observed.scale_cooldown())),
         size_before_lending: size_before_lending(&history.resizes).max(lending_from),
         regrow_after: state.regrow_after,
-        backoff: state.backoff.clone().filter(|backoff| backoff.applies(now)),
+        backoff: state.backoff.as_ref().and_then(|backoff| backoff.in_force(now, spec.sizes.min())),
         victims,
         change,
     })

@@ -89,6 +89,8 @@ pub struct Unschedulable {
     pub since: Time,
     /// The scheduler's own words.
     pub message: String,
+    /// It found a node, and could not bind the pod. Only our own pods are marked for that, as no capacity would help.
+    pub is_error: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

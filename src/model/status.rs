@@ -262,7 +262,7 @@ pub struct SchedulingBackoff {
     pub max_trainers: Option<u32>,
     /// When the job tries again without these limits.
     pub until: Time,
-    /// The limits hold beyond that time, until a trainer has started.
+    /// The job keeps only its minimum beyond that time, until a trainer has started.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub until_started: bool,
     /// How many backoffs there have been in a row. Each lasts longer than the one before.
@@ -270,7 +270,13 @@ pub struct SchedulingBackoff {
 }
 
 impl SchedulingBackoff {
-    pub fn applies(&self, now: Time) -> bool {
-        self.until_started || now < self.until
+    /// What of it still limits a job of this minimum. All that outlasts `until` is the limit to the minimum, with which
+    /// the job finds out when its trainers can start.
+    pub fn in_force(&self, now: Time, min: u32) -> Option<Self> {
+        match (now < self.until, self.until_started) {
+            (true, _) => Some(self.clone()),
+            (false, true) => Some(Self { avoid_nodes: Vec::new(), max_trainers: Some(min), ..self.clone() }),
+            (false, false) => None,
+        }
     }
 }

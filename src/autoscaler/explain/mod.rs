@@ -8,12 +8,16 @@ pub mod resize;
 pub mod size;
 
 use super::state::{ClusterState, JobId, JobInfo, Limit, LimitId};
-use crate::model::{Reason, SchedulingBackoff, TimeExt, describe_amount};
+use crate::model::{Reason, SchedulingBackoff, Time, TimeExt, describe_amount};
 
 type Explanation = (Reason, String);
 
-fn backing_off(backoff: &SchedulingBackoff) -> Explanation {
-    (backoff.reason, format!("{}; trying again at {}", backoff.message, backoff.until.stamp()))
+fn backing_off(backoff: &SchedulingBackoff, now: Time) -> Explanation {
+    let when = match backoff.until_started && now >= backoff.until {
+        true => "it keeps only its minimum until a trainer starts".into(),
+        false => format!("trying again at {}", backoff.until.stamp()),
+    };
+    (backoff.reason, format!("{}; {when}", backoff.message))
 }
 
 fn other_job(state: &ClusterState, reader: &JobInfo, other: Option<JobId>) -> String {

@@ -7,7 +7,7 @@ use crate::{
     autoscaler::{
         admission::minimum::{self, AdmissionFailure},
         placement::{Obstacle, PlacementRequest, eviction::least_shortfall},
-        state::{ClusterState, Counter, JobId, Limit, PodClassId, PodSetId, PodSetState},
+        state::{ClusterState, Counter, JobId, JobInfo, Limit, PodClassId, PodSetId, PodSetState},
     },
     model::{Mismatch, PodRequirements, Reason, TRAINER, count, describe_amount, is_device},
 };
@@ -46,7 +46,7 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
     }
     let (backoff, min) = (job.workload.backoff.as_ref(), job.sizes().min());
     if let Some(backoff) = backoff.filter(|_| job.cap() < min) {
-        return (PendingOn::Backoff, backing_off(backoff));
+        return (PendingOn::Backoff, backing_off(backoff, state.now));
     }
     let Err(AdmissionFailure { obstacle, pod_set, fitted }) = state.dry_run(|state| minimum::admit(state, id, false))
     else {
@@ -56,7 +56,7 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         return (PendingOn::Reservation, (Reason::Reserved, message));
     };
     if let Some(backoff) = backoff {
-        return (PendingOn::Backoff, backing_off(backoff));
+        return (PendingOn::Backoff, backing_off(backoff, state.now));
     }
     let needs = describe(&state.job(id).pod_sets[pod_set]);
     let reserved = if has_reserved { "; capacity is being reserved for it as other jobs end" } else { "" };
@@ -65,7 +65,10 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         let message = format!("needs {needs}; {allows}, which leaves capacity for {fitted}{reserved}");
         return (PendingOn::Limit, (reason, message));
     }
-    let message = (fitted == 0).then(|| nearest_node(state, id, pod_set)).flatten().unwrap_or_else(|| {
+    // One pod's need would understate that of many.
+    let is_one_pod = state.job(id).pod_sets[pod_set].min == 1;
+    let nearest = (fitted == 0).then(|| nearest_node(state, id, pod_set)).flatten();
+    let message = nearest.map(|each| if is_one_pod { each } else { format!("needs {needs}; {}; each {each}", holders(state, id, pod_set)) }).unwrap_or_else(|| {
         format!("needs {needs}; shrinking other jobs frees capacity for {fitted}, and their minimums or other pods hold the rest")
     });
     (PendingOn::Nodes, (Reason::InsufficientCapacity, message + reserved))
@@ -135,6 +138,17 @@ fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
         None => format!("a {role} needs {requests} on one node; no node it can use has all of that"),
     };
     (Reason::TooLarge, if unusable.is_empty() { problem } else { format!("{problem} (other nodes: {unusable})") })
+}
+
+/// Who has the nodes that the pods can use.
+fn holders(state: &ClusterState, id: JobId, pod_set: PodSetId) -> String {
+    let class = &state.job(id).pod_sets[pod_set].class;
+    let is_there = |job: &&JobInfo| job.id != id && job.trainers().assigned.keys().any(|node| class.can_use(*node));
+    match state.jobs().iter().filter(is_there).count() {
+        0 => "other pods hold its nodes".into(),
+        1 => "the minimum of 1 job, and any other pods, hold its nodes".into(),
+        jobs => format!("the minimums of {jobs} jobs, and any other pods, hold its nodes"),
+    }
 }
 
 /// How near the best node comes to taking one pod.

@@ -10,7 +10,7 @@ use crate::{
         settings::Settings,
         state::{ClusterState, JobId, JobInfo, PoolId, PoolLoad, Usage},
     },
-    model::{Fulfilment, Reason, TimeExt, count},
+    model::{Fulfilment, Reason, Time, TimeExt, count},
 };
 
 /// What was found out for one job and holds for its like.
@@ -29,16 +29,16 @@ pub fn why(state: &mut ClusterState, settings: &Settings, id: JobId, memo: &mut 
         let all = if sizes.is_elastic() { "its maximum of" } else { "its" };
         return (Reason::AtMaximum, format!("has {all} {}", count(size, "trainer")));
     };
-    let own = own_limit(state.job(id), next, settings.policy);
+    let own = own_limit(state.job(id), next, settings.policy, state.now);
     let (reason, why) = own.unwrap_or_else(|| try_growing(state, settings, id, next, memo));
     (reason, format!("has {size} of {sizes} trainers; {why}"))
 }
 
 /// What would keep the job from its next size however much capacity were free.
-fn own_limit(job: &JobInfo, next: u32, policy: Policy) -> Option<Explanation> {
+fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Explanation> {
     let outlook = &job.workload.outlook;
     Some(if let Some(backoff) = &job.workload.backoff {
-        backing_off(backoff)
+        backing_off(backoff, now)
     } else if next > job.trainers().max() {
         (Reason::InsufficientCapacity, "each needs a node of its own for its host ports".into())
     } else if job.workload.is_rewinding {

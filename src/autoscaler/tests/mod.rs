@@ -101,7 +101,8 @@ impl World {
 
     /// Adds someone else's pod, bound to `node` or else unschedulable.
     fn add_pod(&mut self, name: &str, requirements: PodRequirements, node: Option<&str>) -> &mut Pod {
-        let unschedulable = node.is_none().then(|| Unschedulable { since: self.snapshot.now, message: String::new() });
+        let unschedulable =
+            node.is_none().then(|| Unschedulable { since: self.snapshot.now, message: String::new(), is_error: false });
         let (requirements, node) = (Arc::new(requirements), node.map(Into::into));
         let pod =
             Pod { namespace: "web".into(), uid: name.into(), requirements, node, unschedulable, ..Pod::default() };

@@ -130,13 +130,19 @@ impl Decode for Pod {
             return None;
         }
         let created = metadata.creation_timestamp.as_ref().map(time).unwrap_or_default();
-        let is_refusal =
-            |c: &&Condition| c.kind == "PodScheduled" && c.status == "False" && c.reason == "Unschedulable";
+        let is_error = |c: &Condition| c.reason == "SchedulerError" && membership.is_some();
+        let is_refusal = |c: &&Condition| {
+            c.kind == "PodScheduled" && c.status == "False" && (c.reason == "Unschedulable" || is_error(c))
+        };
         let unschedulable =
             status.conditions.iter().find(is_refusal).filter(|_| spec.node_name.is_none()).map(|refusal| {
                 // What follows is about preemption, and is the same for nearly every pod.
                 let message = brief(refusal.message.split(" preemption: ").next().unwrap_or_default());
-                Unschedulable { since: refusal.last_transition_time.unwrap_or(created), message }
+                Unschedulable {
+                    since: refusal.last_transition_time.unwrap_or(created),
+                    message,
+                    is_error: is_error(refusal),
+                }
             });
         let mut requirements = spec.footprint();
         if unschedulable.is_some() {

@@ -72,7 +72,8 @@ fn all_blocked(job: &ActiveJob) -> Option<Refusal<'static>> {
 
 fn unschedulable<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Refusal<'a>> {
     job.pods.placed().filter(|(_, pod)| pod.node.is_none() && pod.nominated.is_none()).filter_map(|(slot, pod)| {
-        let pin = &membership(pod).pin;
+        // An error, such as a policy that refuses the binding, would follow the pod to any node.
+        let pin = membership(pod).pin.as_ref().filter(|_| pod.unschedulable.as_ref().is_some_and(|why| !why.is_error));
         let patience = if pin.is_some() { PINNED_PATIENCE } else { UNPINNED_PATIENCE };
         let why = pod.unschedulable.as_ref().filter(|why| job.observed.now.since(why.since) >= patience)?;
         let limit = match pin {
@@ -108,7 +109,8 @@ fn add(
 ) -> Option<SchedulingBackoff> {
     let (now, least) = (job.observed.now, job.spec.sizes.min());
     let count = held.as_ref().map_or(0, |earlier| earlier.count).saturating_add(1);
-    let mut new = held.filter(|held| held.applies(now)).unwrap_or(SchedulingBackoff { count, ..Default::default() });
+    let mut new =
+        held.and_then(|held| held.in_force(now, least)).unwrap_or(SchedulingBackoff { count, ..Default::default() });
     let (node, most, was_slow) = match limit {
         Limit::AvoidNode(node) => (Some(node), None, false),
         Limit::AvoidStuckNode(node) => (Some(node), None, true),

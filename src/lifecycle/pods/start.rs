@@ -52,7 +52,7 @@ fn open_slots(job: &ActiveJob, kept: &Kept) -> Vec<NewPod> {
     let empty: Vec<_> = state.placement.iter().filter(|(slot, _)| is_empty(slot)).collect();
     let size = state.placement.trainers();
     // The target may be older than the backoff.
-    if let Some(backoff) = state.backoff.as_ref().filter(|backoff| backoff.applies(observed.now)) {
+    if let Some(backoff) = state.backoff.as_ref().and_then(|backoff| backoff.in_force(observed.now, spec.sizes.min())) {
         let is_avoided = |node: &str| backoff.avoid_nodes.iter().any(|avoided| avoided == node);
         if backoff.max_trainers.is_some_and(|most| most < size)
             || empty

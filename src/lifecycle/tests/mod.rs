@@ -3,6 +3,7 @@
 mod first_start;
 mod life;
 mod manifests;
+mod properties;
 mod roles;
 mod storage;
 mod supervisors;
@@ -66,6 +67,7 @@ struct Sim {
     /// What the logs say if they are read as the job ends.
     last_report: Option<ProgressReport>,
     supervisors: supervisors::Supervisors,
+    troubles: properties::Troubles,
     /// Every pod ever made.
     made: Vec<NewPod>,
     /// Slots whose new pods the kubelet does not start.
@@ -113,6 +115,7 @@ impl Sim {
             watch: None,
             last_report: None,
             supervisors: Default::default(),
+            troubles: Default::default(),
             made: Vec::new(),
             slow: Vec::new(),
             writes_left: usize::MAX,
@@ -143,7 +146,8 @@ impl Sim {
 
     fn pass(&mut self) {
         let find_node = |name: &str| self.nodes.iter().find(|node| &*node.name == name).cloned();
-        let lost_nodes = lost_nodes(&self.pods, find_node, self.settings.lost_node_timeout, self.now);
+        let lost_nodes =
+            lost_nodes(&self.pods, find_node, || self.nodes.clone(), self.settings.lost_node_timeout, self.now);
         let (transfers, mut pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
         with_reports(&mut pods, &self.supervisors.read);
         let observed = Observed {
@@ -164,7 +168,7 @@ impl Sim {
             target_since: self.target_since,
             admission: &Admission::Admitted,
             supervisor_refusal: None,
-            create_error: None,
+            create_error: self.troubles.refusal.as_ref(),
             warning: None,
             logs: &self.logs,
         };
@@ -187,7 +191,11 @@ impl Sim {
             }
             self.job.status = pass.status;
         }
-        for action in pass.actions {
+        let is_refused = |action: &Action| self.troubles.refuses_pods && matches!(action, Action::CreatePod(_));
+        let (refused, actions): (Vec<_>, Vec<_>) = pass.actions.into_iter().partition(is_refused);
+        let first = CreateError { since: self.now, by_quota: false, message: "refused".into() };
+        self.troubles.refusal = self.troubles.refusal.take().or(Some(first)).filter(|_| !refused.is_empty());
+        for action in actions {
             if self.dies() {
                 return;
             }
@@ -317,7 +325,10 @@ impl Sim {
             let is_alive =
                 |node: &Arc<Node>| Some(&node.name) == pod.node.as_ref() && !node.labels.contains_key("dead");
             let (state, now) = (&membership(&pod).state, self.now);
-            if pod.ended || !self.nodes.iter().any(is_alive) {
+            let has_kubelet = self.nodes.iter().any(is_alive);
+            if pod.node.is_none() && pod.deletion.is_some() {
+                self.change(&pod.uid, |pod| pod.deletion.iter_mut().for_each(|deletion| deletion.complete = true));
+            } else if pod.ended || self.hinder(&pod) || !has_kubelet {
                 continue;
             } else if pod.deletion.is_some() {
                 // The worst case: it saves on SIGTERM, and exits 0.

@@ -105,10 +105,11 @@ impl Bellows {
                     ..PodRequirements::default()
                 }),
                 node: pod.node.map(|node| self.snapshot.nodes[node].name.clone()),
-                unschedulable: pod
-                    .node
-                    .is_none()
-                    .then(|| Unschedulable { since: time(world.now), message: String::new() }),
+                unschedulable: pod.node.is_none().then(|| Unschedulable {
+                    since: time(world.now),
+                    message: String::new(),
+                    is_error: false,
+                }),
                 ..Pod::default()
             })
         });
