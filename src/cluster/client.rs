@@ -1,45 +1,23 @@
 //! A connection to the API server on which every request is rate-limited, has a deadline, and is sent once.
 
-use std::{num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
+use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, header::CONTENT_TYPE};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::{Error, Refusal, Transient};
+use super::{ConnectError, Error, Login, Refusal, Transient};
 use crate::{
     http_client::root_cause,
     metrics::Metrics,
     model::{ServerVersion, keep_start, printable},
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Where to find the cluster. What is not given is found as `kubectl` finds it, or else in the pod.
-#[derive(Clone, Debug, Default)]
-pub struct Login {
-    pub kubeconfig: Option<PathBuf>,
-    pub context: Option<String>,
-    /// The API server's URL, in place of the kubeconfig's.
-    pub server: Option<http::Uri>,
-    /// Use the pod's service account, whatever else is given.
-    pub in_cluster: bool,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("cannot use the kubeconfig: {0}")]
-    Kubeconfig(String),
-    #[error("no cluster to use: give --kubeconfig, set KUBECONFIG or run in a pod ({0})")]
-    NoCluster(String),
-    #[error("cannot reach the cluster at {server}: {cause}")]
-    Unreachable { server: String, cause: String },
-}
 
 #[derive(Clone)]
 pub struct Client {
@@ -79,15 +57,10 @@ impl Client {
         requests_per_second: NonZeroU32,
         metrics: Arc<Metrics>,
     ) -> Result<Self, ConnectError> {
-        let mut config = configuration(login).await?;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // The library's retries would repeat POSTs, beneath the rate limit.
-        config.default_retry = false;
-        let server = config.cluster_url.to_string();
-        let kube = kube::Client::try_from(config).map_err(|error| ConnectError::Kubeconfig(one_line(&error)))?;
+        let (kube, server) = login.client().await?;
         let limit = Arc::new(RateLimiter::direct(Quota::per_second(requests_per_second)));
         let client = Self { kube, limit, metrics, server: Arc::default(), may_write_until: Arc::default() };
-        match client.send(Request { deadline: 2 * CONNECT_TIMEOUT, ..Request::get("/version") }).await {
+        match client.send(Request { deadline: FIRST_ANSWER_TIMEOUT, ..Request::get("/version") }).await {
             Ok(version) => Ok(Self { server: Arc::new(version), ..client }),
             Err(error) => Err(ConnectError::Unreachable { server, cause: error.to_string() }),
         }
@@ -178,40 +151,4 @@ impl Client {
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(bytes).map_err(|error| Error::no_answer(format!("unreadable answer: {error}")))
-}
-
-async fn configuration(login: &Login) -> Result<kube::Config, ConnectError> {
-    if login.in_cluster {
-        return kube::Config::incluster().map_err(|error| ConnectError::NoCluster(one_line(&error)));
-    }
-    let mut config = match &login.server {
-        Some(server) if login.kubeconfig.is_none() => kube::Config::new(server.clone()),
-        _ => found_configuration(login).await?,
-    };
-    config.cluster_url = login.server.clone().unwrap_or(config.cluster_url);
-    Ok(config)
-}
-
-async fn found_configuration(login: &Login) -> Result<kube::Config, ConnectError> {
-    let unusable = |error: kube::config::KubeconfigError| ConnectError::Kubeconfig(one_line(&error));
-    let file = match login.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
-        Ok(file) => file,
-        Err(kube::config::KubeconfigError::ReadConfig(cause, path))
-            if login.kubeconfig.is_none() && login.context.is_none() =>
-        {
-            return kube::Config::incluster()
-                .map_err(|_| ConnectError::NoCluster(format!("{}: {cause}", path.display())));
-        }
-        Err(kube::config::KubeconfigError::FindPath) => {
-            return kube::Config::incluster().map_err(|_| ConnectError::NoCluster("there is no home directory".into()));
-        }
-        Err(error) => return Err(unusable(error)),
-    };
-    let options = KubeConfigOptions { context: login.context.clone(), ..KubeConfigOptions::default() };
-    kube::Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)
-}
-
-/// A parser's message goes on to quote the file, which holds credentials.
-fn one_line(error: &dyn std::error::Error) -> String {
-    printable(error.to_string().lines().next().unwrap_or_default())
 }

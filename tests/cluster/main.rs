@@ -24,6 +24,7 @@ mod harness;
 mod install;
 mod life;
 mod limits;
+mod login;
 mod migration;
 mod monitoring;
 mod real_kubelet;

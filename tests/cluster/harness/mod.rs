@@ -5,6 +5,7 @@ mod cluster;
 mod daemon;
 mod objects;
 mod recording;
+mod relay;
 mod stage;
 mod stores;
 mod training;
@@ -18,6 +19,7 @@ pub use cluster::Cluster;
 pub use daemon::{Daemon, bellows, convert};
 pub use objects::*;
 pub use recording::{Recording, path_of};
+pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use stage::{Stage, container, node, terminated};
 
