@@ -6,6 +6,7 @@
 mod failure;
 mod fetched;
 mod folder;
+mod identity;
 mod s3;
 mod turn;
 mod unpack;
@@ -24,6 +25,7 @@ use fetched::FetchedFiles;
 use folder::Destination;
 pub use folder::UNFINISHED;
 use futures::{Stream, StreamExt, TryStreamExt};
+use identity::WorkloadIdentity;
 use tokio::task::JoinSet;
 pub use turn::wait_for_turn;
 
@@ -52,6 +54,8 @@ struct Context<'a> {
     patience: Duration,
     /// Looks up a variable that came from the leg's Secret.
     secret: &'a (dyn Fn(&str) -> Option<String> + Sync),
+    /// The pod's own, for a leg to or from S3 that has no keys.
+    identity: Option<WorkloadIdentity>,
     say: &'a (dyn Fn(&str) + Sync),
     linkable: &'a [PathBuf],
     /// The files to leave out, because the destination is where they came from.
@@ -69,9 +73,11 @@ pub async fn run(
         // `echo` leaves a line end in many a Secret.
         let secret = |name: &str| variable(&format!("{}{name}", step.credentials)).map(|value| value.trim().to_owned());
         let receipts = step.receipts.as_deref().filter(|_| step.task == Task::Store);
+        let uses_s3 = [&step.from, &step.to].iter().any(|place| matches!(place, Place::S3(_)));
         let context = Context {
             patience: Duration::from_secs(plan.patience_seconds),
             secret: &secret,
+            identity: WorkloadIdentity::find(&variable).filter(|_| uses_s3 && secret("AWS_ACCESS_KEY_ID").is_none()),
             say: &say,
             linkable: if step.task == Task::Store { &plan.linkable } else { &[] },
             unchanged: receipts.map(FetchedFiles::read).unwrap_or_default(),
@@ -81,7 +87,7 @@ pub async fn run(
             Task::Store | Task::Check => ("store", format!("under {}", step.to)),
         };
         let what = format!("{:?}", step.folder).to_lowercase();
-        match run_leg(step, &context).await {
+        match run_leg_as_allowed(step, context).await {
             Ok(_) if step.task == Task::Check => say(&format!("can {verb} {what} {place}")),
             Ok(Totals { files, bytes }) => {
                 say(&format!("{what} {place}: {}, {}", count(files, "file"), count(bytes, "byte")))
@@ -104,6 +110,18 @@ pub async fn run(
         }
     }
     first_failure.unwrap_or(TransferResult::Done)
+}
+
+/// A bucket that is open to everyone must stay so for a pod whose role is refused there, or cannot be assumed.
+async fn run_leg_as_allowed(step: &TransferStep, context: Context<'_>) -> Result<Totals, Failure> {
+    let is_input = matches!(step.task, Task::Fetch | Task::Unpack);
+    let may_be_the_roles = |fault| fault == Fault::Credentials || (is_input && fault != Fault::Missing);
+    match run_leg(step, &context).await {
+        Err(refusal) if context.identity.is_some() && may_be_the_roles(refusal.fault) => {
+            run_leg(step, &Context { identity: None, ..context }).await.map_err(|_| refusal)
+        }
+        outcome => outcome,
+    }
 }
 
 async fn run_leg(step: &TransferStep, context: &Context<'_>) -> Result<Totals, Failure> {

@@ -37,8 +37,6 @@ const MOST_PARTS: u64 = 10_000;
 const DOWNLOAD_PART: u64 = 64 << 20;
 const PARTS_AT_ONCE: usize = 8;
 const KIB_IN_FLIGHT: u32 = 64 << 10;
-/// Set by a cloud's admission for a service account that stands for a role.
-const WORKLOAD_IDENTITY: [&str; 2] = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"];
 
 #[derive(Clone)]
 pub struct Store {
@@ -61,16 +59,20 @@ impl Store {
                 let builder = AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(key);
                 token.into_iter().fold(builder, AmazonS3Builder::with_token)
             }
-            (None, None) if WORKLOAD_IDENTITY.iter().any(|name| secret(name).is_some()) => AmazonS3Builder::from_env(),
-            // Otherwise it would borrow the node's role.
-            (None, None) => AmazonS3Builder::new().with_skip_signature(true),
+            (None, None) => match &context.identity {
+                Some(identity) => identity.builder(),
+                // Otherwise it would borrow the node's role.
+                None => AmazonS3Builder::new().with_skip_signature(true),
+            },
             _ => {
                 let why = "it takes both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, each one word";
                 return Err(Failure::new(Fault::Credentials, why));
             }
         };
         let is_plain = bucket.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
-        let options = ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(is_plain);
+        // A token service has TLS even where the store has none.
+        let needs_no_tls = is_plain && context.identity.is_none();
+        let options = ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(needs_no_tls);
         let options =
             options.with_timeout_disabled().with_connect_timeout(CONNECT_TIMEOUT).with_read_timeout(READ_TIMEOUT);
         let authorities = secret("CA_BUNDLE").map(|pem| Certificate::from_pem_bundle(pem.as_bytes())).transpose()?;
