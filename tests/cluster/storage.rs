@@ -144,3 +144,18 @@ fn changes_are_posted_in_order_once_the_receiver_is_back_and_hold_up_no_job() {
         "{news:?}"
     );
 }
+
+#[test]
+fn a_transfer_keeps_what_its_volumes_and_mesh_need_and_no_label_that_a_service_selects() {
+    let stage = Stage::new(1, &[IMAGE]);
+    let metadata = json!({
+        "labels": {"app": "trainer", "sidecar.istio.io/inject": "true"},
+        "annotations": {"gke-gcsfuse/volumes": "true", "k8s.v1.cni.cncf.io/networks": "rdma"},
+    });
+    stage.submit(with_data(job("a", "Torch", 1, 2)).with("spec/trainers/template/metadata", metadata));
+    bind(&stage, name(&made_claim(&stage, "a")));
+    let transfer = eventually("the download", || stage.pods("a").into_iter().find(is_running));
+    let (labels, annotations) = (&transfer["metadata"]["labels"], &transfer["metadata"]["annotations"]);
+    assert_eq!([&labels["sidecar.istio.io/inject"], &annotations["gke-gcsfuse/volumes"]], ["true", "true"]);
+    assert!(labels["app"].is_null() && annotations["k8s.v1.cni.cncf.io/networks"].is_null());
+}

@@ -420,6 +420,21 @@ mod tests {
     }
 
     #[test]
+    fn a_transfer_has_ended_though_a_meshs_sidecar_runs_on() {
+        let metadata = json!({
+            "name": "p", "uid": "p", "finalizers": [labels::FINALIZER], "annotations": {labels::CONTAINER: "transfer"},
+        });
+        let status = json!({"phase": "Running", "containerStatuses": [
+            {"name": "linkerd-proxy", "state": {"running": {}}},
+            {"name": "transfer", "state": {"terminated": {"exitCode": 0, "message": "result"}}},
+        ]});
+        let spec = json!({"containers": [{"name": "linkerd-proxy"}, {"name": "transfer"}]});
+        let wire = from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap();
+        let state = Pod::decode(wire, &Context::default()).unwrap().membership.unwrap().state;
+        assert!(matches!(state, RunState::Exited(exit) if exit.message == "result"));
+    }
+
+    #[test]
     fn an_exit_of_zero_at_the_pods_deadline_is_no_success() {
         let status = with(with(exited(0, 10), "phase", json!("Failed")), "reason", json!("DeadlineExceeded"));
         let RunState::Exited(exit) = pod(status, None).membership.unwrap().state else { panic!("still running") };

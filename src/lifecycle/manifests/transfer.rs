@@ -36,6 +36,30 @@ const AS_THE_TRAINERS: [&str; 8] = [
     "dnsConfig",
 ];
 
+/// The labels and annotations of the template that a transfer needs too, by how their names begin. It gets no others,
+/// since Services and budgets select by them, and they can ask for devices or name containers that it lacks.
+const INHERITED: [&str; 15] = [
+    // Volumes.
+    "gke-gcsfuse/",
+    // Identity.
+    "azure.workload.identity/",
+    "eks.amazonaws.com/",
+    "iam.amazonaws.com/",
+    "openshift.io/required-scc",
+    // Whether it joins a mesh, and what bypasses that.
+    "ambient.istio.io/",
+    "config.alpha.linkerd.io/",
+    "config.linkerd.io/",
+    "istio.io/",
+    "linkerd.io/inject",
+    "proxy.istio.io/",
+    "sidecar.istio.io/",
+    "traffic.sidecar.istio.io/",
+    // Whether a node autoscaler may interrupt it.
+    "cluster-autoscaler.kubernetes.io/safe-to-evict",
+    "karpenter.sh/do-not-disrupt",
+];
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
     In,
@@ -55,15 +79,22 @@ pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, settings: &StorageS
     let mut container = container(job, "transfer", direction, trainers, &mut spec, settings);
     container["resources"]["requests"] = json!({"cpu": "100m", "memory": "128Mi"});
     spec["containers"] = json!([container]);
-    let mut metadata = metadata(
-        job,
-        name,
-        &json!({"annotations": {labels::REVISION: job.spec.revision, labels::CONTAINER: "transfer"}}),
-    );
+    let mut metadata = metadata(job, name, &inherited(&job.spec.trainers.template["metadata"]));
+    metadata["annotations"][labels::REVISION] = json!(job.spec.revision);
+    metadata["annotations"][labels::CONTAINER] = "transfer".into();
     metadata["labels"][labels::ROLE] = json!(slot.role);
     metadata["labels"][labels::INDEX] = slot.index.to_string().into();
     metadata["finalizers"] = json!([labels::FINALIZER]);
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
+fn inherited(template: &Value) -> Value {
+    let kept = |kind: &str| -> Value {
+        let all = template[kind].as_object().into_iter().flatten();
+        let needed = all.filter(|(name, _)| INHERITED.iter().any(|start| name.starts_with(start)));
+        needed.map(|(name, value)| (name.clone(), value.clone())).collect()
+    };
+    json!({"labels": kept("labels"), "annotations": kept("annotations")})
 }
 
 /// For a pod on scratch.
