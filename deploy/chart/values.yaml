@@ -69,7 +69,7 @@ replicas: 2
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}
-# Null lets the platform choose, as OpenShift requires.
+# Null lets the platform choose. On OpenShift, so does this default.
 runAsUser: 65532
 priorityClassName: ""
 nodeSelector: {}

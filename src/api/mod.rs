@@ -9,6 +9,7 @@ pub mod labels;
 mod loose;
 mod pool;
 mod team;
+pub mod users;
 
 pub use beside::tolerations_beside;
 pub use etcd::{DEFAULT_IMAGE as DEFAULT_ETCD_IMAGE, PORT as ETCD_PORT};

@@ -10,6 +10,7 @@ use super::{
     Client, Error, Transient,
     client::Request,
     decode::{NodeSelector, PodSpec, Wire, capped_resource},
+    openshift,
     paths::{self, CLAIMS},
 };
 use crate::{
@@ -65,7 +66,11 @@ pub async fn dry_run(client: &Client, namespace: &str, pod: &Value) -> Result<Dr
 async fn try_pod(client: &Client, namespace: &str, pod: &Value) -> Result<PodSpec, Error> {
     // Strict, so that a misspelt key is refused by name and not dropped.
     let path = format!("{}?dryRun=All&fieldValidation=Strict", paths::collection(&paths::PODS, namespace));
-    Ok(client.send::<Wire<Pod>>(Request::new(Method::POST, &path, pod)).await?.spec)
+    let mut answer = client.send::<Wire<Pod>>(Request::new(Method::POST, &path, pod)).await;
+    if let Some(other) = answer.as_ref().err().and_then(|refusal| openshift::second_try(pod, refusal)) {
+        answer = client.send(Request::new(Method::POST, &path, &other)).await;
+    }
+    Ok(answer?.spec)
 }
 
 async fn requirements(client: &Client, namespace: &str, spec: &PodSpec) -> PodRequirements {

@@ -12,6 +12,7 @@ mod lease;
 mod login;
 pub mod logs;
 mod oidc;
+mod openshift;
 pub mod paths;
 mod proxy;
 pub mod store;

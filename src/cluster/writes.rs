@@ -12,6 +12,7 @@ use super::{
     Caches, Client, Error,
     client::Request,
     decode::{Decode, Object, Service, Wire, absorb},
+    openshift,
     paths::{self, PODS, SERVICES},
     store::{Source, Store},
 };
@@ -107,8 +108,12 @@ impl Cluster {
     }
 
     pub async fn create_pod(&self, namespace: &str, manifest: &Value) -> Result<Creation, Error> {
-        let taken_by = self.create(&self.caches.pods, &paths::collection(&PODS, namespace), manifest).await?;
-        Ok(taken_by.map_or(Creation::Done, Creation::NameTaken))
+        let (pods, path) = (&self.caches.pods, paths::collection(&PODS, namespace));
+        let mut taken_by = self.create(pods, &path, manifest).await;
+        if let Some(other) = taken_by.as_ref().err().and_then(|refusal| openshift::second_try(manifest, refusal)) {
+            taken_by = self.create(pods, &path, &other).await;
+        }
+        Ok(taken_by?.map_or(Creation::Done, Creation::NameTaken))
     }
 
     pub async fn create_service(&self, namespace: &str, manifest: &Value) -> Result<(), Error> {

@@ -196,3 +196,13 @@ fn no_way_of_removing_bellows_deletes_a_job() {
     release(&["uninstall", "bellows"]);
     stays(before, everything);
 }
+
+#[test]
+fn openshift_chooses_the_daemons_user_unless_the_values_name_one() {
+    let on_openshift = |setting: &str| {
+        helm(None, &["template", "ml", CHART, IMAGE, "--api-versions=security.openshift.io/v1", "--set", setting])
+            .unwrap()
+    };
+    assert!(!on_openshift("replicas=1").contains("runAsUser"));
+    assert!(on_openshift("runAsUser=1000680000").contains("runAsUser: 1000680000"));
+}

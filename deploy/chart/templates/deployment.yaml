@@ -25,9 +25,11 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        {{- with .Values.runAsUser }}
-        runAsUser: {{ int64 . }}
-        runAsGroup: {{ int64 . }}
+        {{- $user := int64 .Values.runAsUser }}
+        {{- /* OpenShift refuses the image's own user, and assigns one from the namespace's range. */}}
+        {{- if and $user (not (and (eq $user 65532) (.Capabilities.APIVersions.Has "security.openshift.io/v1"))) }}
+        runAsUser: {{ $user }}
+        runAsGroup: {{ $user }}
         {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:

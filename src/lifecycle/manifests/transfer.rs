@@ -193,7 +193,7 @@ fn container(
     json!({
         "name": name,
         "image": settings.transfer_image.as_deref().unwrap_or("unset"),
-        "command": ["/bellows", "transfer"],
+        "command": api::users::TRANSFER_COMMAND,
         "env": [{"name": PLAN_VARIABLE, "value": plan}],
         "envFrom": secrets,
         "volumeMounts": mounts,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::api::labels;
+use crate::api::{labels, users::PLACEHOLDER_USER};
 use crate::lifecycle::{
     Action, ActiveJob, Admission, Observed, RoleRequirements, manifests::metadata, membership, pod_name, remove_pod,
 };
@@ -84,7 +84,7 @@ pub fn placeholder_manifest(
         "priorityClassName": settings.priority_class,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": false,
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65535, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": true, "runAsUser": PLACEHOLDER_USER, "seccompProfile": {"type": "RuntimeDefault"}},
         "nodeSelector": requirements.constraints.selector,
         "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"], "podAntiAffinity": apart},
         "tolerations": template["tolerations"],

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Attempt, Runtime, Variable, pod_ip, variable};
-use crate::api::{ETCD_PORT, Options, tolerations_beside};
+use crate::api::{ETCD_PORT, Options, tolerations_beside, users::ETCD_USER};
 use crate::lifecycle::naming::host;
 use crate::model::{Job, Role, Slot, Spec};
 
@@ -91,7 +91,7 @@ fn etcd_role(trainers: &Value, image: &str) -> Role {
     let spec = json!({
         "containers": [container],
         "volumes": [{"name": "data", "emptyDir": {}}],
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+        "securityContext": {"runAsNonRoot": true, "runAsUser": ETCD_USER, "seccompProfile": {"type": "RuntimeDefault"}},
         "automountServiceAccountToken": false,
         // A Service named etcd would add variables that etcd reads as its flags.
         "enableServiceLinks": false,
