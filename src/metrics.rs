@@ -1,6 +1,6 @@
 //! What the daemon counts as it goes. Every label comes from a small fixed set.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use prometheus_client::{
@@ -14,11 +14,15 @@ use prometheus_client::{
 
 use crate::model::{ResizeCause, RestartCause, Status, TimeExt};
 
+/// A daemon asks the API server something at least every 5 s, so this is more than one lost request.
+const LONGEST_API_SILENCE: Duration = Duration::from_secs(20);
+
 type Labels<const N: usize> = [(&'static str, String); N];
 type Register = Box<dyn Fn(&mut Registry) + Send>;
 
 pub struct Metrics {
     api_requests: Family<Labels<2>, Counter>,
+    last_api_answer: Mutex<Option<Instant>>,
     resizes: Family<Labels<1>, Counter>,
     restarts: Family<Labels<1>, Counter>,
     wait: Histogram,
@@ -34,6 +38,7 @@ impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
             api_requests: Family::default(),
+            last_api_answer: Mutex::default(),
             resizes: Family::default(),
             restarts: Family::default(),
             wait: Histogram::new([1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0]),
@@ -69,8 +74,22 @@ impl Metrics {
 
     /// `code` is absent if no answer came.
     pub fn note_request(&self, method: &str, code: Option<u16>) {
+        // A server without its etcd, or one that no longer knows us, is as good as none.
+        if code.is_some_and(|code| code < 500 && code != 401) {
+            *self.last_api_answer.lock() = Some(Instant::now());
+        }
         let code = code.map_or("none".into(), |code| code.to_string());
         self.api_requests.get_or_create(&[("method", method.into()), ("code", code)]).inc();
+    }
+
+    /// The time since the API server's latest answer, once there has been one.
+    pub fn api_silence(&self) -> Option<Duration> {
+        self.last_api_answer.lock().map(|answered| answered.elapsed())
+    }
+
+    /// For how long the daemon has been cut off from the API server, if it is.
+    pub fn cut_off_for(&self) -> Option<Duration> {
+        self.api_silence().filter(|silence| *silence > LONGEST_API_SILENCE)
     }
 
     pub fn note_plan(&self, took: Duration) {

@@ -51,6 +51,8 @@ async fn serve(flags: RunFlags, matches: &ArgMatches, plugins: Plugins) -> Resul
         () = &mut stop => return Ok(()),
     };
     if !flags.leader_elect {
+        // Otherwise the requests for the lease show whether the API server answers.
+        tokio::spawn(client.clone().keep_in_contact());
         return lead(client, (&flags, matches), attached, &monitor, announce, stop).await;
     }
 
@@ -97,7 +99,11 @@ async fn open_ports(flags: &RunFlags, monitor: &Arc<Monitor>) -> Result<impl Fn(
     let metrics = web::serve(monitor.routes(), flags.metrics_address, METRICS_PORT).await;
     let metrics = metrics.map_err(|cause| Error::Listen("--metrics-address", cause))?;
     let own = flags.dashboard_address.and_then(Address::ip).map(|address| address.to_string());
-    let dashboard = Dashboard::new(monitor.state.clone(), flags.dashboard_hosts.iter().cloned().chain(own).collect());
+    let dashboard = Dashboard::new(
+        monitor.state.clone(),
+        monitor.metrics.clone(),
+        flags.dashboard_hosts.iter().cloned().chain(own).collect(),
+    );
     let pages = web::serve(dashboard.routes(), flags.dashboard_address, DASHBOARD_PORT).await;
     let pages = pages.map_err(|cause| Error::Listen("--dashboard-address", cause))?;
     if pages.is_some() {

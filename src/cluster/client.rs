@@ -7,7 +7,7 @@ use http::{Method, header::CONTENT_TYPE};
 use parking_lot::Mutex;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{ConnectError, Error, Login, Refusal, Transient};
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
 };
 
 const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+const CONTACT_EVERY: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -63,6 +64,22 @@ impl Client {
         match client.send(Request { deadline: FIRST_ANSWER_TIMEOUT, ..Request::get("/version") }).await {
             Ok(version) => Ok(Self { server: Arc::new(version), ..client }),
             Err(error) => Err(ConnectError::Unreachable { server, cause: error.to_string() }),
+        }
+    }
+
+    /// Asks for something whenever nothing else has. A watch that is silent may be quiet or cut off.
+    pub async fn keep_in_contact(self) {
+        loop {
+            let silence = self.metrics.api_silence().unwrap_or(CONTACT_EVERY);
+            if silence < CONTACT_EVERY {
+                sleep(CONTACT_EVERY - silence).await;
+                continue;
+            }
+            // Unlike /version, this needs the server's storage.
+            let request = Request::get("/api/v1/nodes?limit=1");
+            if self.send_at_once::<IgnoredAny>(Request { deadline: CONTACT_EVERY, ..request }).await.is_err() {
+                sleep(CONTACT_EVERY / 5).await;
+            }
         }
     }
 

@@ -62,6 +62,9 @@ async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static st
 }
 
 async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
+    if monitor.metrics.cut_off_for().is_some() {
+        return (StatusCode::SERVICE_UNAVAILABLE, "cut off from the API server\n");
+    }
     match (monitor.state.is_open(), monitor.is_standing_by.load(Ordering::Relaxed)) {
         (true, _) => (StatusCode::OK, "leading\n"),
         (false, true) => (StatusCode::OK, "standing by\n"),

@@ -63,3 +63,33 @@ fn a_standby_is_ready_but_tells_nothing_of_the_cluster() {
     assert_eq!(second.exit_status().code(), Some(1));
     assert!(second.log().contains("(see --metrics-address): Address already in use"));
 }
+
+#[test]
+fn a_daemon_that_is_cut_off_says_so_and_stays_alive() {
+    let mut stage = Stage::new(1, &[]);
+    stage.daemon = None;
+    let mut relay = Relay::start(&stage.cluster);
+    relay.kubeconfig["clusters"][0]["cluster"]["proxy-url"] = relay.url.clone().into();
+    let run = ["run", "--kubeconfig", relay.write_kubeconfig(), "--namespace", &stage.namespace];
+    // A leader, its standby, and one that has no lease to renew.
+    let daemons = ["--leader-elect=true", "--leader-elect=true", "--leader-elect=false"].map(|flag| {
+        let daemon = Daemon::spawn_with(&stage.cluster, &[&run[..], &[flag]].concat());
+        (daemon.address_of("metrics"), daemon.address_of("dashboard"), daemon)
+    });
+    let notice = |dashboard: &str| fetch(dashboard, "/api/overview/60").1.contains("cut off from the API server");
+    relay.set_paused(true);
+    for (probes, dashboard, _) in &daemons {
+        eventually("the outage", || {
+            (fetch(probes, "/readyz") == (503, "cut off from the API server\n".into())).then_some(())
+        });
+        assert!(notice(dashboard) && fetch(probes, "/healthz").0 == 200);
+    }
+    // After so long the standby could take the lease, and the leader would then exit.
+    let [leader, standby, alone] = daemons;
+    drop(standby);
+    relay.set_paused(false);
+    for (probes, dashboard, _) in &[leader, alone] {
+        eventually("the recovery", || (fetch(probes, "/readyz") == (200, "leading\n".into())).then_some(()));
+        assert!(!notice(dashboard));
+    }
+}

@@ -19,7 +19,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
-use crate::controller::{Overview, StateReader};
+use crate::{
+    controller::{Overview, StateReader},
+    metrics::Metrics,
+};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
@@ -34,14 +37,15 @@ const FILES: [(&str, &str, &str); 6] = [
 
 pub struct Dashboard {
     state: StateReader,
+    metrics: Arc<Metrics>,
     /// Names that it may be reached by, besides loopback's.
     hosts: Vec<String>,
     history: Mutex<History>,
 }
 
 impl Dashboard {
-    pub fn new(state: StateReader, hosts: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { state, hosts, history: Mutex::default() })
+    pub fn new(state: StateReader, metrics: Arc<Metrics>, hosts: Vec<String>) -> Arc<Self> {
+        Arc::new(Self { state, metrics, hosts, history: Mutex::default() })
     }
 
     pub fn routes(self: &Arc<Self>) -> Router {
@@ -73,7 +77,7 @@ impl Dashboard {
 
     fn show(&self, view: impl FnOnce(&Overview) -> Option<Value>) -> Response {
         let problem = |code, text: &str| (code, json!({"problem": text}));
-        let (code, body) = block_in_place(|| match self.state.overview().as_ref().map(view) {
+        let (code, mut body) = block_in_place(|| match self.state.overview().as_ref().map(view) {
             Some(Some(body)) => (StatusCode::OK, body),
             Some(None) => problem(StatusCode::NOT_FOUND, "There is no such job. It may have been deleted."),
             None => problem(
@@ -81,6 +85,12 @@ impl Dashboard {
                 "This daemon is starting or standing by. Only the leader has the dashboard.",
             ),
         });
+        if let Some(silence) = self.metrics.cut_off_for() {
+            let time = humantime::format_duration(Duration::from_secs(silence.as_secs()));
+            body["notice"] =
+                format!("Bellows has been cut off from the API server for {time}. This page may be out of date.")
+                    .into();
+        }
         (code, [(header::CONTENT_TYPE, "application/json")], body.to_string()).into_response()
     }
 }

@@ -24,7 +24,8 @@ pub struct Relay {
 
 impl Relay {
     pub fn start(cluster: &Cluster) -> Self {
-        let kubeconfig: Value = serde_json::from_slice(&std::fs::read(cluster.path("daemon.kubeconfig")).unwrap()).unwrap();
+        let kubeconfig: Value =
+            serde_json::from_slice(&std::fs::read(cluster.path("daemon.kubeconfig")).unwrap()).unwrap();
         let server = text(&kubeconfig["clusters"][0]["cluster"]["server"]).trim_start_matches("https://").to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
@@ -50,6 +51,11 @@ impl Relay {
     pub fn write_kubeconfig(&self) -> &str {
         std::fs::write(&self.file, self.kubeconfig.to_string()).unwrap();
         self.file.to_str().unwrap()
+    }
+
+    /// While it is paused, connections stay open and nothing passes.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.is_paused.store(is_paused, Ordering::Relaxed);
     }
 
     /// The heads of the requests since the last call.

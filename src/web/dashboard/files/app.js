@@ -24,7 +24,7 @@ async function refresh() {
   const answer = await request.catch(() => null);
   if (request !== latestRequest) return;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
-  connection.textContent = answer ? "" : "The daemon does not answer. Trying again…";
+  connection.textContent = answer ? (answer.notice ?? "") : "The daemon does not answer. Trying again…";
   data = answer ?? data;
   redraw();
 }
