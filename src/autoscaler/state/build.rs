@@ -16,7 +16,7 @@ use crate::{
         max_load::MaxLoad,
         snapshot::{Member, Snapshot},
     },
-    model::{Node, ResourceName, TRAINER, Term, Uid},
+    model::{Node, PODS, ResourceName, TRAINER, Term, Uid},
 };
 
 type NodeIds<'a> = HashMap<&'a str, NodeId>;
@@ -26,7 +26,7 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
     nodes.sort_by_key(|node| &node.name);
     let nodes: IdVec<NodeId, _> = nodes.into_iter().collect();
     let node_ids: NodeIds = nodes.entries().map(|(id, node)| (&*node.name, id)).collect();
-    let mut ledger = Ledger::new(&nodes, requested_resources(snapshot).into_iter().cloned().collect());
+    let mut ledger = Ledger::new(&nodes, counted_resources(snapshot).into_iter().collect());
     let namespaces = Namespaces::new(&snapshot.quotas, &snapshot.teams, &mut ledger);
     count_pods(&mut ledger, &namespaces, snapshot, &node_ids);
     let mut state = ClusterState {
@@ -54,12 +54,20 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
     state
 }
 
-/// The resources that anything to be placed asks for.
-fn requested_resources(snapshot: &Snapshot) -> BTreeSet<&ResourceName> {
+/// The resources that anything to be placed asks for, and that a node has or a team is limited in.
+///
+/// Each costs a counter on every node, and a tenant can make up any number of names.
+fn counted_resources(snapshot: &Snapshot) -> BTreeSet<ResourceName> {
+    let of_nodes = snapshot.nodes.iter().flat_map(|node| node.allocatable.iter()).map(|(name, _)| name);
+    let of_teams = snapshot.teams.iter().flat_map(|team| &team.limits).map(|(name, _)| name);
+    let known: BTreeSet<&ResourceName> = of_nodes.chain(of_teams).collect();
     let of_jobs =
         snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|pods| &pods.requirements).chain([&job.trainer]));
     let of_pods = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
-    of_jobs.chain(of_pods).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name).collect()
+    let requested = of_jobs.chain(of_pods).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name);
+    let counted: BTreeSet<_> = requested.filter(|name| known.contains(name)).collect();
+    // Every job needs a main resource, even on a cluster without nodes.
+    counted.into_iter().cloned().chain([PODS.into()]).collect()
 }
 
 /// Counts what every pod uses now, and plans for those that stay and are not members. Members are assigned later.

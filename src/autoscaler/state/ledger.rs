@@ -159,7 +159,7 @@ impl Ledger {
         PerCounter { values: values.iter().map(read).collect(), resources, first_limit }
     }
 
-    /// What a pod takes from its node. Resources that nothing to be placed asks for are not counted.
+    /// What a pod takes from its node. Resources that nothing to be placed asks for, or no node has, are not counted.
     pub(super) fn amounts(&self, pod: &PodRequirements) -> Vec<(ResourceId, i128)> {
         let counted = |(name, amount): (_, i64)| Some((self.resources.search(|known| known.cmp(name))?, amount.into()));
         pod.requests.iter().filter_map(counted).collect()

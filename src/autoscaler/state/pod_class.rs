@@ -63,6 +63,8 @@ impl<'a> PodClasses<'a> {
             let matching = self.matching.entry(&requirements.constraints);
             let matching = matching.or_insert_with(|| self.nodes.ids().filter(matches).collect());
             let (amounts, mut per_node) = (ledger.amounts(requirements), 0);
+            // The ledger leaves out a resource that no node has.
+            let is_on_offer = amounts.len() == requirements.requests.iter().count();
             let mut by_model: IdVec<NodeId, _> = self.nodes.ids().map(|_| None).collect();
             let holds_one = |node: &NodeId| {
                 let count = || ledger.pods_that_fit(&amounts, *node, Counter::capacity);
@@ -70,7 +72,8 @@ impl<'a> PodClasses<'a> {
                 per_node = per_node.max(holds);
                 holds > 0
             };
-            let (id, nodes) = (next_id(&mut self.made), matching.iter().copied().filter(holds_one).collect());
+            let candidates = if is_on_offer { &matching[..] } else { &[] };
+            let (id, nodes) = (next_id(&mut self.made), candidates.iter().copied().filter(holds_one).collect());
             let requirements = requirements.clone();
             Rc::new(PodClass { id, base: id, requirements, amounts, limits: Vec::new(), nodes, per_node })
         });

@@ -81,3 +81,22 @@ fn a_doomed_node_makes_a_pending_optional_resize_a_forced_one() {
     world.node("n1").is_leaving = true;
     assert_eq!(world.target("a").change.unwrap().cause, ResizeCause::RoomLost);
 }
+
+#[test]
+fn resources_that_no_node_has_cost_no_counters_and_still_keep_their_job_waiting() {
+    let mut world = World::new(100, "1");
+    for job in 0..10 {
+        let mut trainer = gpus(1);
+        (0..3000).for_each(|resource| trainer.requests.set(&format!("example.com/{job}-{resource:04}"), 1));
+        world.submit(&format!("greedy-{job}"), 1, 1, trainer);
+    }
+    world.submit("plain", 8, 8, gpus(1));
+    let state = state::from_snapshot(&world.snapshot, &world.settings.max_load, None);
+    assert_eq!(state.ledger().resources().len(), 2);
+    assert_eq!(world.sizes().iter().sum::<u32>(), 8);
+    let (reason, message) = world.says("greedy-3");
+    assert!(
+        reason == Reason::TooLarge && message.contains("no node it can use has any example.com/3-0000"),
+        "{message}"
+    );
+}
