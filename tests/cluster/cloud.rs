@@ -116,3 +116,33 @@ fn our_own_containers_leave_their_user_to_a_platform_that_refuses_ours() {
     stage.submit(job("own", "Torch", 1, 1).with_pod("securityContext/runAsUser", 65532));
     assert_mentions(&stage.says("own", "CreateRefused")["message"], "security context constraint");
 }
+
+#[test]
+fn placeholders_ask_for_the_volumes_zone_and_tolerate_what_admission_added() {
+    let stage = showing_demand();
+    let rule = |key: &str, value: &str| json!({"key": key, "operator": "In", "values": [value]});
+    let (zone, pool) = (rule("topology.kubernetes.io/zone", "z2"), rule("pool", "gpu"));
+    let terms = |rule: &Value| json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]});
+    let volume = json!({
+        "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "nfs": {"server": "example.com", "path": "/"},
+        "nodeAffinity": {"required": terms(&zone)},
+    });
+    let own_name = json!({"name": stage.namespace});
+    stage.cluster.post("/api/v1/persistentvolumes", &json!({"metadata": own_name, "spec": volume}));
+    let claim = json!({"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": stage.namespace});
+    stage.cluster.post(&stage.path("persistentvolumeclaims"), &json!({"metadata": {"name": "data"}, "spec": claim}));
+    let scheduling = json!({"tolerations": [{"key": "sandbox", "operator": "Exists"}]});
+    let class = json!({"metadata": own_name, "handler": "runc", "scheduling": scheduling});
+    stage.cluster.post("/apis/node.k8s.io/v1/runtimeclasses", &class);
+
+    let required = "requiredDuringSchedulingIgnoredDuringExecution";
+    stage.submit(
+        job("a", "Torch", 1, 1)
+            .with_pod("runtimeClassName", &*stage.namespace)
+            .with_pod("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
+            .with_pod(&format!("affinity/nodeAffinity/{required}"), terms(&pool)),
+    );
+    let spec = &eventually("a placeholder", || stage.pods("a").pop())["spec"];
+    assert_eq!(spec["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"], json!([{"matchExpressions": [pool, zone]}]));
+    assert_mentions(&spec["tolerations"].to_string().into(), "sandbox");
+}

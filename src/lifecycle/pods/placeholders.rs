@@ -8,10 +8,15 @@ use crate::api::{labels, users::PLACEHOLDER_USER};
 use crate::lifecycle::{
     Action, ActiveJob, Admission, Observed, RoleRequirements, manifests::metadata, membership, pod_name, remove_pod,
 };
-use crate::model::{CPU, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec};
+use crate::model::{CPU, Constraints, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec, Term};
 
 const MOST_PLACEHOLDERS: usize = 256;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+/// Admission has every pod tolerate these for a while. A copy would lack the time, and so hold on to a dead node.
+const TIMED_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+/// Each volume multiplies the terms by its own.
+const MOST_TERMS: usize = 256;
 const HOST: &str = "kubernetes.io/hostname";
 
 /// What placeholders are made with.
@@ -79,6 +84,8 @@ pub fn placeholder_manifest(
     let fellows = json!({labels::JOB_UID: job.key.uid.as_str(), labels::ROLE: PLACEHOLDER});
     let apart =
         needs_own_node.then(|| json!({REQUIRED: [{"topologyKey": HOST, "labelSelector": {"matchLabels": fellows}}]}));
+    let tolerations = requirements.constraints.tolerations.iter();
+    let tolerations: Vec<_> = tolerations.filter(|toleration| !TIMED_TAINTS.contains(&&*toleration.key)).collect();
     Some(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {
         "containers": [container],
         "priorityClassName": settings.priority_class,
@@ -86,7 +93,27 @@ pub fn placeholder_manifest(
         "automountServiceAccountToken": false,
         "securityContext": {"runAsNonRoot": true, "runAsUser": PLACEHOLDER_USER, "seccompProfile": {"type": "RuntimeDefault"}},
         "nodeSelector": requirements.constraints.selector,
-        "affinity": {"nodeAffinity": template["affinity"]["nodeAffinity"], "podAntiAffinity": apart},
-        "tolerations": template["tolerations"],
+        "affinity": {"nodeAffinity": node_affinity(&requirements.constraints, template), "podAntiAffinity": apart},
+        "tolerations": tolerations,
     }}))
+}
+
+/// One affinity that asks for all that the admitted pod and its volumes do.
+fn node_affinity(constraints: &Constraints, template: &Value) -> Value {
+    let both = |ours: Vec<Term>, theirs: Vec<Term>| {
+        // An empty term matches nothing, but joined to another it would.
+        let pairs = ours
+            .iter()
+            .flat_map(|a| theirs.iter().map(move |b| [a, b]))
+            .filter(|pair| !pair.contains(&&Term::default()));
+        let joined = pairs.map(|[a, b]| Term {
+            match_expressions: [&a.match_expressions[..], &b.match_expressions].concat(),
+            match_fields: [&a.match_fields[..], &b.match_fields].concat(),
+        });
+        joined.take(MOST_TERMS).collect()
+    };
+    let terms = constraints.affinities.iter().cloned().reduce(both);
+    let required =
+        terms.map(|terms| json!({"nodeSelectorTerms": if terms.is_empty() { vec![Term::default()] } else { terms }}));
+    json!({REQUIRED: required, PREFERRED: template["affinity"]["nodeAffinity"][PREFERRED]})
 }
