@@ -6,7 +6,10 @@ use chrono::TimeDelta;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-use super::{Cached, Context, Decode, NAMES, Object, PodSpec, REQUIREMENTS, Wire, namespace, time};
+use super::{
+    Cached, Context, Decode, NAMES, Object, PodSpec, Quantities, REQUIREMENTS, Wire, namespace,
+    requirements::Requirements, time,
+};
 use crate::{
     api::labels,
     model::{
@@ -30,6 +33,8 @@ pub struct PodStatus {
     #[serde(rename = "podIP")]
     pod_ip: String,
     conditions: Vec<Condition>,
+    /// Where a resize in place stood, before that became a condition in Kubernetes 1.33.
+    resize: String,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
 }
@@ -52,6 +57,8 @@ pub struct ContainerStatus {
     state: ContainerState,
     last_state: ContainerState,
     ready: bool,
+    resources: Option<Requirements>,
+    allocated_resources: Quantities,
     pub restart_count: u32,
 }
 
@@ -125,7 +132,7 @@ impl Decode for Pod {
         let membership = membership(&wire, context).filter(|_| is_covered).map(Box::new);
         let mut readers = context.pod_readers.iter().filter(|_| is_covered);
         let details = readers.find_map(|read| read(&wire, membership.is_some()));
-        let Object { metadata, spec, status, .. } = wire;
+        let Object { metadata, mut spec, status, .. } = wire;
         if status.is_final() && membership.is_none() && details.is_none() {
             return None;
         }
@@ -138,6 +145,7 @@ impl Decode for Pod {
                 let message = brief(refusal.message.split(" preemption: ").next().unwrap_or_default());
                 Unschedulable { since: refusal.last_transition_time.unwrap_or(created), message }
             });
+        status.apply_resize(&mut spec);
         let mut requirements = spec.footprint();
         if unschedulable.is_some() {
             requirements.constraints = spec.constraints();
@@ -210,6 +218,17 @@ fn membership(Object { metadata, spec, status, .. }: &Wire<Pod>, context: &Conte
 impl PodStatus {
     fn is_final(&self) -> bool {
         self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    fn apply_resize(&self, spec: &mut PodSpec) {
+        let is_refusal =
+            |condition: &Condition| condition.kind == "PodResizePending" && condition.reason == "Infeasible";
+        let is_infeasible = self.resize == "Infeasible" || self.conditions.iter().any(is_refusal);
+        for container in self.all_containers() {
+            if let Some(actual) = &container.resources {
+                spec.hold(&container.name, actual, &container.allocated_resources, is_infeasible);
+            }
+        }
     }
 
     /// The kubelet would not admit it.
@@ -439,6 +458,27 @@ mod tests {
         let status = with(with(exited(0, 10), "phase", json!("Failed")), "reason", json!("DeadlineExceeded"));
         let RunState::Exited(exit) = pod(status, None).membership.unwrap().state else { panic!("still running") };
         assert_eq!((exit.code, &*exit.reason), (None, "DeadlineExceeded"));
+    }
+
+    #[test]
+    fn a_pod_that_is_resized_in_place_counts_as_the_scheduler_counts_it() {
+        for (wanted, allocated, actual, pending, millicores) in [
+            ("2", "2", "2", "", 2000),
+            ("1", "1", "4", "", 4000),
+            ("8", "2", "2", "Deferred", 8000),
+            ("1", "6", "2", "", 6000),
+            ("999", "2", "2", "Infeasible", 2000),
+        ] {
+            let cpus = |amount: &str| json!({"requests": {"cpu": amount}});
+            let status = json!({
+                "conditions": [{"type": "PodResizePending", "status": "True", "reason": pending}],
+                "containerStatuses": [{"name": "main", "resources": cpus(actual), "allocatedResources": {"cpu": allocated}}],
+            });
+            let spec = json!({"containers": [{"name": "main", "resources": cpus(wanted)}]});
+            let wire = from_value(json!({"metadata": {"name": "p", "uid": "p"}, "spec": spec, "status": status}));
+            let pod = Pod::decode(wire.unwrap(), &Context::default()).unwrap();
+            assert_eq!(pod.requirements.requests.get("cpu"), millicores, "{status}");
+        }
     }
 
     #[test]

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Quantities, resources};
-use crate::model::{Constraints, PODS, PodRequirements, Resources, Term, Toleration};
+use super::{Quantities, Quantity, resources};
+use crate::model::{Constraints, PODS, PodRequirements, Resources, Term, Toleration, parse_quantity};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,7 +40,7 @@ pub struct Container {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Requirements {
+pub struct Requirements {
     requests: Quantities,
     limits: Quantities,
 }
@@ -91,6 +91,24 @@ struct Claim {
 }
 
 impl PodSpec {
+    /// Takes in what the kubelet has given a container, which differs from the spec during a resize in place.
+    ///
+    /// The larger of the two counts, except that a resize that can never be made counts for nothing.
+    pub(super) fn hold(&mut self, container: &str, actual: &Requirements, allocated: &Quantities, is_infeasible: bool) {
+        let sidecars = self.init_containers.iter_mut().filter(|init| init.restart_policy.as_deref() == Some("Always"));
+        let Some(Container { resources, .. }) =
+            self.containers.iter_mut().chain(sidecars).find(|own| own.name == container)
+        else {
+            return;
+        };
+        if is_infeasible {
+            *resources = actual.clone();
+        }
+        raise(&mut resources.requests, &actual.requests);
+        raise(&mut resources.requests, allocated);
+        raise(&mut resources.limits, &actual.limits);
+    }
+
     /// Everything but the constraints, which matter only for a pod that has no node yet.
     pub fn footprint(&self) -> PodRequirements {
         // A limit stands in for a missing request. The API server does this too, but a template has not been there.
@@ -159,6 +177,15 @@ impl PodSpec {
     /// The PersistentVolumeClaims that it mounts.
     pub fn claims(&self) -> impl Iterator<Item = &str> {
         self.volumes.iter().filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+    }
+}
+
+fn raise(amounts: &mut Quantities, floors: &Quantities) {
+    for (name, floor) in floors {
+        let is_enough = |own: &Quantity| own == floor || parse_quantity(name, &own.0) >= parse_quantity(name, &floor.0);
+        if !amounts.get(name).is_some_and(is_enough) {
+            amounts.insert(name.clone(), floor.clone());
+        }
     }
 }
 
