@@ -146,3 +146,21 @@ fn placeholders_ask_for_the_volumes_zone_and_tolerate_what_admission_added() {
     assert_eq!(spec["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"], json!([{"matchExpressions": [pool, zone]}]));
     assert_mentions(&spec["tolerations"].to_string().into(), "sandbox");
 }
+
+#[test]
+fn a_rebalance_recommendation_stops_no_trainer_and_the_drain_that_follows_costs_no_restart() {
+    let stage = Stage::new(2, &[]);
+    let pods = stage.start(job("a", "Torch", 1, 1), 1);
+    let (before, warned) = (stage.pod_uids("a"), node_of(&pods[0]));
+    let taint = json!({"key": "aws-node-termination-handler/rebalance-recommendation", "effect": "NoSchedule"});
+    stage.patch_node(&warned, json!({"spec": {"taints": [taint], "unschedulable": true}}));
+    stays(before, || stage.pod_uids("a"));
+    evict(&stage, &pods[0]).unwrap();
+    assert_ne!(node_of(&stage.runs_without("a", 1, &pods[0])[0]), warned);
+    assert_eq!(stage.status("a")["restarts"], 0);
+}
+
+fn evict(stage: &Stage, pod: &Value) -> Result<Value, String> {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
+    stage.cluster.request("POST", &format!("{}/eviction", stage.pod_path(pod)), &eviction)
+}
