@@ -2,7 +2,7 @@
 
 use std::sync::Once;
 
-use crate::harness::*;
+use crate::{harness::*, storage::{IMAGE, with_data}};
 
 fn showing_demand() -> Stage {
     static CLASS: Once = Once::new();
@@ -68,4 +68,99 @@ fn trainer_0_avoids_spot_nodes_and_a_doomed_node_is_left_in_one_resize() {
     let status = stage.status("a");
     assert_eq!((history(&status), &status["restarts"]), (vec![16], &json!(0)));
     assert_mentions(&status["resizes"][0]["message"], "about to be terminated");
+}
+
+/// Refuses every user id in the stage's namespace, in OpenShift's words. False if the cluster is too old for such a policy.
+fn refuse_user_ids(stage: &Stage) -> bool {
+    let group = "/apis/admissionregistration.k8s.io/v1";
+    if stage.cluster.get(&format!("{group}/validatingadmissionpolicies")).is_none() {
+        return false;
+    }
+    let rule = json!({
+        "expression": "!object.spec.?securityContext.?runAsUser.hasValue() && \
+            (object.spec.containers + object.spec.?initContainers.orValue([])).all(c, !c.?securityContext.?runAsUser.hasValue())",
+        "message": "unable to validate against any security context constraint",
+        "reason": "Forbidden",
+    });
+    let scope = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": stage.namespace}},
+        "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+    });
+    for (plural, spec) in [
+        ("validatingadmissionpolicies", json!({"matchConstraints": scope, "validations": [rule]})),
+        ("validatingadmissionpolicybindings", json!({"policyName": stage.namespace, "validationActions": ["Deny"]})),
+    ] {
+        stage.cluster.post(&format!("{group}/{plural}"), &json!({"metadata": {"name": stage.namespace}, "spec": spec}));
+    }
+    let pod = json!({"metadata": {"name": "root"}, "spec": pod_spec(0).with("securityContext/runAsUser", 0)});
+    let refusal = || stage.cluster.request("POST", &stage.path("pods?dryRun=All"), &pod).err();
+    eventually("the policy to apply", || refusal().filter(|why| why.contains("security context constraint")));
+    true
+}
+
+#[test]
+fn our_own_containers_leave_their_user_to_a_platform_that_refuses_ours() {
+    let mut stage = showing_demand();
+    if !refuse_user_ids(&stage) {
+        return;
+    }
+    stage.add_flags([IMAGE.into()]);
+    stage.start_daemon();
+    stage.submit(job("etcd", "Paddle", 1, 2));
+    stage.submit(with_data(job("scratch", "Torch", 1, 1)));
+    stage.submit(with_data(job("claim", "Torch", 1, 2)));
+    stage.submit(job("waits", "Torch", 9, 9));
+    for (job, role) in [("etcd", "etcd"), ("scratch", "trainer"), ("claim", "Download"), ("waits", "Placeholder")] {
+        eventually(role, || stage.pods(job).into_iter().find(|pod| pod["metadata"]["labels"]["bellows.dev/role"] == role));
+    }
+    stage.submit(job("own", "Torch", 1, 1).with_pod("securityContext/runAsUser", 65532));
+    assert_mentions(&stage.says("own", "CreateRefused")["message"], "security context constraint");
+}
+
+#[test]
+fn placeholders_ask_for_the_volumes_zone_and_tolerate_what_admission_added() {
+    let stage = showing_demand();
+    let rule = |key: &str, value: &str| json!({"key": key, "operator": "In", "values": [value]});
+    let (zone, pool) = (rule("topology.kubernetes.io/zone", "z2"), rule("pool", "gpu"));
+    let terms = |rule: &Value| json!({"nodeSelectorTerms": [{"matchExpressions": [rule]}]});
+    let volume = json!({
+        "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "nfs": {"server": "example.com", "path": "/"},
+        "nodeAffinity": {"required": terms(&zone)},
+    });
+    let own_name = json!({"name": stage.namespace});
+    stage.cluster.post("/api/v1/persistentvolumes", &json!({"metadata": own_name, "spec": volume}));
+    let claim = json!({"accessModes": ["ReadWriteMany"], "resources": {"requests": {"storage": "1Gi"}}, "volumeName": stage.namespace});
+    stage.cluster.post(&stage.path("persistentvolumeclaims"), &json!({"metadata": {"name": "data"}, "spec": claim}));
+    let scheduling = json!({"tolerations": [{"key": "sandbox", "operator": "Exists"}]});
+    let class = json!({"metadata": own_name, "handler": "runc", "scheduling": scheduling});
+    stage.cluster.post("/apis/node.k8s.io/v1/runtimeclasses", &class);
+
+    let required = "requiredDuringSchedulingIgnoredDuringExecution";
+    stage.submit(
+        job("a", "Torch", 1, 1)
+            .with_pod("runtimeClassName", &*stage.namespace)
+            .with_pod("volumes", json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
+            .with_pod(&format!("affinity/nodeAffinity/{required}"), terms(&pool)),
+    );
+    let spec = &eventually("a placeholder", || stage.pods("a").pop())["spec"];
+    assert_eq!(spec["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"], json!([{"matchExpressions": [pool, zone]}]));
+    assert_mentions(&spec["tolerations"].to_string().into(), "sandbox");
+}
+
+#[test]
+fn a_rebalance_recommendation_stops_no_trainer_and_the_drain_that_follows_costs_no_restart() {
+    let stage = Stage::new(2, &[]);
+    let pods = stage.start(job("a", "Torch", 1, 1), 1);
+    let (before, warned) = (stage.pod_uids("a"), node_of(&pods[0]));
+    let taint = json!({"key": "aws-node-termination-handler/rebalance-recommendation", "effect": "NoSchedule"});
+    stage.patch_node(&warned, json!({"spec": {"taints": [taint], "unschedulable": true}}));
+    stays(before, || stage.pod_uids("a"));
+    evict(&stage, &pods[0]).unwrap();
+    assert_ne!(node_of(&stage.runs_without("a", 1, &pods[0])[0]), warned);
+    assert_eq!(stage.status("a")["restarts"], 0);
+}
+
+fn evict(stage: &Stage, pod: &Value) -> Result<Value, String> {
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
+    stage.cluster.request("POST", &format!("{}/eviction", stage.pod_path(pod)), &eviction)
 }
