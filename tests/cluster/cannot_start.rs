@@ -94,6 +94,19 @@ fn a_pinned_pod_that_the_scheduler_refuses_is_placed_elsewhere() {
 }
 
 #[test]
+#[ignore = "needs a newer Kubernetes than the oldest that Bellows supports"]
+fn a_job_whose_bindings_are_refused_says_why_and_gives_way() {
+    let stage = Stage::new(1, &[]);
+    stage.add_policy("pods/binding", "!object.metadata.name.startsWith('refused')", "not this one");
+    let binding = json!({"metadata": {"name": "refused"}, "target": {"name": stage.node(1)}});
+    let bind = || stage.cluster.request("POST", &stage.path("pods/refused/binding?dryRun=All"), &binding).err();
+    eventually("the policy", || bind().filter(|refusal| refusal.contains("not this one")));
+    stage.submit(job("refused", "Gang", 1, 1).with_gpus(8));
+    assert_mentions(&stage.says("refused", "Unschedulable")["message"], "not this one");
+    stage.start(job("other", "Gang", 1, 1).with_gpus(8), 1);
+}
+
+#[test]
 fn a_refusal_reaches_the_status_and_the_job_starts_once_it_is_lifted() {
     for (hard, words) in [
         (json!({"requests.nvidia.com/gpu": 1}), "needs 2 GPUs; quota team allows 1 GPU"),

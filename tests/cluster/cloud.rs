@@ -2,7 +2,10 @@
 
 use std::sync::Once;
 
-use crate::{harness::*, storage::{IMAGE, with_data}};
+use crate::{
+    harness::*,
+    storage::{IMAGE, with_data},
+};
 
 fn showing_demand() -> Stage {
     static CLASS: Once = Once::new();
@@ -70,40 +73,21 @@ fn trainer_0_avoids_spot_nodes_and_a_doomed_node_is_left_in_one_resize() {
     assert_mentions(&status["resizes"][0]["message"], "about to be terminated");
 }
 
-/// Refuses every user id in the stage's namespace, in OpenShift's words. False if the cluster is too old for such a policy.
-fn refuse_user_ids(stage: &Stage) -> bool {
-    let group = "/apis/admissionregistration.k8s.io/v1";
-    if stage.cluster.get(&format!("{group}/validatingadmissionpolicies")).is_none() {
-        return false;
-    }
-    let rule = json!({
-        "expression": "!object.spec.?securityContext.?runAsUser.hasValue() && \
-            (object.spec.containers + object.spec.?initContainers.orValue([])).all(c, !c.?securityContext.?runAsUser.hasValue())",
-        "message": "unable to validate against any security context constraint",
-        "reason": "Forbidden",
-    });
-    let scope = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": stage.namespace}},
-        "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
-    });
-    for (plural, spec) in [
-        ("validatingadmissionpolicies", json!({"matchConstraints": scope, "validations": [rule]})),
-        ("validatingadmissionpolicybindings", json!({"policyName": stage.namespace, "validationActions": ["Deny"]})),
-    ] {
-        stage.cluster.post(&format!("{group}/{plural}"), &json!({"metadata": {"name": stage.namespace}, "spec": spec}));
-    }
+/// Refuses every user id in the stage's namespace, in OpenShift's words.
+fn refuse_user_ids(stage: &Stage) {
+    let rule = "!object.spec.?securityContext.?runAsUser.hasValue() && \
+        (object.spec.containers + object.spec.?initContainers.orValue([])).all(c, !c.?securityContext.?runAsUser.hasValue())";
+    stage.add_policy("pods", rule, "unable to validate against any security context constraint");
     let pod = json!({"metadata": {"name": "root"}, "spec": pod_spec(0).with("securityContext/runAsUser", 0)});
     let refusal = || stage.cluster.request("POST", &stage.path("pods?dryRun=All"), &pod).err();
     eventually("the policy to apply", || refusal().filter(|why| why.contains("security context constraint")));
-    true
 }
 
 #[test]
+#[ignore = "needs a newer Kubernetes than the oldest that Bellows supports"]
 fn our_own_containers_leave_their_user_to_a_platform_that_refuses_ours() {
     let mut stage = showing_demand();
-    if !refuse_user_ids(&stage) {
-        return;
-    }
+    refuse_user_ids(&stage);
     stage.add_flags([IMAGE.into()]);
     stage.start_daemon();
     stage.submit(job("etcd", "Paddle", 1, 2));
@@ -111,7 +95,9 @@ fn our_own_containers_leave_their_user_to_a_platform_that_refuses_ours() {
     stage.submit(with_data(job("claim", "Torch", 1, 2)));
     stage.submit(job("waits", "Torch", 9, 9));
     for (job, role) in [("etcd", "etcd"), ("scratch", "trainer"), ("claim", "Download"), ("waits", "Placeholder")] {
-        eventually(role, || stage.pods(job).into_iter().find(|pod| pod["metadata"]["labels"]["bellows.dev/role"] == role));
+        eventually(role, || {
+            stage.pods(job).into_iter().find(|pod| pod["metadata"]["labels"]["bellows.dev/role"] == role)
+        });
     }
     stage.submit(job("own", "Torch", 1, 1).with_pod("securityContext/runAsUser", 65532));
     assert_mentions(&stage.says("own", "CreateRefused")["message"], "security context constraint");
@@ -143,7 +129,10 @@ fn placeholders_ask_for_the_volumes_zone_and_tolerate_what_admission_added() {
             .with_pod(&format!("affinity/nodeAffinity/{required}"), terms(&pool)),
     );
     let spec = &eventually("a placeholder", || stage.pods("a").pop())["spec"];
-    assert_eq!(spec["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"], json!([{"matchExpressions": [pool, zone]}]));
+    assert_eq!(
+        spec["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"],
+        json!([{"matchExpressions": [pool, zone]}])
+    );
     assert_mentions(&spec["tolerations"].to_string().into(), "sandbox");
 }
 

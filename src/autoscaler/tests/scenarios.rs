@@ -109,6 +109,16 @@ fn a_whole_node_is_emptied_for_a_job_that_needs_one() {
 }
 
 #[test]
+fn a_job_that_finds_every_gpu_held_is_told_its_whole_need_and_who_holds_them() {
+    let mut world = World::new(2, "1");
+    ["a", "b"].iter().for_each(|name| _ = world.submit(name, 8, 8, gpus(1)));
+    world.carry_out();
+    world.submit("wide", 15, 15, gpus(1));
+    let message = &world.plan().targets[&"wide".into()].message;
+    assert!(message.starts_with("needs 15 trainers of 1 GPU each; the minimums of 2 jobs"), "{message}");
+}
+
+#[test]
 fn nobody_shrinks_for_a_job_that_would_still_not_fit() {
     let mut world = World::new(4, "1");
     for (name, used) in [("n1", 4), ("n2", 3), ("n3", 2), ("n4", 5)] {

@@ -133,6 +133,22 @@ impl Stage {
         eventually("the quota to be counted", || quota().filter(|quota| quota["status"]["used"].is_object()));
     }
 
+    /// An admission policy for what is created in the namespace. It takes a moment to apply, and needs Kubernetes 1.30.
+    pub fn add_policy(&self, resource: &str, expression: &str, message: &str) {
+        let (path, metadata) = ("/apis/admissionregistration.k8s.io/v1", json!({"name": self.namespace}));
+        let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]});
+        let here = json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+            "validations": [{"expression": expression, "message": message, "reason": "Forbidden"}],
+        });
+        let binding = json!({"policyName": self.namespace, "validationActions": ["Deny"]});
+        for (plural, spec) in [("validatingadmissionpolicies", policy), ("validatingadmissionpolicybindings", binding)]
+        {
+            self.cluster.post(&format!("{path}/{plural}"), &json!({"metadata": metadata, "spec": spec}));
+        }
+    }
+
     pub fn training_job_path(&self, job: &str) -> String {
         format!("/apis/paddlepaddle.org/v1alpha1/namespaces/{}/trainingjobs/{job}", self.namespace)
     }

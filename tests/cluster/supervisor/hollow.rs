@@ -56,18 +56,7 @@ fn the_supervisor_changes_nothing_for_quotas_and_the_restricted_security_level()
 #[ignore = "needs a newer Kubernetes than the oldest that Bellows supports"]
 fn a_policy_that_refuses_our_image_leaves_the_job_to_run_without_it() {
     let stage = Stage::new(1, &[IMAGE]);
-    let (path, metadata) = ("/apis/admissionregistration.k8s.io/v1", json!({"name": stage.namespace}));
-    let pods = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]});
-    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": stage.namespace}});
-    let policy = json!({
-        "matchConstraints": {"resourceRules": [pods], "namespaceSelector": here},
-        "validations": [{"expression": "!has(object.spec.initContainers)", "message": "an unknown image"}],
-    });
-    let binding = json!({"policyName": stage.namespace, "validationActions": ["Deny"]});
-    stage.cluster.post(&format!("{path}/validatingadmissionpolicies"), &json!({"metadata": metadata, "spec": policy}));
-    stage
-        .cluster
-        .post(&format!("{path}/validatingadmissionpolicybindings"), &json!({"metadata": metadata, "spec": binding}));
+    stage.add_policy("pods", "!has(object.spec.initContainers)", "an unknown image");
     let probe = json!({"metadata": {"name": "probe"}, "spec": pod_spec(0).with("initContainers", json!([{"name": "i", "image": "x"}]))});
     eventually("the policy", || stage.cluster.request("POST", &stage.path("pods?dryRun=All"), &probe).err());
 
