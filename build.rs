@@ -65,16 +65,19 @@ fn build_supervisor(root: &Path, out: &Path) -> Result<Vec<u8>, Box<dyn Error>> 
     fs::create_dir_all(&package)?;
     fs::write(package.join("Cargo.toml"), format!("{MANIFEST}\n[[bin]]\nname = \"supervisor\"\npath = {main:?}\n"))?;
     fs::write(package.join("Cargo.lock"), fs::read(root.join("Cargo.lock"))?)?;
-    let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--offline", "--target", &target, "--manifest-path"])
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo
+        .args(["build", "--release", "--target", &target, "--manifest-path"])
         .arg(package.join("Cargo.toml"))
         .arg("--target-dir")
         .arg(package.join("target"))
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         // It is Clippy, if Clippy is what runs this script.
-        .env_remove("RUSTC_WORKSPACE_WRAPPER")
-        .status()?;
-    if !status.success() {
+        .env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // The first Cargo has fetched the locked versions, unless it was `cargo install` without `--locked`.
+    let is_built = cargo.env("CARGO_NET_OFFLINE", "true").status()?.success()
+        || cargo.env_remove("CARGO_NET_OFFLINE").status()?.success();
+    if !is_built {
         return Err("cannot build the supervisor, which needs the static C library (libc6-dev or glibc-static)".into());
     }
     Ok(fs::read(package.join("target").join(target).join("release/supervisor"))?)
