@@ -106,7 +106,8 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         started,
         admitted: state.admission_time,
         is_training: pods.running_trainers() > 0,
-        outlook: outlook(job).with_unsaved_work(unsaved_work(job)),
+        // A resize that is about to begin loses that work anyway.
+        outlook: outlook(job).with_unsaved_work(unsaved_work(job).filter(|_| !is_imminent)),
         is_rewinding: history.progress.as_ref().is_some_and(|progress| progress.rewinds >= MOST_REWINDS),
         has_rewound: history.progress.as_ref().is_some_and(|progress| progress.rewinds > 0),
         completed: history.completed.clone(),

@@ -285,7 +285,13 @@ fn logs_come_from_one_trainer_or_all_and_are_followed_across_a_resize() {
         follow.prints("two 0/2");
         stage.edit(name, json!({"trainers": {"min": 3, "max": 3}}));
         assert_eq!([submit.exit_code(), follow.exit_code()], [0, 0]);
-        assert_eq!(follow.output(), "one\ntwo 0/2 \nstep 1/2\nbye 0/2\none\ntwo 0/3 \nstep 1/2\ndone 0\n");
+        // The mark comes on standard error, at about the time of the resize.
+        let mark = "--- Bellows is resizing the job from 2 to 3 trainers: the spec asks for 3 trainers\n";
+        assert_eq!(follow.output().matches(mark).count(), 1, "{}", follow.output());
+        assert_eq!(
+            follow.output().replace(mark, ""),
+            "one\ntwo 0/2 \nstep 1/2\nbye 0/2\none\ntwo 0/3 \nstep 1/2\ndone 0\n"
+        );
         submit.prints("[trainer-2] done 2");
     }
 }

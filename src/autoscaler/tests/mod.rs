@@ -150,7 +150,8 @@ impl World {
             let target = &plan.targets[&job.key.uid];
             let before = job.members.iter().filter(|member| member.slot.is_trainer()).count() as u32;
             if let Some(change) = target.change.as_ref().filter(|_| job.started) {
-                job.cooldown_until = Some(now.plus(self.cooldown));
+                // As `lifecycle::participation` has it, once a resize is under way.
+                (job.cooldown_until, job.outlook.unsaved) = (Some(now.plus(self.cooldown)), None);
                 if change.cause.lends_capacity() {
                     job.size_before_lending = job.size_before_lending.max(before);
                 }

@@ -77,7 +77,7 @@ impl Checkpoints {
             && !self.watched.values().any(|known| *known == folder)
             && self.watch(&folder).is_some()
         {
-            let inside = entries(&folder).filter(|entry| is_folder(entry)).map(|entry| entry.path());
+            let inside = entries(&folder).filter(is_folder).map(|entry| entry.path());
             self.unwatched.extend(inside.take(MOST_FOLDERS.saturating_sub(self.unwatched.len())));
         }
         if self.last_look.0.elapsed() >= LOOK_EVERY {
