@@ -23,7 +23,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use admission::{PendingQueue, QueueMemory};
+use admission::{PendingQueue, QueueMemory, unreachable};
 pub use load::{holders, loads, team_uses};
 pub use max_load::MaxLoad;
 pub use policy::Policy;
@@ -89,6 +89,7 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
     // 7. Note what the next plan must remember, and give each job its target with the reason for it.
     regrow::note_losses(&state, &mut regrow);
     let (queue, awaited_nodes) = queue.conclude(&mut state);
-    let targets = targets::build(&mut state, snapshot, settings, awaited_nodes);
+    let giving_up = unreachable::jobs_that_give_up(&mut state, settings.policy);
+    let targets = targets::build(&mut state, snapshot, settings, awaited_nodes, &giving_up);
     Plan { targets, memory: Memory { queue, regrow } }
 }

@@ -7,8 +7,8 @@ use std::{
 
 use crate::{
     model::{
-        JobKey, Node, NodeName, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff, Sizes, Slot,
-        SlotSet, Team, Time, Uid,
+        JobKey, Labels, Node, NodeName, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff, Sizes,
+        Slot, SlotSet, Team, Time, Uid,
     },
     progress::Outlook,
 };
@@ -38,6 +38,8 @@ pub struct Workload {
     /// Its trainers are numbered without gaps, and all restart when one leaves.
     pub is_group: bool,
     pub trainer: Arc<PodRequirements>,
+    /// Those of its trainers.
+    pub labels: Labels,
     pub support: Vec<PodSet>,
     /// The pods that it has been assigned, whether or not they exist yet.
     pub members: Vec<Member>,
@@ -62,6 +64,16 @@ pub struct Workload {
     pub regrow_after: Option<Time>,
     /// The limits that still apply since its pods were last refused.
     pub backoff: Option<SchedulingBackoff>,
+    /// How many backoffs it has had in a row.
+    pub refusals: u32,
+    /// It has been seen to save a checkpoint or to resume from one.
+    pub saves_work: bool,
+    /// Its template asks Karpenter to wait for its trainers.
+    pub blocks_disruption: bool,
+    /// Nodes that have long been not ready, on which it still has pods.
+    pub unreachable_nodes: Vec<NodeName>,
+    /// Its spec can make no pods, so it can only lose the ones that it has.
+    pub is_invalid: bool,
     /// Victims and cause of an earlier target that is not carried out yet.
     pub victims: BTreeSet<Uid>,
     pub change: Option<ResizeReason>,
@@ -73,6 +85,7 @@ pub struct PodSet {
     pub role: Arc<str>,
     pub indexes: Vec<u32>,
     pub requirements: Arc<PodRequirements>,
+    pub labels: Labels,
 }
 
 #[derive(Clone, Debug)]

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::{
     Client, Error, Transient,
     client::Request,
-    decode::{NodeSelector, PodSpec, Wire, capped_resource},
+    decode::{PodSpec, Wire, capped_resource},
     openshift,
     paths::{self, CLAIMS},
+    volumes,
 };
 use crate::{
     api::without_nulls,
@@ -75,17 +76,13 @@ async fn try_pod(client: &Client, namespace: &str, pod: &Value) -> Result<PodSpe
 
 async fn requirements(client: &Client, namespace: &str, spec: &PodSpec) -> PodRequirements {
     let mut constraints = spec.constraints();
-    for claim in spec.claims() {
-        match volume_affinity(client, namespace, claim).await {
-            Some(terms) => constraints.affinities.extend(terms),
-            None => constraints.unmodelled = true,
-        }
-    }
     if let Some(node) = &spec.node_name {
         let rule = Requirement { key: "metadata.name".into(), operator: "In".into(), values: vec![node.clone()] };
         constraints.affinities.push(vec![Term { match_fields: vec![rule], ..Term::default() }]);
     }
-    PodRequirements { constraints, ..spec.footprint() }
+    let mut requirements = PodRequirements { constraints, ..spec.footprint() };
+    volumes::add_to(client, namespace, &mut requirements).await;
+    requirements
 }
 
 /// Assumes the one thing that nearly every cluster with devices does: tolerate the taint named after the device.
@@ -108,18 +105,6 @@ async fn missing_claim(client: &Client, namespace: &str, spec: &PodSpec) -> Opti
         }
     }
     None
-}
-
-/// Where a claim's volume can be mounted, if it is limited at all. `None` while the claim has no volume.
-async fn volume_affinity(client: &Client, namespace: &str, claim: &str) -> Option<Option<Vec<Term>>> {
-    let path = paths::object(&CLAIMS, namespace, Some(claim).filter(|name| is_name(name))?);
-    let claim: Value = client.find(&path).await.ok()??;
-    let path =
-        format!("/api/v1/persistentvolumes/{}", claim["spec"]["volumeName"].as_str().filter(|name| is_name(name))?);
-    let volume: Value = client.find(&path).await.ok()??;
-    let required: Option<NodeSelector> =
-        serde_json::from_value(volume["spec"]["nodeAffinity"]["required"].clone()).ok()?;
-    Some(required.map(|required| required.node_selector_terms))
 }
 
 /// From "exceeded quota: q, requested: limits.cpu=1,pods=1, used: ...", each side, resource and amount.

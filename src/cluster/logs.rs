@@ -1,4 +1,4 @@
-//! Reads pods' logs, and the kubelet's warnings about them.
+//! Reads pods' logs, and the warnings about them.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::{
     Client, Error, Request,
-    paths::{self, EVENTS},
+    paths::{self, CLAIMS, EVENTS},
 };
 use crate::{
     http_client::root_cause,
-    model::{Pod, Time, TimeExt, keep_start, printable},
+    model::{Pod, Time, TimeExt, is_name, keep_start, printable},
 };
 
 /// A node that is down would otherwise hold a worker for the whole request timeout.
@@ -34,12 +34,27 @@ async fn get_log(client: &Client, pod: &Pod, container: &str, query: &str) -> Op
         .filter(|log| !log.starts_with("unable to retrieve container logs"))
 }
 
-/// The kubelet's latest warning about a pod. Only events tell of a volume that cannot be mounted.
+/// The latest warning about a pod that has not started. Only events tell of a volume that cannot be made or mounted.
 pub async fn latest_warning(client: &Client, pod: &Pod) -> Option<String> {
-    // A supervised pod is not ready while it waits for its attempt.
-    let others = "reason!%3DFailedScheduling,reason!%3DUnhealthy";
-    let selector = format!("involvedObject.uid%3D{},type%3DWarning,{others}", pod.uid.as_str());
-    let path = format!("{}?fieldSelector={selector}", paths::collection(&EVENTS, &*pod.namespace));
+    if pod.node.is_some() {
+        // A supervised pod is not ready while it waits for its attempt.
+        let others = "reason!%3DFailedScheduling,reason!%3DUnhealthy";
+        return latest_event(client, pod, &format!("involvedObject.uid%3D{},{others}", pod.uid.as_str())).await;
+    }
+    for name in pod.requirements.colocation.claims.iter().map(|claim| &claim.name).filter(|name| is_name(name)) {
+        let claim: Value = client.find(&paths::object(&CLAIMS, &pod.namespace, name)).await.ok()??;
+        let selector = format!("involvedObject.uid%3D{}", claim["metadata"]["uid"].as_str()?);
+        if claim["status"]["phase"] == "Pending"
+            && let Some(why) = latest_event(client, pod, &selector).await
+        {
+            return Some(format!("claim {name} has no volume: {why}"));
+        }
+    }
+    None
+}
+
+async fn latest_event(client: &Client, pod: &Pod, selector: &str) -> Option<String> {
+    let path = format!("{}?fieldSelector=type%3DWarning,{selector}", paths::collection(&EVENTS, &*pod.namespace));
     let list: Value = client.send(Request::get(&path)).await.ok()?;
     let latest = list["items"].as_array()?.iter().max_by_key(|event| event["lastTimestamp"].as_str())?;
     Some(printable(keep_start(latest["message"].as_str()?, 500)))

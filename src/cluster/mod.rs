@@ -18,6 +18,7 @@ mod proxy;
 pub mod store;
 pub mod unwatched;
 mod user;
+mod volumes;
 mod writes;
 
 pub use admission::{DryRun, dry_run};

@@ -162,8 +162,7 @@ impl AdmissionChecks {
             by_role.insert(role.clone(), requirements);
         }
         let revision = job.spec.revision.clone();
-        let requirements =
-            (admission == Admission::Admitted).then(|| RoleRequirements { revision: revision.clone(), by_role });
+        let requirements = (admission == Admission::Admitted).then(|| RoleRequirements::new(job, by_role));
         let refusals =
             if requirements.is_some() { 0 } else { earlier.map_or(0, |check| check.refusals).saturating_add(1) };
         Ok(AdmissionCheck { revision, admission, requirements, supervisor_refusal, is_estimate, at: now(), refusals })
@@ -188,14 +187,20 @@ impl AdmissionChecks {
         let is_alike = |member: &Membership| &*member.slot.role == role && member.revision == job.spec.revision;
         let pods = self.handles.cluster.caches.pods_of(&job.key);
         Arc::new(match pods.iter().find(|pod| pod.membership.as_deref().is_some_and(is_alike)) {
-            Some(pod) => PodRequirements { constraints: estimate.constraints, ..(*pod.requirements).clone() },
+            Some(pod) => PodRequirements {
+                constraints: estimate.constraints,
+                colocation: estimate.colocation,
+                ..(*pod.requirements).clone()
+            },
             None => estimate,
         })
     }
 
     async fn shared_dry_run(&self, job: &Job, role: &Role, is_supervised: bool) -> Result<DryRun, Error> {
-        // Its volume is not in its template.
-        if job.spec.storage.is_some() {
+        // Its volume is not in its template, and the API server can write a pod's own labels into its rules about others.
+        let template = &role.template["spec"];
+        let has_rules = !template["affinity"]["podAntiAffinity"].is_null();
+        if job.spec.storage.is_some() || has_rules {
             return self.dry_run(job, &role.name, is_supervised).await;
         }
         let (entry, mut own) = (self.shared_answer(job, role, is_supervised), None);

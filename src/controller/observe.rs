@@ -21,16 +21,19 @@ pub struct Observation<'a> {
     placeholders: Vec<Arc<Pod>>,
     transfers: Vec<Arc<Pod>>,
     lost_nodes: BTreeSet<NodeName>,
+    unreachable_nodes: Vec<NodeName>,
     predecessor: Option<Predecessor>,
 }
 
 impl<'a> Observation<'a> {
     pub fn new(handles: &'a Handles, job: &'a Job, mut pods: Vec<Arc<Pod>>, issued: Option<Issued>, now: Time) -> Self {
-        let lost_nodes = lost_nodes(handles, &pods, now);
+        let (mut lost_nodes, target) = (lost_nodes(handles, &pods, now), issued.as_ref().map(|issued| &*issued.target));
+        let find_node = |name: &str| handles.cluster.caches.node(name);
+        let unreachable_nodes = lifecycle::spare_nodes(&mut lost_nodes, job, &pods, target, find_node, now);
         let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
         let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
         let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));
-        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, predecessor }
+        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, unreachable_nodes, predecessor }
     }
 
     /// What only the updater knows is left empty.
@@ -45,6 +48,7 @@ impl<'a> Observation<'a> {
             placeholders: &self.placeholders,
             transfers: &self.transfers,
             lost_nodes: &self.lost_nodes,
+            unreachable_nodes: &self.unreachable_nodes,
             predecessor: self.predecessor.as_ref(),
             target: self.issued.as_ref().map(|issued| &*issued.target),
             target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),

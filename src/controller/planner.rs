@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     autoscaler::{self, Memory, Snapshot},
-    lifecycle::{self, Participation},
+    lifecycle::{self, Admission, Observed, Participation},
     model::{JobKey, Pod},
 };
 
@@ -133,8 +133,9 @@ impl Planner {
                 self.targets.get(&job.key),
                 now,
             );
+            let admission = check.as_ref().map_or(&Admission::Unknown, |check| &check.admission);
             match lifecycle::participation(
-                observation.observed(),
+                Observed { admission, ..observation.observed() },
                 check.as_ref().and_then(|check| check.requirements.as_ref()),
             ) {
                 Participation::Planned(workload) => snapshot.jobs.push(*workload),

@@ -2,13 +2,16 @@
 
 use std::{cell::LazyCell, collections::BTreeSet, sync::Arc, time::Duration};
 
-use crate::model::{Node, NodeName, Pod, Time, TimeExt};
+use super::{is_running, membership};
+use crate::model::{Job, Node, NodeName, Pod, Target, Time, TimeExt};
 
 /// Kubernetes slows its own evictions when this percentage of the nodes, and at least this many, are not ready. The
 /// network or the control plane is then the likelier fault, and the trainers are probably still at work.
 const MASS_LOSS: (usize, usize) = (55, 3);
-/// How long they then get. Kubernetes may never evict them, and the nodes may really be gone.
-const MASS_LOSS_TIMEOUT: Duration = Duration::from_secs(900);
+/// How long trainers are kept at most. Kubernetes may never evict them, and the nodes may really be gone.
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
+/// An administrator's word that a node is shut down.
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// The nodes under these pods that are gone, or have been down for so long that nothing more is expected of them.
 pub fn lost_nodes(
@@ -25,12 +28,45 @@ pub fn lost_nodes(
     });
     let has_timed_out = |pod: &Pod, since: Time| match now.since(since) {
         down if down < timeout && !pod.is_overdue(now) => false,
-        down => down >= MASS_LOSS_TIMEOUT || !*is_mass_loss,
+        down => down >= LONGEST_WAIT || !*is_mass_loss,
     };
     let is_lost = |pod: &Pod, name: &str| {
         find_node(name).is_none_or(|node| node.down_since.is_some_and(|since| has_timed_out(pod, since)))
     };
     pods.iter().filter_map(|pod| pod.node.clone().filter(|node| is_lost(pod, node))).collect()
+}
+
+/// Takes out of `lost`, and returns, the nodes on which the job's trainers may well be at work.
+///
+/// They are kept until the job's target says that it would be better off without them.
+pub fn spare_nodes(
+    lost: &mut BTreeSet<NodeName>,
+    job: &Job,
+    pods: &[Arc<Pod>],
+    target: Option<&Target>,
+    find_node: impl Fn(&str) -> Option<Arc<Node>>,
+    now: Time,
+) -> Vec<NodeName> {
+    let (spec, status) = (&job.spec, &job.status);
+    let group_has_stopped = spec.runtime.is_group && (status.restart.is_some() || status.completed.trainers() > 0);
+    let has_use_for_them = status.phase.is_active() && !job.deleting && !spec.suspend && !group_has_stopped;
+    if !has_use_for_them || target.is_some_and(|target| target.gives_up_unreachable) {
+        return Vec::new();
+    }
+    let is_at_work = |pod: &Arc<Pod>| {
+        let (slot, placement) = (&membership(pod).slot, target.map_or(&status.placement, |target| &target.placement));
+        is_running(pod) && placement.get(slot) == pod.node.as_ref()
+    };
+    let may_return = |node: &Node| {
+        node.down_since.is_some_and(|since| now.since(since) < LONGEST_WAIT)
+            && !node.is_leaving
+            && node.taints.iter().all(|taint| taint.key != OUT_OF_SERVICE)
+    };
+    let is_spared = |name: &NodeName| {
+        find_node(name).is_some_and(|node| may_return(&node))
+            && pods.iter().filter(|pod| !pod.ended && pod.node.as_ref() == Some(name)).all(is_at_work)
+    };
+    lost.extract_if(.., is_spared).collect()
 }
 
 #[cfg(test)]

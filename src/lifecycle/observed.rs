@@ -31,6 +31,8 @@ pub struct Observed<'a> {
     /// Something other than its spec has asked it to halt.
     pub is_halt_requested: bool,
     pub lost_nodes: &'a BTreeSet<NodeName>,
+    /// Nodes that have not been ready for as long, on which it keeps its trainers unless giving them up would help.
+    pub unreachable_nodes: &'a [NodeName],
     pub has_service: bool,
     /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,

@@ -7,10 +7,16 @@ use std::{
 };
 
 use super::{
-    ActiveJob, Observed, Timing, deadline::start_time, exit, membership, running_since, supervisor, unfinished,
+    ActiveJob, Observed, Timing,
+    deadline::start_time,
+    exit, invalid,
+    manifests::{blocks_disruption, pod_labels},
+    membership, running_since, supervisor, unfinished,
 };
 use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
-use crate::model::{History, JobState, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, TimeExt};
+use crate::model::{
+    History, Job, JobState, Labels, Placement, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, Target, TimeExt,
+};
 use crate::progress::{Outlook, UnsavedWork};
 
 /// After this many resizes in a row that sent it back to its first step, a job gets no more optional ones.
@@ -24,6 +30,14 @@ pub struct RoleRequirements {
     /// The spec that they were made from.
     pub revision: String,
     pub by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>,
+    labels: BTreeMap<Arc<str>, Labels>,
+}
+
+impl RoleRequirements {
+    pub fn new(job: &Job, by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>) -> Self {
+        let labels = job.spec.all_roles().map(|role| (role.name.clone(), pod_labels(job, role))).collect();
+        Self { revision: job.spec.revision.clone(), by_role, labels }
+    }
 }
 
 pub enum Participation {
@@ -45,20 +59,23 @@ pub fn participation(observed: Observed, requirements: Option<&RoleRequirements>
     let Some(active) = state.active().filter(|_| !spec.suspend) else { return Participation::Out };
     let timing = Timing::new(&observed, &state, &history);
     let active = ActiveJob::new(&observed, &timing, active, &history);
-    let can_plan = job.problem.is_none() && observed.handover_wait().is_none() && !active.is_finishing();
-    let requirements = requirements.filter(|requirements| can_plan && requirements.revision == spec.revision);
-    let workload = requirements.and_then(|requirements| workload(&active, requirements));
+    let workload = match requirements.filter(|requirements| requirements.revision == spec.revision) {
+        _ if observed.handover_wait().is_some() || active.is_finishing() => None,
+        _ if invalid::is_invalid(&observed) => invalid::workload(&active, without_pods(&active)),
+        requirements => requirements.and_then(|requirements| workload(&active, requirements)),
+    };
     workload.map_or(Participation::Untouchable, |workload| Participation::Planned(Box::new(workload)))
 }
 
-fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload> {
-    let ActiveJob { observed, timing, spec, state, history, ref pods, .. } = *job;
-    let (now, target) = (observed.now, timing.target);
-    let placement = unfinished(spec, &history.completed, target.map_or(&state.placement, |target| &target.placement));
-    let is_named =
-        |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| target.victims.contains(&pod.uid));
-    let victims: BTreeSet<_> = observed.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
+/// Where its target has its pods, or its status if it has no target.
+fn placement(ActiveJob { timing, spec, state, history, .. }: &ActiveJob) -> Placement {
+    unfinished(spec, &history.completed, timing.target.map_or(&state.placement, |target| &target.placement))
+}
 
+fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload> {
+    let ActiveJob { observed, spec, history, ref pods, .. } = *job;
+    let common = without_pods(job);
+    let victims = &common.victims;
     let stays = |pod: &&Arc<Pod>| {
         let is_there = exit(pod).is_none() || supervisor::can_stay(job, pod);
         let is_alive = pod.deletion.is_none() && is_there && !observed.is_lost(pod);
@@ -79,7 +96,34 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         }
     };
 
-    let pending = target.filter(|_| placement != state.placement || !victims.is_empty());
+    let pod_set = |role: &Role| {
+        let is_open = |index: &u32| !history.completed.contains(&Slot { role: role.name.clone(), index: *index });
+        Some(PodSet {
+            role: role.name.clone(),
+            indexes: (0..role.replicas).filter(is_open).collect(),
+            requirements: requirements.by_role.get(&role.name)?.clone(),
+            labels: requirements.labels.get(&role.name)?.clone(),
+        })
+    };
+    Some(Workload {
+        trainer: requirements.by_role.get(TRAINER)?.clone(),
+        labels: requirements.labels.get(TRAINER)?.clone(),
+        support: spec.roles.iter().map(pod_set).collect::<Option<_>>()?,
+        members: placement(job).iter().map(member).collect(),
+        ..common
+    })
+}
+
+/// All but what its pods need and where they are.
+fn without_pods(job: &ActiveJob) -> Workload {
+    let ActiveJob { observed, timing, spec, state, history, ref pods, .. } = *job;
+    let (now, target) = (observed.now, timing.target);
+    let is_named =
+        |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| target.victims.contains(&pod.uid));
+    let victims: BTreeSet<_> = observed.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
+
+    let moves = |target: &Target| target.placement != state.placement && placement(job) != state.placement;
+    let pending = target.filter(|target| moves(target) || !victims.is_empty());
     let change = pending.and_then(|target| target.change.clone());
     let started = !state.placement.is_empty();
     let is_imminent = change.is_some()
@@ -89,20 +133,12 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
     let is_lending = change.as_ref().is_some_and(|change| change.cause.lends_capacity());
     let lending_from = if is_lending { state.placement.trainers() } else { 0 };
 
-    let pod_set = |role: &Role| {
-        let is_open = |index: &u32| !history.completed.contains(&Slot { role: role.name.clone(), index: *index });
-        let requirements = requirements.by_role.get(&role.name)?.clone();
-        Some(PodSet { role: role.name.clone(), indexes: (0..role.replicas).filter(is_open).collect(), requirements })
-    };
-    Some(Workload {
+    Workload {
         key: observed.job.key.clone(),
         generation: observed.job.generation,
         waiting_since: start_time(observed, state, history),
         sizes: sizes_left(job),
         is_group: job.is_group(),
-        trainer: requirements.by_role.get(TRAINER)?.clone(),
-        support: spec.roles.iter().map(pod_set).collect::<Option<_>>()?,
-        members: placement.iter().map(member).collect(),
         started,
         admitted: state.admission_time,
         is_training: pods.running_trainers() > 0,
@@ -115,9 +151,14 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         size_before_lending: size_before_lending(&history.resizes).max(lending_from),
         regrow_after: state.regrow_after,
         backoff: state.backoff.as_ref().and_then(|backoff| backoff.in_force(now, spec.sizes.min())),
+        refusals: state.backoff.as_ref().map_or(0, |backoff| backoff.count),
+        saves_work: history.saves_work == Some(true),
+        blocks_disruption: blocks_disruption(&spec.trainers),
+        unreachable_nodes: observed.unreachable_nodes.to_vec(),
         victims,
         change,
-    })
+        ..Workload::default()
+    }
 }
 
 fn outlook(ActiveJob { observed, spec, state, history, .. }: &ActiveJob) -> Outlook {

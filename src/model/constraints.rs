@@ -15,8 +15,6 @@ pub struct Constraints {
     pub tolerations: Vec<Toleration>,
     /// The pod has further rules that only the scheduler can judge, so it cannot be pinned.
     pub unmodelled: bool,
-    /// It takes a port of its node, so no node holds two of it.
-    pub one_per_node: bool,
 }
 
 /// Why a node is of no use to a pod.
@@ -30,9 +28,7 @@ pub enum Mismatch<'a> {
 
 impl Constraints {
     pub fn mismatch<'a>(&self, node: &'a Node) -> Option<Mismatch<'a>> {
-        let selected = self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.affinities.iter().all(|terms| terms.iter().any(|term| term.matches(node)));
-        if !selected {
+        if !self.selects(node) {
             return Some(Mismatch::Selector);
         }
         if node.down_since.is_some() {
@@ -41,12 +37,24 @@ impl Constraints {
         if node.is_leaving {
             return Some(Mismatch::Leaving);
         }
+        self.repelling_taint(node).map(|taint| Mismatch::Taint(&taint.key))
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && self.affinities.iter().all(|terms| terms.iter().any(|term| term.matches(node)))
+    }
+
+    pub fn repelling_taint<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
         let repels = |taint: &&Taint| !self.tolerations.iter().any(|toleration| toleration.tolerates(taint));
-        node.taints
-            .iter()
-            .filter(|taint| taint.effect != "PreferNoSchedule")
-            .find(repels)
-            .map(|t| Mismatch::Taint(&t.key))
+        node.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule").find(repels)
+    }
+
+    /// Takes out the rule that pins a pod to its node.
+    pub fn unpin(&mut self, node: &str) {
+        let terms = self.affinities.iter_mut().flatten();
+        terms.for_each(|term| term.match_fields.retain(|rule| rule.operator != "In" || rule.values != [node]));
+        self.affinities.retain(|terms| terms[..] != [Term::default()]);
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows about the API server or reads a clock.
 
+mod colocation;
 mod constraints;
 mod convention;
 mod inquiry;
@@ -27,6 +28,7 @@ mod text;
 mod time;
 mod transfer;
 
+pub use colocation::{Access, Claim, Colocation, HOSTNAME, HostPort, Labels, PodSelector, Spread};
 pub use constraints::{Constraints, Mismatch, Requirement, Term, Toleration};
 pub use convention::{PodConvention, ServerVersion};
 pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse};

@@ -19,6 +19,8 @@ pub struct Node {
     pub down_since: Option<Time>,
     /// Its cloud or its autoscaler is about to take it away.
     pub is_leaving: bool,
+    /// Only Karpenter is, which first waits for the pods that ask it to.
+    pub waits_for_pods: bool,
     /// Its cloud may do so at any time.
     pub is_spot: bool,
 }

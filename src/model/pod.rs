@@ -2,7 +2,10 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
-use super::{Constraints, DOWNLOAD, DynEq, JobKey, NodeName, Resources, Slot, Supervision, Time, TimeExt, UPLOAD, Uid};
+use super::{
+    Colocation, Constraints, DOWNLOAD, DynEq, JobKey, Labels, NodeName, Resources, Slot, Supervision, Time, TimeExt,
+    UPLOAD, Uid,
+};
 
 /// How long past its grace period a pod may linger before nobody waits for it any more.
 const LINGER: Duration = Duration::from_secs(60);
@@ -15,10 +18,24 @@ pub struct PodRequirements {
     pub limits: Resources,
     pub priority: i32,
     pub priority_class: Option<String>,
+    /// Its PriorityClass has `preemptionPolicy: Never`.
+    pub never_preempts: bool,
     pub has_deadline: bool,
     /// It ends by itself, unlike a service's pod.
     pub runs_to_completion: bool,
     pub constraints: Constraints,
+    pub colocation: Colocation,
+}
+
+impl PodRequirements {
+    /// It only fills capacity that nobody else wants.
+    pub fn is_filler(&self) -> bool {
+        self.priority < 0
+    }
+
+    pub fn preempts_filler(&self) -> bool {
+        !self.is_filler() && !self.never_preempts
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,6 +44,7 @@ pub struct Pod {
     pub name: String,
     pub uid: Uid,
     pub created: Time,
+    pub labels: Labels,
     pub requirements: Arc<PodRequirements>,
     /// The node it is bound to.
     pub node: Option<NodeName>,

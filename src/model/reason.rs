@@ -29,6 +29,7 @@ pub enum Reason {
     Resizing,
     Restarting,
     Interrupted,
+    NodeNotReady,
     NodeLost,
     AtMaximum,
     AtCeiling,

@@ -20,6 +20,10 @@ pub struct Target {
     pub is_urgent: bool,
     /// More nodes would let the job start, and it may ask for them.
     pub wants_nodes: bool,
+    /// The job is better off without its trainers on nodes that are not ready.
+    pub gives_up_unreachable: bool,
+    /// Its minimum would not fit even an empty cluster if it kept off one of its nodes.
+    pub needs_every_node: bool,
     /// Why the job has this size, or waits.
     pub reason: Reason,
     pub message: String,
@@ -31,4 +35,10 @@ pub struct Target {
 pub struct ResizeReason {
     pub cause: ResizeCause,
     pub message: String,
+}
+
+impl ResizeReason {
+    pub fn idle_capacity() -> Self {
+        Self { cause: ResizeCause::IdleCapacity, message: "there was idle capacity".into() }
+    }
 }

@@ -5,5 +5,6 @@ mod nomination;
 mod preemption;
 mod queue;
 mod reservation;
+pub mod unreachable;
 
 pub use queue::{PendingQueue, QueueMemory};

@@ -60,7 +60,7 @@ pub fn gather<'a>(state: &mut ClusterState<'a>, pods: &'a [Arc<Pod>], before: &N
     pods.sort_by_key(|pod| (Reverse(pod.requirements.priority), pod.created, &pod.uid));
     let pending = |pod: &'a Arc<Pod>| {
         let mut nomination = before.get(&pod.uid).cloned().unwrap_or_default().aged(state.now);
-        let mut class = state.class_of(&pod.requirements);
+        let mut class = state.class_of(pod);
         // It is offered only the nodes that were not tried, until all have been.
         if !nomination.tried.is_empty() {
             let untried = state.class_only_on(&class, |node| !nomination.tried.contains(&node.name));
@@ -68,9 +68,11 @@ pub fn gather<'a>(state: &mut ClusterState<'a>, pods: &'a [Arc<Pod>], before: &N
         }
         let node = nomination.node.as_ref().and_then(|name| state.node_id(name));
         let node = node.filter(|node| {
-            class.can_use(*node) && state.ledger().pods_that_fit(&class.amounts, *node, Counter::free) > 0
+            class.can_use(*node)
+                && state.ledger().pods_that_fit(&class.amounts, *node, Counter::free) > 0
+                && state.pods_allowed(&class, *node) > 0
         });
-        node.into_iter().for_each(|node| state.charge_node(node, &class.amounts, 1));
+        node.into_iter().for_each(|node| state.charge_pods(node, &class, 1));
         PendingPod { pod, class, nomination, node }
     };
     pods.into_iter().map(pending).collect()
@@ -80,15 +82,16 @@ pub fn gather<'a>(state: &mut ClusterState<'a>, pods: &'a [Arc<Pod>], before: &N
 pub fn nominate(state: &mut ClusterState, pods: &mut [PendingPod]) {
     let mut hopeless = HashSet::new();
     for PendingPod { pod, class, nomination, node } in pods {
-        if node.is_some() || nomination.retry_at.is_some() || hopeless.contains(&*pod.requirements) {
+        if node.is_some() || nomination.retry_at.is_some() || hopeless.contains(&class.id) {
             continue;
         }
         let request = PlacementRequest::new(Victims::UpTo(pod.requirements.priority), ResizeCause::OtherPods);
+        let request = PlacementRequest { moves_minimums: true, ..request };
         let mark = state.moves().len();
         *node = state.transaction(|state| find_node(state, class, 1, &request)).ok();
         match *node {
-            Some(node) => state.charge_node(node, &class.amounts, 1),
-            None => hopeless.extend(nomination.tried.is_empty().then_some(&*pod.requirements)),
+            Some(node) => state.charge_pods(node, class, 1),
+            None => hopeless.extend([class.id]),
         }
         shrink::round_down_victims(state, mark);
     }
@@ -100,10 +103,12 @@ pub fn conclude(state: &mut ClusterState, pods: Vec<PendingPod>) -> (Nominations
     for PendingPod { pod, class, mut nomination, node } in pods {
         let fitting =
             |node| state.ledger().pods_that_fit(&class.amounts, node, |counter| counter.left_by(Usage::Present));
-        let is_free = node.is_some_and(|node| fitting(node) > 0);
+        let is_free = node.is_some_and(|node| {
+            fitting(node) > 0 && state.occupancy().still_allows(&class.neighbourhood, node, Usage::Present)
+        });
         nomination.free_since = is_free.then(|| nomination.free_since.unwrap_or(state.now));
         nomination.node = node.map(|node| state.nodes()[node].name.clone());
-        state.assume(node.into_iter().flat_map(|node| class.charges(node)));
+        node.into_iter().for_each(|node| state.assume(node, &class));
         awaited.extend(node.filter(|_| !is_free));
         nominations.insert(pod.uid.clone(), nomination);
     }

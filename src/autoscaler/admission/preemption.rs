@@ -1,4 +1,4 @@
-//! Preempts whole jobs, where a team's job has the better right and shrinking is not enough.
+//! Preempts whole jobs, where shrinking is not enough: for a team's job with the better right, and those below priority 0.
 
 use std::{cmp::Reverse, time::Duration};
 
@@ -30,7 +30,9 @@ fn minimum(job: &JobInfo) -> i128 {
 
 /// Gives a pending job its minimum at the cost of as few jobs as will do, or changes nothing.
 pub fn preempt_for(state: &mut ClusterState, job: JobId, heeds_reservation: bool, min_runtime: Duration) -> bool {
-    if state.job(job).team == NO_TEAM {
+    // Jobs are in order of priority.
+    let has_filler = state.jobs().last().is_some_and(|last| last.workload.trainer.is_filler());
+    if state.job(job).team == NO_TEAM && !has_filler {
         return false;
     }
     let cause = MoveCause { for_job: Some(job), ..ResizeCause::Preempted.into() };
@@ -66,7 +68,8 @@ fn candidates(state: &ClusterState, pending: &JobInfo, min_runtime: Duration) ->
     // The job that started last has the least to lose.
     running.sort_by_key(|job| (job.priority(), job.workload.started, Reverse((job.workload.admitted, job.id))));
     running.retain(|job| {
-        let is_outranked = job.priority() < pending.priority();
+        let is_filler = job.workload.trainer.is_filler() && pending.workload.trainer.preempts_filler();
+        let is_outranked = pending.outranks(job) && (pending.team != NO_TEAM || is_filler);
         if job.team == pending.team {
             return is_outranked;
         }

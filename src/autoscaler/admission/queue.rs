@@ -99,7 +99,7 @@ impl<'a> PendingQueue<'a> {
 }
 
 fn is_pending(job: &JobInfo) -> bool {
-    !job.has_minimum() && job.cap() >= job.sizes().min()
+    !job.has_minimum() && job.cap() >= job.sizes().min() && !job.workload.is_invalid
 }
 
 /// A job that has only a part of its minimum gets the rest, or loses all.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::minimum::usage_at_minimums;
 use crate::{
-    autoscaler::state::{ClusterState, CounterId, JobId, JobInfo, NodeId, PerCounter, Reservation, Usage},
+    autoscaler::state::{ClusterState, Counter, CounterId, JobId, JobInfo, NodeId, PerCounter, Reservation, Usage},
     model::{Time, Uid},
 };
 
@@ -59,10 +59,20 @@ fn eventual_place(state: &ClusterState, used: &PerCounter<i128>, job: &JobInfo) 
         let mut left = pods.min;
         for node in nodes {
             let fits = |taken: &BTreeMap<CounterId, i128>| {
-                let free = |id| ledger.counter(id).left_by(Usage::Permanent) - taken.get(&id).unwrap_or(&0);
+                let filler = |id| {
+                    if pods.class.requirements.preempts_filler() { 0 } else { ledger.counter(id).used(Usage::Filler) }
+                };
+                let free =
+                    |id| ledger.counter(id).left_by(Usage::Permanent) - filler(id) - taken.get(&id).unwrap_or(&0);
                 pods.class.charges(node).all(|(id, amount)| amount <= free(id))
             };
-            while left > 0 && fits(&taken) {
+            let neighbourhood = &pods.class.neighbourhood;
+            let lasting = |counter: &Counter| counter.left_by(Usage::Permanent);
+            if neighbourhood.keeps_to_one_node() && ledger.pods_that_fit(&pods.class.amounts, node, lasting) < left {
+                continue;
+            }
+            let beyond = left.saturating_sub(state.occupancy().pods_allowed(neighbourhood, node, Usage::Permanent));
+            while left > beyond && fits(&taken) {
                 pods.class.charges(node).for_each(|(counter, amount)| *taken.entry(counter).or_default() += amount);
                 left -= 1;
             }

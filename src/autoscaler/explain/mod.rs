@@ -7,8 +7,10 @@ pub mod pending;
 pub mod resize;
 pub mod size;
 
-use super::state::{ClusterState, JobId, JobInfo, Limit, LimitId};
-use crate::model::{Reason, SchedulingBackoff, Time, TimeExt, describe_amount};
+use std::collections::BTreeSet;
+
+use super::state::{ClusterState, JobId, JobInfo, Limit, LimitId, PodClass, PodSetState, Rule};
+use crate::model::{Reason, SchedulingBackoff, Time, TimeExt, count, describe_amount};
 
 type Explanation = (Reason, String);
 
@@ -18,6 +20,30 @@ fn backing_off(backoff: &SchedulingBackoff, now: Time) -> Explanation {
         false => format!("trying again at {}", backoff.until.stamp()),
     };
     (backoff.reason, format!("{}; {when}", backoff.message))
+}
+
+pub fn waiting_for_turn(state: &ClusterState, job: &JobInfo, ahead: Option<JobId>) -> Explanation {
+    let (trainers, ahead) = (count(job.size(), "trainer"), other_job(state, job, ahead));
+    let why = "as only the scheduler can tell whether both fit";
+    (Reason::WaitingForRoom, format!("starts {trainers} once the scheduler has tried the pods of {ahead}, {why}"))
+}
+
+/// "its host ports and pod anti-affinity", if other pods have a say in where these go.
+fn rules_of(class: &PodClass) -> Option<String> {
+    let names: BTreeSet<_> = class.neighbourhood.rules.iter().map(Rule::name).collect();
+    (!names.is_empty()).then(|| format!("its {}", Vec::from_iter(names).join(" and ")))
+}
+
+/// Why there can be no more of these pods, whatever capacity is free.
+fn at_most(pods: &PodSetState) -> String {
+    match pods.tightest_rule() {
+        Some((Rule::OneNode(_), most)) => format!("its ReadWriteOnce volume keeps it to one node, which holds {most}"),
+        Some((Rule::OnePod(_), _)) => "only 1 pod can mount its ReadWriteOncePod volume".into(),
+        rule => {
+            let (rule, nodes) = (rule.map_or("rules", |(rule, _)| rule.name()), count(pods.class.nodes.len(), "node"));
+            format!("each needs a node of its own for its {rule}, and it can use {nodes}")
+        }
+    }
 }
 
 fn other_job(state: &ClusterState, reader: &JobInfo, other: Option<JobId>) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Explanation, amount_of, backing_off, limited_by, other_job};
+use super::{Explanation, amount_of, at_most, backing_off, limited_by, other_job, rules_of};
 use crate::{
     autoscaler::{
         admission::minimum::{self, AdmissionFailure},
@@ -48,7 +48,8 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
     if let Some(backoff) = backoff.filter(|_| job.cap() < min) {
         return (PendingOn::Backoff, backing_off(backoff, state.now));
     }
-    let Err(AdmissionFailure { obstacle, pod_set, fitted }) = state.dry_run(|state| minimum::admit(state, id, false))
+    let Err(AdmissionFailure { obstacle, pod_set, fitted, .. }) =
+        state.dry_run(|state| minimum::admit(state, id, false))
     else {
         let holder = other_job(state, state.job(id), state.reservation().map(|reservation| reservation.job));
         let message =
@@ -64,6 +65,12 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         let (reason, allows) = limited_by(state, limit);
         let message = format!("needs {needs}; {allows}, which leaves capacity for {fitted}{reserved}");
         return (PendingOn::Limit, (reason, message));
+    }
+    if let Some(rules) = rules_of(&state.job(id).pod_sets[pod_set].class) {
+        let message = format!(
+            "needs {needs}, on nodes that {rules} would allow; shrinking other jobs frees capacity there for {fitted}"
+        );
+        return (PendingOn::Nodes, (Reason::InsufficientCapacity, message + reserved));
     }
     // One pod's need would understate that of many.
     let is_one_pod = state.job(id).pod_sets[pod_set].min == 1;
@@ -89,9 +96,7 @@ fn impossible(state: &ClusterState, pods: &PodSetState) -> Option<Diagnosis> {
     let (needs, nodes) = (describe(pods), count(class.nodes.len(), "node"));
     let fitting = class.nodes.iter().map(|node| ledger.pods_that_fit(&class.amounts, *node, Counter::capacity));
     let message = match fitting.map(i128::from).sum::<i128>() {
-        _ if pods.min > pods.max() => {
-            format!("needs {needs}, and a node each for their host ports; it can use {nodes}")
-        }
+        _ if pods.min > pods.max() => format!("needs {needs}; {}", at_most(pods)),
         most if most < min => format!("needs {needs}; the {nodes} it can use would hold {most} even if empty"),
         _ => return None,
     };
@@ -154,7 +159,7 @@ fn holders(state: &ClusterState, id: JobId, pod_set: PodSetId) -> String {
 /// How near the best node comes to taking one pod.
 fn nearest_node(state: &ClusterState, job: JobId, pod_set: PodSetId) -> Option<String> {
     let (class, names) = (&state.job(job).pod_sets[pod_set].class, state.ledger().resources());
-    let request = PlacementRequest { owner: Some((job, pod_set)), ..minimum::request(job) };
+    let request = PlacementRequest { owner: Some((job, pod_set)), ..minimum::request(state.job(job)) };
     let worst_gap = |node| {
         let gaps = least_shortfall(state, class, node, &request).into_iter();
         gaps.map(|(r, lacking)| (lacking * 1000 / class.amount(r), is_device(&names[r]), node, r, lacking)).max()

@@ -22,7 +22,7 @@ pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: 
     };
     let taker = other_job(state, job, cause.for_job);
     let message = match cause.kind {
-        ResizeCause::IdleCapacity => "there was idle capacity".into(),
+        ResizeCause::IdleCapacity => return ResizeReason::idle_capacity(),
         ResizeCause::FairShare => format!("to give {taker} its share"),
         ResizeCause::Priority => format!("for {taker}, which has a higher priority"),
         ResizeCause::WaitingJob => format!("to free capacity for {taker}"),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Explanation, amount_of, backing_off, limited_by};
+use super::{Explanation, amount_of, at_most, backing_off, limited_by, rules_of};
 use crate::{
     autoscaler::{
         placement::{GrowthStep, Obstacle, grow},
@@ -25,6 +25,9 @@ pub struct Memo {
 
 pub fn why(state: &mut ClusterState, settings: &Settings, id: JobId, memo: &mut Memo) -> Explanation {
     let (sizes, size) = (&state.job(id).workload.sizes, state.job(id).size());
+    if let Some(explanation) = on_unready_nodes(state, state.job(id)) {
+        return explanation;
+    }
     let Some(next) = sizes.above(size) else {
         let all = if sizes.is_elastic() { "its maximum of" } else { "its" };
         return (Reason::AtMaximum, format!("has {all} {}", count(size, "trainer")));
@@ -34,13 +37,29 @@ pub fn why(state: &mut ClusterState, settings: &Settings, id: JobId, memo: &mut 
     (reason, format!("has {size} of {sizes} trainers; {why}"))
 }
 
+/// Such a job must not look as if all were well.
+fn on_unready_nodes(state: &ClusterState, job: &JobInfo) -> Option<Explanation> {
+    let nodes = job.pod_sets.iter().flat_map(|pods| &pods.assigned).map(|(node, pods)| (state.nodes()[*node], pods));
+    let unready: Vec<_> = nodes.filter(|(node, _)| node.down_since.is_some()).collect();
+    let (first, pods) = (&unready.first()?.0.name, count(unready.iter().map(|(_, pods)| *pods).sum::<u32>(), "pod"));
+    let nodes = match unready.iter().all(|(node, _)| node.name == *first) {
+        true => format!("node {first}, which is not ready"),
+        false => format!("nodes that are not ready, such as {first}"),
+    };
+    let why = match job.workload.unreachable_nodes.is_empty() {
+        true => "it is waiting to see whether they come back",
+        false => "there is no capacity to replace them, so it is waiting to see whether they come back",
+    };
+    Some((Reason::NodeNotReady, format!("has {pods} on {nodes}; {why}")))
+}
+
 /// What would keep the job from its next size however much capacity were free.
 fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Explanation> {
     let outlook = &job.workload.outlook;
     Some(if let Some(backoff) = &job.workload.backoff {
         backing_off(backoff, now)
     } else if next > job.trainers().max() {
-        (Reason::InsufficientCapacity, "each needs a node of its own for its host ports".into())
+        (Reason::InsufficientCapacity, at_most(job.trainers()))
     } else if job.workload.is_rewinding {
         let why =
             "resizes keep sending it back to its first step, so it is left alone; have it resume from a checkpoint";
@@ -134,8 +153,8 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
 fn on_unschedulable_node(state: &ClusterState, job: &JobInfo) -> Option<Explanation> {
     let node = job.unschedulable_nodes.iter().filter(|node| job.trainers().on(**node) > 0).min()?;
     let (node, moving) = (state.nodes()[*node], job.trainers_on_unschedulable_nodes());
-    let fault = if node.down_since.is_some() { "is not ready" } else { "takes no new pods" };
-    let why = format!("node {} {fault}, and growing would need other capacity for {moving} of them too", node.name);
+    let why =
+        format!("node {} takes no new pods, and growing would need other capacity for {moving} of them too", node.name);
     Some((Reason::InsufficientCapacity, why))
 }
 
@@ -159,7 +178,11 @@ fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32
         let first = jobs.next();
         first.into_iter().chain(jobs.find(|other| Some(*other) != first)).collect()
     });
-    if fits(&job.growth_class) {
+    let allowed =
+        || state.free_nodes(class).best_fits(1).map(|node| u64::from(state.pods_allowed(class, node))).sum::<u64>();
+    if let Some(rules) = rules_of(class).filter(|_| fits(class) && allowed() < trainers.into()) {
+        (Reason::InsufficientCapacity, format!("the nodes with capacity for {more} are ruled out by {rules}"))
+    } else if fits(&job.growth_class) {
         (Reason::Reserved, format!("the capacity for {more} is reserved for a job that has waited longer"))
     } else if fits(class) {
         (Reason::InsufficientCapacity, format!("the nodes of --grow-node-selector have no capacity for {more}"))

@@ -35,7 +35,7 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
 /// What `node` would lack for one more pod, even after every victim there had given all it can.
 pub fn least_shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {
     let mut lacking = shortfall(state, class, node, request);
-    evictions_on(state, node, &mut lacking, request);
+    evictions_on(state, node, &mut lacking, &[], |job, trainers| victims::can_give(state, job, trainers, request));
     lacking.retain(|(_, amount)| *amount > 0);
     lacking
 }
@@ -50,11 +50,8 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
         };
         class.amounts.iter().all(could_free) && class.can_use(*node) && !request.avoids(state, *node)
     };
-    let option = |node: NodeId| {
-        let mut lacking = shortfall(state, class, node, request);
-        let evictions = evictions_on(state, node, &mut lacking, request);
-        (!evictions.is_empty() && lacking.iter().all(|(_, amount)| *amount <= 0)).then_some((node, evictions))
-    };
+    let can_leave = |job, trainers| victims::can_give(state, job, trainers, request);
+    let option = |node: NodeId| Some((node, evictions_for_one(state, class, node, request, can_leave)?));
     let few: Vec<NodeId> = match class.nodes.len() < state.victims().nodes.len() {
         true => class.nodes.iter().copied().filter(could_help).take(FEW + 1).collect(),
         false => state.victims().nodes.keys().copied().filter(could_help).take(FEW + 1).collect(),
@@ -69,19 +66,59 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
     Some(nodes.filter_map(|(_, node)| option(node)).take(SHORTLIST).collect())
 }
 
-fn shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {
+pub fn shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {
     let lacking = class.amounts.iter().map(|(r, amount)| (*r, amount - request.free(state.ledger().on_node(node, *r))));
     lacking.filter(|(_, amount)| *amount > 0).collect()
 }
 
-/// Picks trainers on `node` to make up for `lacking`, and takes what they free off it.
-fn evictions_on(state: &ClusterState, node: NodeId, lacking: &mut Shortfall, request: &PlacementRequest) -> Evictions {
-    let mut evictions: Evictions = state.victims().jobs_on[node].iter().map(|job| (*job, 0)).collect();
+/// The trainers that must leave `node` for one more pod to fit, if `can_leave` allows so many of their jobs'.
+pub fn evictions_for_one(
+    state: &ClusterState,
+    class: &PodClass,
+    node: NodeId,
+    request: &PlacementRequest,
+    can_leave: impl Fn(JobId, u32) -> bool,
+) -> Option<Evictions> {
+    let clashing = clashing(state, class, node).filter(|all| all.iter().all(|(job, pods)| can_leave(*job, *pods)))?;
+    let mut lacking = shortfall(state, class, node, request);
+    let evictions = evictions_on(state, node, &mut lacking, &clashing, can_leave);
+    (!evictions.is_empty() && lacking.iter().all(|(_, amount)| *amount <= 0)).then_some(evictions)
+}
+
+/// The trainers on `node` that the pod's rules do not allow beside it. `None` if more than trainers are in its way.
+fn clashing(state: &ClusterState, class: &PodClass, node: NodeId) -> Option<Evictions> {
+    let (occupancy, pod, mut clashing) = (state.occupancy(), &class.neighbourhood, Evictions::new());
+    for rule in pod.rules.iter().filter(|rule| occupancy.allowed_by(rule, pod, node, Usage::Planned) == 0) {
+        let tag = rule.repels()?;
+        let jobs = state.victims().jobs_on[node].iter().map(|job| (*job, state.job(*job).trainers()));
+        let jobs = jobs.filter(|(_, trainers)| trainers.class.neighbourhood.tags.contains(&tag));
+        let jobs: Evictions = jobs.map(|(job, trainers)| (job, trainers.on(node))).collect();
+        if jobs.iter().map(|(_, pods)| pods).sum::<u32>() < occupancy.on_node(tag, node, Usage::Planned) {
+            return None;
+        }
+        clashing.extend(jobs);
+    }
+    Some(clashing)
+}
+
+/// Picks trainers on `node`, beyond the `clashing` ones, to make up for `lacking`, and takes what they free off it.
+fn evictions_on(
+    state: &ClusterState,
+    node: NodeId,
+    lacking: &mut Shortfall,
+    clashing: &[(JobId, u32)],
+    can_leave: impl Fn(JobId, u32) -> bool,
+) -> Evictions {
+    let least = |job: JobId| clashing.iter().find(|(other, _)| *other == job).map_or(0, |(_, pods)| *pods);
+    let mut evictions: Evictions = state.victims().jobs_on[node].iter().map(|job| (*job, least(*job))).collect();
     evictions.sort_by_key(|(job, _)| (victims::team_order(state, state.job(*job)), state.job(*job).victim_order()));
     let frees = |job: JobId, resource: ResourceId| state.job(job).trainers().class.amount(resource);
+    for (job, taken) in evictions.iter().filter(|(_, taken)| *taken > 0) {
+        lacking.iter_mut().for_each(|(resource, amount)| *amount -= frees(*job, *resource) * i128::from(*taken));
+    }
     for (job, taken) in &mut evictions {
         while *taken < state.job(*job).trainers().on(node)
-            && victims::can_give(state, *job, *taken + 1, request)
+            && can_leave(*job, *taken + 1)
             && lacking.iter().any(|(resource, amount)| *amount > 0 && frees(*job, *resource) > 0)
         {
             *taken += 1;
@@ -90,7 +127,7 @@ fn evictions_on(state: &ClusterState, node: NodeId, lacking: &mut Shortfall, req
     }
     // A large trainer taken late can make earlier ones needless.
     for (job, taken) in &mut evictions {
-        while *taken > 0 && lacking.iter().all(|(resource, amount)| amount + frees(*job, *resource) <= 0) {
+        while *taken > least(*job) && lacking.iter().all(|(resource, amount)| amount + frees(*job, *resource) <= 0) {
             *taken -= 1;
             lacking.iter_mut().for_each(|(resource, amount)| *amount += frees(*job, *resource));
         }

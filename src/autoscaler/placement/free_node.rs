@@ -1,5 +1,7 @@
 //! Chooses among the nodes that have free capacity for a pod.
 
+use std::cmp::Reverse;
+
 use super::{PlacementRequest, SHORTLIST};
 use crate::autoscaler::state::{ClusterState, NodeId, PodClass, Usage};
 
@@ -20,8 +22,10 @@ impl Flaws {
 
 pub fn best(state: &ClusterState, class: &PodClass, wanted: u32, request: &PlacementRequest) -> Option<NodeId> {
     let (ledger, pods) = (state.ledger(), request.owner.map(|(job, pod_set)| &state.job(job).pod_sets[pod_set]));
+    let request = &PlacementRequest { preempts_filler: false, ..*request };
+    let wanted = if class.neighbourhood.one_per_node().is_some() { 1 } else { wanted };
     let rank = |node: NodeId| {
-        let fitting = ledger.pods_that_fit(&class.amounts, node, |counter| request.free(counter));
+        let fitting = fitting(state, class, node, request);
         if fitting == 0 || request.avoids(state, node) {
             return None;
         }
@@ -51,6 +55,20 @@ pub fn best(state: &ClusterState, class: &PodClass, wanted: u32, request: &Place
         }
     }
     best.map(|(.., node)| node)
+}
+
+/// The node that takes the most such pods once the scheduler has preempted its filler, or one that the job is on.
+pub fn among_filler(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -> Option<NodeId> {
+    let is_usable = |node: &NodeId| request.preempts_filler && class.can_use(*node) && !request.avoids(state, *node);
+    let own = |node| request.owner.map_or(0, |(job, pod_set)| state.job(job).pod_sets[pod_set].on(node));
+    let nodes = state.filled_nodes().iter().copied().filter(is_usable);
+    let ranked = nodes.map(|node| (own(node), fitting(state, class, node, request), Reverse(node)));
+    ranked.filter(|(_, fitting, _)| *fitting > 0).max().map(|(.., Reverse(node))| node)
+}
+
+fn fitting(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> u32 {
+    let by_resources = state.ledger().pods_that_fit(&class.amounts, node, |counter| request.free(counter));
+    by_resources.min(state.pods_allowed(class, node))
 }
 
 /// Whether one more pod here would push some other pool over its ceiling, so that a job there must shrink.

@@ -49,7 +49,11 @@ pub fn step_up(state: &mut ClusterState, id: JobId, goal: u32, victims: Victims)
     let ceilings: Vec<_> = job.trainers().class.amounts.iter().map(ceiling).collect();
 
     let step = |state: &mut ClusterState, victims: Victims| {
-        let request = PlacementRequest { owner: Some((id, TRAINERS)), victims, cause, heeds_reservation };
+        let request = PlacementRequest {
+            owner: Some((id, TRAINERS)),
+            heeds_reservation,
+            ..PlacementRequest::new(victims, cause)
+        };
         shrink::leave_unschedulable_nodes(state, id, cause);
         let mark = state.moves().len();
         assign(state, (id, TRAINERS), next - kept, goal.max(next) - kept, request)?;

@@ -6,7 +6,7 @@ pub mod eviction;
 mod free_node;
 pub mod grow;
 mod pack;
-
+pub mod relocation;
 pub mod shrink;
 pub mod victims;
 
@@ -29,6 +29,12 @@ pub struct PlacementRequest {
     pub victims: Victims,
     pub cause: MoveCause,
     pub heeds_reservation: bool,
+    /// It counts on the scheduler to preempt other people's pods below priority 0.
+    pub preempts_filler: bool,
+    /// It may move other jobs' minimums, if nothing else will do.
+    pub moves_minimums: bool,
+    pub only_on: Option<NodeId>,
+    pub keeps_off: Option<NodeId>,
 }
 
 /// The jobs that a request may shrink.
@@ -55,7 +61,16 @@ type Placed<T = ()> = Result<T, Obstacle>;
 
 impl PlacementRequest {
     pub fn new(victims: Victims, cause: impl Into<MoveCause>) -> Self {
-        Self { owner: None, victims, cause: cause.into(), heeds_reservation: false }
+        Self {
+            owner: None,
+            victims,
+            cause: cause.into(),
+            heeds_reservation: false,
+            preempts_filler: false,
+            moves_minimums: false,
+            only_on: None,
+            keeps_off: None,
+        }
     }
 
     pub fn job(&self) -> Option<JobId> {
@@ -64,11 +79,14 @@ impl PlacementRequest {
 
     /// What a counter has left for this request.
     pub fn free(&self, counter: &Counter) -> i128 {
-        counter.free() - if self.heeds_reservation { counter.used(Usage::Reserved) } else { 0 }
+        let filler = if self.preempts_filler { counter.used(Usage::Filler) } else { 0 };
+        counter.free() + filler - if self.heeds_reservation { counter.used(Usage::Reserved) } else { 0 }
     }
 
     pub fn avoids(&self, state: &ClusterState, node: NodeId) -> bool {
-        self.job().is_some_and(|job| state.job(job).avoided.contains(&node))
+        self.keeps_off == Some(node)
+            || self.only_on.is_some_and(|only| only != node)
+            || self.job().is_some_and(|job| state.job(job).avoided.contains(&node))
     }
 }
 
@@ -114,5 +132,8 @@ pub fn find_node(
         }
     }
     let free = free_node::best(state, class, wanted, request);
-    free.or_else(|| eviction::free_a_node(state, class, request)).ok_or(Obstacle::Nodes)
+    free.or_else(|| free_node::among_filler(state, class, request))
+        .or_else(|| eviction::free_a_node(state, class, request))
+        .or_else(|| request.moves_minimums.then(|| relocation::free_a_node(state, class, request)).flatten())
+        .ok_or(Obstacle::Nodes)
 }

@@ -65,7 +65,7 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
                     && (share < 0.0 || !must_wait);
             }
             let is_fuller = peers_above.is_some_and(|than| victim.fulfilment_as_victim(left) > than);
-            !must_wait && (victim.priority() < taker.priority() || (victim.priority() == taker.priority() && is_fuller))
+            !must_wait && (taker.outranks(victim) || (victim.priority() == taker.priority() && is_fuller))
         }
     }
 }

@@ -8,8 +8,8 @@ use std::{
 };
 
 use super::{
-    ClusterState, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId, PodClasses,
-    PodSetId, PodSetState, Pool, PoolId, TRAINERS, Usage, VictimIndex, ids::Id,
+    ClusterState, Counter, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId,
+    Occupancy, PodClasses, PodSetId, PodSetState, Pool, PoolId, Subject, TRAINERS, Tags, Usage, VictimIndex, ids::Id,
 };
 use crate::{
     autoscaler::{
@@ -28,19 +28,21 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
     let node_ids: NodeIds = nodes.entries().map(|(id, node)| (&*node.name, id)).collect();
     let mut ledger = Ledger::new(&nodes, counted_resources(snapshot).into_iter().collect());
     let namespaces = Namespaces::new(&snapshot.quotas, &snapshot.teams, &mut ledger);
-    count_pods(&mut ledger, &namespaces, snapshot, &node_ids);
     let mut state = ClusterState {
         now: snapshot.now,
         jobs: IdVec::default(),
         classes: PodClasses::new(nodes.clone()),
         pools: IdVec::default(),
         pools_of_node: nodes.iter().map(|_| Vec::new()).collect(),
-        free_capacity: FreeCapacityIndex::new(&ledger),
+        free_capacity: FreeCapacityIndex::default(),
         victims: VictimIndex {
             by_team: namespaces.teams().iter().map(|_| BTreeMap::new()).collect(),
             nodes: BTreeMap::new(),
             jobs_on: nodes.iter().map(|_| BTreeSet::new()).collect(),
         },
+        occupancy: Occupancy::default(),
+        tags: tags(snapshot),
+        filled_nodes: Vec::new(),
         reservation: None,
         moves: Vec::new(),
         counts_only: false,
@@ -48,6 +50,8 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
         ledger,
         namespaces,
     };
+    count_pods(&mut state, snapshot, &node_ids);
+    state.free_capacity = FreeCapacityIndex::new(&state.ledger);
     add_jobs(&mut state, snapshot, growth_nodes);
     form_pools(&mut state, max_load);
     assign_members(&mut state, &node_ids);
@@ -70,8 +74,24 @@ fn counted_resources(snapshot: &Snapshot) -> BTreeSet<ResourceName> {
     counted.into_iter().cloned().chain([PODS.into()]).collect()
 }
 
+fn tags(snapshot: &Snapshot) -> Tags<'_> {
+    let of_jobs = snapshot.jobs.iter().flat_map(|job| {
+        let roles = job.support.iter().map(|pods| (&pods.labels, &pods.requirements));
+        let namespace = &job.key.namespace;
+        roles.chain([(&job.labels, &job.trainer)]).map(|(labels, requirements)| Subject {
+            namespace,
+            labels,
+            requirements,
+        })
+    });
+    let pods = || snapshot.pods.iter().map(|pod| &**pod).filter(|pod| !pod.ended);
+    let unschedulable = pods().filter(|pod| pod.unschedulable.is_some());
+    Tags::new(of_jobs.chain(unschedulable.map(Subject::from)), pods().map(Subject::from))
+}
+
 /// Counts what every pod uses now, and plans for those that stay and are not members. Members are assigned later.
-fn count_pods(ledger: &mut Ledger, namespaces: &Namespaces, snapshot: &Snapshot, nodes: &NodeIds) {
+fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, nodes: &NodeIds) {
+    let ClusterState { ledger, namespaces, occupancy, tags, filled_nodes, .. } = state;
     let members = snapshot.jobs.iter().flat_map(|job| &job.members);
     let members: HashMap<&Uid, &Member> =
         members.filter_map(|member| Some((&member.pod.as_ref()?.uid, member))).collect();
@@ -80,10 +100,11 @@ fn count_pods(ledger: &mut Ledger, namespaces: &Namespaces, snapshot: &Snapshot,
         let dismissed =
             pod.owner().is_some_and(|owner| !snapshot.untouchable.contains(&owner.uid)) && !pod.is_transfer();
         let stays = member.is_none() && (pod.is_overdue(snapshot.now) || (pod.deletion.is_none() && !dismissed));
+        let is_filler = is_foreign && pod.requirements.is_filler() && pod.node.is_some() && pod.deletion.is_none();
         let usages = [
             (Usage::Present, true),
             (Usage::Planned, stays),
-            (Usage::Permanent, stays && (!pod.requirements.runs_to_completion || pod.deletion.is_some())),
+            (Usage::Permanent, stays && !is_filler && (!pod.requirements.runs_to_completion || pod.deletion.is_some())),
             (Usage::Foreign, is_foreign),
             (Usage::ForeignLeaving, is_foreign && !stays),
         ];
@@ -101,7 +122,15 @@ fn count_pods(ledger: &mut Ledger, namespaces: &Namespaces, snapshot: &Snapshot,
             count(ledger, CounterId::Limit(limit), amount);
         }
         amounts.iter().for_each(|(resource, amount)| count(ledger, CounterId::Node(node, *resource), *amount));
+        let tags = tags.of((&**pod).into());
+        usages.iter().filter(|(_, applies)| *applies).for_each(|(usage, _)| occupancy.count(&tags, node, *usage, 1));
+        if is_filler {
+            amounts.iter().for_each(|(r, amount)| ledger.charge(CounterId::Node(node, *r), Usage::Filler, *amount));
+            filled_nodes.push(node);
+        }
     }
+    filled_nodes.sort();
+    filled_nodes.dedup();
 }
 
 fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nodes: Option<&Term>) {
@@ -110,16 +139,24 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
     let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
     for workload in workloads {
         let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
-        let mut pod_set = |role: Arc<str>, requirements, indexes, min| {
-            let class = state.class_of(requirements);
+        let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min| {
+            let class = state.classes.of(&state.ledger, requirements);
             let quotas = state.namespaces.quota_charges(namespace, requirements);
             let limits = quotas.chain(state.namespaces.team_charges(namespace, &class.amounts)).collect();
-            let class = state.classes.with_limits(&class, limits);
+            let neighbourhood = state.tags.neighbourhood(Subject { namespace, labels, requirements }, &state.nodes);
+            let class = state.classes.with_limits(&class, limits, neighbourhood);
             PodSetState { role, class, indexes, min, size: 0, assigned: BTreeMap::new(), members: BTreeMap::new() }
         };
-        let mut pod_sets = IdVec::from_iter([pod_set(TRAINER.into(), &workload.trainer, &[], sizes.min())]);
+        let mut pod_sets =
+            IdVec::from_iter([pod_set(TRAINER.into(), &workload.trainer, &workload.labels, &[], sizes.min())]);
         for pods in &workload.support {
-            pod_sets.push(pod_set(pods.role.clone(), &pods.requirements, &pods.indexes, pods.indexes.len() as u32));
+            pod_sets.push(pod_set(
+                pods.role.clone(),
+                &pods.requirements,
+                &pods.labels,
+                &pods.indexes,
+                pods.indexes.len() as u32,
+            ));
         }
         let trainer = &pod_sets[TRAINERS].class;
         let (growth, non_spot) = narrowed.entry(trainer.id).or_insert_with(|| {
@@ -197,10 +234,17 @@ fn assign_member<'a>(state: &mut ClusterState<'a>, id: JobId, pod_set: PodSetId,
     let spent_limit = class.limits.iter().find(is_spent).map(|(limit, _)| *limit);
     let is_schedulable = |node: NodeId| class.can_use(node) && !job.avoided.contains(&node);
     let stays = |node: &NodeId| {
-        let fits = || class.amounts.iter().all(|(resource, amount)| ledger.on_node(*node, *resource).free() >= *amount);
+        let preempts = i128::from(class.requirements.preempts_filler());
+        let free = |counter: &Counter| counter.free() + preempts * counter.used(Usage::Filler);
+        let fits = || {
+            ledger.pods_that_fit(&class.amounts, *node, free) > 0
+                && state.occupancy.still_allows(&class.neighbourhood, *node, Usage::Planned)
+        };
+        let Node { is_leaving, waits_for_pods, .. } = state.nodes[*node];
+        let must_leave = *is_leaving && !(*waits_for_pods && job.workload.blocks_disruption);
         // Between attempts a trainer leaves a cordoned node, as it would if its pod were replaced.
         let is_free_to_leave = member.on_standby && member.survives_restarts && !is_schedulable(*node);
-        (member.is_bound() && !state.nodes[*node].is_leaving && !is_free_to_leave)
+        (member.is_bound() && !must_leave && !is_free_to_leave)
             || (spent_limit.is_none() && is_schedulable(*node) && fits())
     };
     let Some(node) = nodes.get(&*member.node).copied().filter(stays) else {

@@ -9,6 +9,7 @@ use std::{
 
 use super::{CounterId, Ledger, NodeId, PerCounter, PodClass, ResourceId, ids::Id};
 
+#[derive(Default)]
 pub struct FreeCapacityIndex {
     changed: Vec<NodeId>,
     /// Every class reads this copy, since the counters themselves are too large for the CPU's cache.

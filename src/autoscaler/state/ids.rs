@@ -28,7 +28,7 @@ macro_rules! ids {
     )*};
 }
 
-ids!(JobId, LimitId, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TeamId);
+ids!(JobId, LimitId, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TagId, TeamId);
 
 /// Every job's first pod set.
 pub const TRAINERS: PodSetId = PodSetId(0);
@@ -51,6 +51,18 @@ impl<I: Id, T> IdVec<I, T> {
 
     pub fn entries(&self) -> impl Iterator<Item = (I, &T)> {
         self.ids().zip(&self.0)
+    }
+
+    pub fn find(&self, id: I) -> Option<&T> {
+        self.0.get(id.position())
+    }
+
+    pub fn grown_to(&mut self, id: I) -> &mut T
+    where
+        T: Default,
+    {
+        self.0.resize_with(self.0.len().max(id.position() + 1), T::default);
+        &mut self[id]
     }
 
     /// A binary search, for a table that is sorted.

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{IdVec, JobId, LimitId, NodeId, PodClass, PodSetId, PoolId, ResourceId, TRAINERS, ids::TeamId};
+use super::{IdVec, JobId, LimitId, NodeId, PodClass, PodSetId, PoolId, ResourceId, Rule, TRAINERS, ids::TeamId};
 use crate::{
     autoscaler::snapshot::{Member, Workload},
     model::{Fulfilment, Sizes, Time},
@@ -74,8 +74,20 @@ impl PodSetState<'_> {
 
     /// How many there can be, whatever capacity the nodes have. Those on nodes that take no new pods stay.
     pub fn max(&self) -> u32 {
-        let one_per_node = self.class.requirements.constraints.one_per_node;
-        if one_per_node { self.class.nodes.len().max(self.members.len()) as u32 } else { u32::MAX }
+        let existing = || self.assigned_before().map(|(_, pods)| pods).sum();
+        self.tightest_rule().map_or(u32::MAX, |(_, most)| most.max(existing()))
+    }
+
+    /// The rule that allows the fewest of them even on an empty cluster, and how many.
+    pub fn tightest_rule(&self) -> Option<(&Rule, u32)> {
+        let PodClass { neighbourhood, nodes, per_node, .. } = &*self.class;
+        let by_volume = neighbourhood.rules.iter().filter_map(|rule| match rule {
+            Rule::OneNode(_) => Some((rule, *per_node)),
+            Rule::OnePod(_) => Some((rule, 1)),
+            Rule::HostPort(_) | Rule::AntiAffinity(_) | Rule::Spread { .. } => None,
+        });
+        let by_nodes = neighbourhood.one_per_node().map(|rule| (rule, nodes.len() as u32));
+        by_volume.chain(by_nodes).min_by_key(|(_, most)| *most)
     }
 }
 
@@ -94,6 +106,11 @@ impl JobInfo<'_> {
 
     pub fn priority(&self) -> i32 {
         self.workload.trainer.priority
+    }
+
+    /// Whether its priority lets it take from the other job.
+    pub fn outranks(&self, other: &Self) -> bool {
+        self.priority() > other.priority() && !self.workload.trainer.never_preempts
     }
 
     pub fn has_minimum(&self) -> bool {
@@ -119,7 +136,8 @@ impl JobInfo<'_> {
             return 0;
         }
         let backoff = self.workload.backoff.as_ref().and_then(|backoff| backoff.max_trainers);
-        backoff.unwrap_or(u32::MAX).min(self.sizes().max()).min(self.trainers().max())
+        let existing = self.workload.is_invalid.then(|| self.trainers().assigned_before().map(|(_, pods)| pods).sum());
+        backoff.or(existing).unwrap_or(u32::MAX).min(self.sizes().max()).min(self.trainers().max())
     }
 
     /// The most trainers that it may grow to in this plan.
@@ -168,7 +186,7 @@ impl JobInfo<'_> {
         Layout { nodes: self.trainers().assigned.len() as u32, ..self.packed(self.size()) }
     }
 
-    fn restarts_anyway(&self) -> bool {
+    pub fn restarts_anyway(&self) -> bool {
         !self.workload.started || self.has_moved() || self.lost_capacity
     }
 

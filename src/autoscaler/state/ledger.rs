@@ -15,7 +15,7 @@ pub enum CounterId {
 }
 
 /// The sums that a counter keeps. One pod can be in several.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Usage {
     /// In use once the plan is carried out and terminating pods are gone.
     Planned,
@@ -27,6 +27,8 @@ pub enum Usage {
     Reserved,
     /// In use by pods that never end by themselves.
     Permanent,
+    /// In use on a node by other people's pods below priority 0, which a minimum lets the scheduler preempt.
+    Filler,
     /// In use by pods that Bellows did not make.
     Foreign,
     /// The part of that which is terminating.
@@ -57,6 +59,11 @@ impl Counter {
     pub fn free(&self) -> i128 {
         self.left_by(Usage::Planned)
     }
+
+    /// What is left now, or will be when the scheduler has preempted the filler that the plan counts on.
+    pub fn free_now(&self) -> i128 {
+        self.left_by(Usage::Present) + (-self.free()).clamp(0, self.used(Usage::Filler))
+    }
 }
 
 /// Who sets a limit, and on which resource.
@@ -66,6 +73,7 @@ pub enum Limit {
 }
 
 /// One value for each counter.
+#[derive(Default)]
 pub struct PerCounter<T> {
     /// Node by node, and then the limits.
     values: Vec<T>,

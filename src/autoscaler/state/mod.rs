@@ -10,11 +10,13 @@ mod ids;
 mod job;
 mod ledger;
 mod namespaces;
+mod occupancy;
 mod pod_class;
 mod pool;
+mod tags;
 mod victim_index;
 
-use std::{cell::RefMut, collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{cell::RefMut, collections::BTreeMap, rc::Rc};
 
 pub use build::from_snapshot;
 use free_capacity::{FreeCapacityIndex, FreeNodes};
@@ -23,13 +25,15 @@ pub use ids::{JobId, LimitId, NO_TEAM, NodeId, PodClassId, PodSetId, PoolId, Res
 pub use job::{JobInfo, PodSetState};
 pub use ledger::{Counter, CounterId, Ledger, Limit, PerCounter, Usage};
 use namespaces::{Namespaces, TeamInfo};
+pub use occupancy::{Neighbourhood, Occupancy, Rule};
 pub use pod_class::PodClass;
 use pod_class::PodClasses;
 pub use pool::{Pool, PoolLoad};
+use tags::{Subject, Tags};
 use victim_index::{VictimIndex, add_to_count};
 
 use super::snapshot::Member;
-use crate::model::{Node, PodRequirements, ResizeCause, Time};
+use crate::model::{Node, Pod, ResizeCause, Time};
 
 pub struct ClusterState<'a> {
     pub now: Time,
@@ -38,6 +42,10 @@ pub struct ClusterState<'a> {
     /// Highest priority first, then longest pending.
     jobs: IdVec<JobId, JobInfo<'a>>,
     ledger: Ledger,
+    occupancy: Occupancy,
+    tags: Tags<'a>,
+    /// The nodes that have filler on them, in order.
+    filled_nodes: Vec<NodeId>,
     namespaces: Namespaces,
     classes: PodClasses<'a>,
     pools: IdVec<PoolId, Pool>,
@@ -110,6 +118,19 @@ impl<'a> ClusterState<'a> {
         &self.ledger
     }
 
+    pub fn occupancy(&self) -> &Occupancy {
+        &self.occupancy
+    }
+
+    /// How many more such pods their rules about other pods allow on `node`.
+    pub fn pods_allowed(&self, class: &PodClass, node: NodeId) -> u32 {
+        self.occupancy.pods_allowed(&class.neighbourhood, node, Usage::Planned)
+    }
+
+    pub fn filled_nodes(&self) -> &[NodeId] {
+        &self.filled_nodes
+    }
+
     pub fn namespaces(&self) -> &Namespaces {
         &self.namespaces
     }
@@ -145,9 +166,10 @@ impl<'a> ClusterState<'a> {
         &self.moves
     }
 
-    /// The class of a pod that exists, and so has passed its quotas.
-    pub fn class_of(&mut self, pod: &'a Arc<PodRequirements>) -> Rc<PodClass> {
-        self.classes.of(&self.ledger, pod)
+    /// The class of an unschedulable pod. It exists, and so has passed its quotas.
+    pub fn class_of(&mut self, pod: &'a Pod) -> Rc<PodClass> {
+        let class = self.classes.of(&self.ledger, &pod.requirements);
+        self.classes.with_limits(&class, Vec::new(), self.tags.neighbourhood(pod.into(), &self.nodes))
     }
 
     pub fn class_only_on(&mut self, class: &Rc<PodClass>, keep: impl Fn(&Node) -> bool) -> Rc<PodClass> {
@@ -202,8 +224,13 @@ impl<'a> ClusterState<'a> {
         if self.counts_only { &[] } else { pods.members_on(node) }
     }
 
-    /// Plans for `pods` more of these amounts on a node, or for fewer if it is negative. This is not rolled back.
-    pub fn charge_node(&mut self, node: NodeId, amounts: &[(ResourceId, i128)], pods: i128) {
+    /// Plans for `pods` more of a class on a node, or for fewer if it is negative. This is not rolled back.
+    pub fn charge_pods(&mut self, node: NodeId, class: &PodClass, pods: i32) {
+        self.charge_node(node, &class.amounts, pods.into());
+        self.occupancy.count(&class.neighbourhood.tags, node, Usage::Planned, pods);
+    }
+
+    fn charge_node(&mut self, node: NodeId, amounts: &[(ResourceId, i128)], pods: i128) {
         for (resource, amount) in amounts {
             self.ledger.charge(CounterId::Node(node, *resource), Usage::Planned, amount * pods);
         }
@@ -214,9 +241,10 @@ impl<'a> ClusterState<'a> {
         self.free_capacity.update(&self.ledger, node, amounts);
     }
 
-    /// Counts pods that are about to be made or bound as if they were there. This is not rolled back.
-    pub fn assume(&mut self, charges: impl IntoIterator<Item = (CounterId, i128)>) {
-        charges.into_iter().for_each(|(counter, amount)| self.ledger.charge(counter, Usage::Present, amount));
+    /// Counts a pod that is about to be made or bound as if it were there. This is not rolled back.
+    pub fn assume(&mut self, node: NodeId, class: &PodClass) {
+        class.charges(node).for_each(|(counter, amount)| self.ledger.charge(counter, Usage::Present, amount));
+        self.occupancy.count(&class.neighbourhood.tags, node, Usage::Present, 1);
     }
 
     pub fn set_reservation(&mut self, reservation: Option<Reservation>) {
@@ -272,7 +300,7 @@ impl<'a> ClusterState<'a> {
                 .iter()
                 .for_each(|(resource, _)| self.pools[job.pool].loads[*resource].shrinkable_jobs += more);
         }
-        self.charge_node(node, &class.amounts, change.into());
+        self.charge_pods(node, &class, change);
         for (limit, amount) in &class.limits {
             self.ledger.charge(CounterId::Limit(*limit), Usage::Planned, amount * i128::from(change));
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
-use super::{Counter, CounterId, IdVec, Ledger, LimitId, NodeId, PodClassId, ResourceId, ids::Id};
+use super::{Counter, CounterId, IdVec, Ledger, LimitId, Neighbourhood, NodeId, PodClassId, ResourceId, ids::Id};
 use crate::model::{Constraints, Node, PodRequirements};
 
 type LimitCharges = Vec<(LimitId, i128)>;
@@ -10,12 +10,13 @@ type LimitCharges = Vec<(LimitId, i128)>;
 #[derive(Clone)]
 pub struct PodClass {
     pub id: PodClassId,
-    /// The class with the same amounts and nodes that stands for this one where limits do not matter.
+    /// The class with the same amounts and nodes that stands for this one where limits and other pods do not matter.
     pub base: PodClassId,
     pub requirements: Arc<PodRequirements>,
     /// What the pod takes from its node, and from the limits of its quotas and team.
     pub amounts: Vec<(ResourceId, i128)>,
     pub limits: LimitCharges,
+    pub neighbourhood: Neighbourhood,
     /// The nodes that would take it if they were empty, in order, and the most such pods that any of them holds.
     pub nodes: Rc<[NodeId]>,
     pub per_node: u32,
@@ -45,7 +46,7 @@ pub struct PodClasses<'a> {
     models: IdVec<NodeId, NodeId>,
     matching: HashMap<&'a Constraints, Vec<NodeId>>,
     by_requirements: HashMap<&'a PodRequirements, Rc<PodClass>>,
-    by_limits: HashMap<(PodClassId, LimitCharges), Rc<PodClass>>,
+    by_limits: HashMap<(PodClassId, LimitCharges, Neighbourhood), Rc<PodClass>>,
     made: usize,
 }
 
@@ -75,14 +76,25 @@ impl<'a> PodClasses<'a> {
             let candidates = if is_on_offer { &matching[..] } else { &[] };
             let (id, nodes) = (next_id(&mut self.made), candidates.iter().copied().filter(holds_one).collect());
             let requirements = requirements.clone();
-            Rc::new(PodClass { id, base: id, requirements, amounts, limits: Vec::new(), nodes, per_node })
+            Rc::new(PodClass {
+                id,
+                base: id,
+                requirements,
+                amounts,
+                limits: Vec::new(),
+                neighbourhood: Neighbourhood::default(),
+                nodes,
+                per_node,
+            })
         });
         class.clone()
     }
 
-    pub fn with_limits(&mut self, class: &PodClass, limits: LimitCharges) -> Rc<PodClass> {
-        let limited = self.by_limits.entry((class.id, limits)).or_insert_with_key(|(_, limits)| {
-            Rc::new(PodClass { id: next_id(&mut self.made), limits: limits.clone(), ..class.clone() })
+    pub fn with_limits(&mut self, class: &PodClass, limits: LimitCharges, among: Neighbourhood) -> Rc<PodClass> {
+        let limited = self.by_limits.entry((class.id, limits, among)).or_insert_with_key(|(_, limits, among)| {
+            let per_node = if among.one_per_node().is_some() { class.per_node.min(1) } else { class.per_node };
+            let (id, limits, neighbourhood) = (next_id(&mut self.made), limits.clone(), among.clone());
+            Rc::new(PodClass { id, limits, neighbourhood, per_node, ..class.clone() })
         });
         limited.clone()
     }

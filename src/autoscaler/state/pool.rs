@@ -14,6 +14,7 @@ pub struct Pool {
 pub struct PoolLoad {
     pub total: i128,
     pub ceiling: i128,
+    /// Filler is left out, as it keeps no other pod from starting.
     pub planned: i128,
     /// Kept free by the regrow delay.
     pub held: i128,
@@ -26,7 +27,7 @@ impl Pool {
         let load = |(resource, name): (ResourceId, &ResourceName)| {
             let counters = || nodes.iter().map(|node| ledger.on_node(*node, resource));
             let total = counters().map(|counter| counter.capacity()).sum();
-            let planned = counters().map(|counter| counter.used(Usage::Planned)).sum();
+            let planned = counters().map(|counter| counter.used(Usage::Planned) - counter.used(Usage::Filler)).sum();
             // One ceiling serves all of the pool's jobs, or one would grow to where another must shrink.
             let elastic = jobs.iter().filter(|job| job.sizes().is_elastic());
             let smallest = elastic.map(|job| job.trainers().class.amount(resource)).filter(|amount| *amount > 0).min();

@@ -1,16 +1,21 @@
 //! Turns the finished state into a target for each job: its pods, its victims, whether it can go ahead now, and why.
 
 mod slots;
+mod turns;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    rc::Rc,
+};
 
 use slots::PlannedPod;
+use turns::Turns;
 
 use super::{
     explain::{self, pending::PendingOn},
     settings::Settings,
     snapshot::Snapshot,
-    state::{ClusterState, CounterId, JobId, JobInfo, LimitId, NodeId, Usage},
+    state::{ClusterState, Counter, CounterId, JobId, JobInfo, LimitId, NodeId, PodClass, Usage},
 };
 use crate::model::{Reason, Target, Uid, count};
 
@@ -18,14 +23,23 @@ type Targets = BTreeMap<Uid, Target>;
 type NodeSet = HashSet<NodeId>;
 
 /// `awaited` has the nodes on which other people's pods wait for pods to leave.
-pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings, mut awaited: NodeSet) -> Targets {
+pub fn build(
+    state: &mut ClusterState,
+    snapshot: &Snapshot,
+    settings: &Settings,
+    mut awaited: NodeSet,
+    giving_up: &BTreeSet<JobId>,
+) -> Targets {
     let mut first_losses = HashMap::new();
     for loss in state.moves().iter().filter(|each| each.is_removal) {
         first_losses.entry(loss.job).or_insert(loss.cause);
     }
     // Jobs that are already admitted get the free capacity before those that are about to start.
     let mut jobs: Vec<JobId> = state.jobs().ids().collect();
-    jobs.sort_by_key(|job| !state.job(*job).workload.started);
+    // Of those that take turns, the ones that the scheduler has often refused go last.
+    let refusals = |job: &JobInfo| if turns::needs_turn(job) { job.workload.refusals } else { 0 };
+    jobs.sort_by_key(|job| (!state.job(*job).workload.started, refusals(state.job(*job))));
+    let mut turns = Turns::new(state);
 
     let (mut targets, mut is_limit_awaited) = (Targets::new(), false);
     let (mut pending_memo, mut size_memo, mut placeholders) = Default::default();
@@ -37,6 +51,8 @@ pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings,
             victims: slots::choose_victims(workload, &mut pods),
             placement: pods.iter().map(|pod| (pod.slot.clone(), state.nodes()[pod.node].name.clone())).collect(),
             regrow_after: job.regrow_cap.and_then(|(_, until)| until),
+            gives_up_unreachable: giving_up.contains(&id),
+            needs_every_node: needs_every_node(job),
             ..Target::default()
         };
         let is_unchanged = target.placement.len() == workload.members.len()
@@ -47,11 +63,13 @@ pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings,
         target.change = if first_loss.is_some() || job.lost_capacity { change.or(earlier) } else { earlier.or(change) };
 
         let lacking = take_free_capacity(state, id, &pods);
-        target.clear = lacking.is_empty();
-        for counter in lacking.into_iter().filter(|_| !workload.is_training) {
-            match counter {
-                CounterId::Node(node, _) => awaited.extend([node]),
-                CounterId::Limit(_) => is_limit_awaited = true,
+        let makes_pods = lacking.is_empty() && pods.iter().any(PlannedPod::is_missing);
+        let ahead = makes_pods.then(|| turns.take(state, id)).flatten();
+        target.clear = lacking.is_empty() && ahead.is_none();
+        for lack in lacking.into_iter().filter(|_| !workload.is_training) {
+            match lack {
+                Lack::Node(node) => awaited.extend([node]),
+                Lack::Limit => is_limit_awaited = true,
             }
         }
         (target.reason, target.message) = if pods.is_empty() {
@@ -60,6 +78,8 @@ pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings,
                 && matches!(pending_on, PendingOn::Nodes | PendingOn::Reservation)
                 && take_quota_for_placeholders(state, state.job(id), &mut placeholders);
             explanation
+        } else if ahead.is_some() {
+            explain::waiting_for_turn(state, state.job(id), ahead)
         } else if target.clear {
             explain::size::why(state, settings, id, &mut size_memo)
         } else {
@@ -80,15 +100,35 @@ pub fn build(state: &mut ClusterState, snapshot: &Snapshot, settings: &Settings,
     targets
 }
 
-/// Returns the counters on which the job's missing pods do not fit beside what is there now. If none, they are assumed.
-fn take_free_capacity(state: &mut ClusterState, job: JobId, pods: &[PlannedPod]) -> Vec<CounterId> {
-    let missing = pods.iter().filter(|pod| pod.member.is_none_or(|member| member.pod.is_none()));
-    let needed = sum(missing.flat_map(|pod| state.job(job).pod_sets[pod.pod_set].class.charges(pod.node)));
-    let is_short = |counter: &CounterId| state.ledger().counter(*counter).left_by(Usage::Present) < needed[counter];
-    let lacking: Vec<_> = needed.keys().copied().filter(is_short).collect();
-    if lacking.is_empty() {
-        state.assume(needed);
-    }
+fn needs_every_node(job: &JobInfo) -> bool {
+    let trainers = job.trainers();
+    (trainers.class.nodes.len().saturating_sub(1) as u64) * u64::from(trainers.class.per_node) < trainers.min.into()
+}
+
+enum Lack {
+    Node(NodeId),
+    Limit,
+}
+
+/// Returns where the job's missing pods do not fit beside what is there now. If nowhere, they are assumed.
+fn take_free_capacity(state: &mut ClusterState, job: JobId, pods: &[PlannedPod]) -> Vec<Lack> {
+    let missing = pods.iter().filter(|pod| pod.is_missing());
+    let missing: Vec<_> = missing.map(|pod| (pod.node, state.job(job).pod_sets[pod.pod_set].class.clone())).collect();
+    let needed = sum(missing.iter().flat_map(|(node, class)| class.charges(*node)));
+    let free = |counter: &Counter| match state.job(job).workload.trainer.preempts_filler() {
+        true => counter.free_now(),
+        false => counter.left_by(Usage::Present),
+    };
+    let short = needed.iter().filter(|(counter, amount)| free(state.ledger().counter(**counter)) < **amount);
+    let short = short.map(|(counter, _)| match counter {
+        CounterId::Node(node, _) => Lack::Node(*node),
+        CounterId::Limit(_) => Lack::Limit,
+    });
+    let clashes = |(node, class): &&(NodeId, Rc<PodClass>)| {
+        !state.occupancy().still_allows(&class.neighbourhood, *node, Usage::Present)
+    };
+    let lacking: Vec<_> = short.chain(missing.iter().filter(clashes).map(|(node, _)| Lack::Node(*node))).collect();
+    missing.iter().filter(|_| lacking.is_empty()).for_each(|(node, class)| state.assume(*node, class));
     lacking
 }
 

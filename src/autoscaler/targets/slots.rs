@@ -18,6 +18,12 @@ pub struct PlannedPod<'a> {
     pub member: Option<&'a Member>,
 }
 
+impl PlannedPod<'_> {
+    pub fn is_missing(&self) -> bool {
+        self.member.is_none_or(|member| member.pod.is_none())
+    }
+}
+
 pub fn number_pods<'a>(state: &ClusterState, job: &JobInfo<'a>) -> Vec<PlannedPod<'a>> {
     let mut planned = Vec::new();
     for (pod_set, pods) in job.pod_sets.entries() {
@@ -45,6 +51,13 @@ pub fn number_pods<'a>(state: &ClusterState, job: &JobInfo<'a>) -> Vec<PlannedPo
             let is_unpinned = pods.class.requirements.constraints.unmodelled;
             let member = is_unpinned.then(|| job.workload.members.iter().find(is_pending)).flatten();
             planned.push(PlannedPod { slot, pod_set, node, member });
+        }
+    }
+    if job.workload.is_invalid {
+        // It can replace no pod, so a group that loses one loses all.
+        planned.retain(|pod| pod.member.is_some());
+        if job.workload.is_group && planned.len() < job.workload.members.len() {
+            planned.clear();
         }
     }
     planned

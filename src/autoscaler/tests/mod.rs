@@ -38,6 +38,12 @@ fn gpus(number: i64) -> PodRequirements {
     }
 }
 
+/// One GPU and a host port.
+fn with_port(port: u16) -> PodRequirements {
+    let host_ports = vec![HostPort { port, protocol: "TCP".into(), address: None }];
+    PodRequirements { colocation: Colocation { host_ports, ..Colocation::default() }, ..gpus(1) }
+}
+
 fn node(name: &str, gpus: i64) -> Node {
     let allocatable = Resources::from_iter([(GPU, gpus), (CPU, 64_000), (PODS, 110)]);
     Node { name: name.into(), allocatable, ..Node::default() }

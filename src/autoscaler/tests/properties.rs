@@ -181,6 +181,7 @@ impl Event {
                     role: "ps".into(),
                     indexes: (0..*helpers).collect(),
                     requirements,
+                    labels: Labels::default(),
                 }));
             }
             Self::Pod(needs) => drop(world.add_pod(name, needs.requirements(), None)),

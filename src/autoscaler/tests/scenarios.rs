@@ -157,8 +157,12 @@ fn nobody_shrinks_for_a_job_that_would_still_not_fit() {
 fn a_job_waits_for_room_for_its_supporting_roles_too() {
     let mut world = World::new(1, "1");
     world.add_pod("service", gpus(3), Some("n1"));
-    world.submit("a", 4, 8, gpus(1)).support =
-        vec![PodSet { role: "ps".into(), indexes: vec![0, 1], requirements: gpus(1).into() }];
+    world.submit("a", 4, 8, gpus(1)).support = vec![PodSet {
+        role: "ps".into(),
+        indexes: vec![0, 1],
+        requirements: gpus(1).into(),
+        labels: Labels::default(),
+    }];
     assert!(world.target("a").placement.is_empty());
     world.end("service");
     let placement = world.target("a").placement;
@@ -501,8 +505,7 @@ fn room_lost_to_a_new_quota_is_not_blamed_on_a_node() {
 #[test]
 fn a_job_with_host_ports_has_no_more_pods_than_nodes() {
     let mut world = World::new(4, "1");
-    let requirements =
-        PodRequirements { constraints: Constraints { one_per_node: true, ..Constraints::default() }, ..gpus(1) };
+    let requirements = with_port(80);
     world.submit("a", 2, 16, requirements.clone());
     world.submit("b", 5, 5, requirements);
     assert_eq!((world.sizes(), world.says("b").0), (vec![4, 0], Reason::TooLarge));

@@ -1,5 +1,6 @@
 //! API objects to model values. Only the fields that Bellows uses are read at all.
 
+mod colocation;
 mod inquiry;
 mod job;
 mod node;

@@ -57,9 +57,11 @@ impl Decode for Node {
         }
         let down = status.conditions.iter().find(|condition| condition.kind == "Ready" && condition.status != "True");
         let (name, labels) = (Self::key(&metadata), metadata.labels.unwrap_or_default());
+        let warnings = || taints.iter().map(|taint| taint.key.as_str()).filter(|key| TERMINATION_TAINTS.contains(key));
         Some(Self {
             name,
-            is_leaving: taints.iter().any(|taint| TERMINATION_TAINTS.contains(&taint.key.as_str())),
+            is_leaving: warnings().next().is_some(),
+            waits_for_pods: warnings().all(|key| key.starts_with("karpenter.sh/")),
             is_spot: SPOT_LABELS
                 .iter()
                 .any(|(key, value)| labels.get(*key).is_some_and(|found| found.eq_ignore_ascii_case(value))),

@@ -156,6 +156,10 @@ impl Decode for Pod {
         if unschedulable.is_some() {
             requirements.constraints = spec.constraints();
             requirements.constraints.unmodelled |= spec.claims().next().is_some();
+        } else if let Some(member) = &membership {
+            // A job whose spec has become invalid is planned with these.
+            requirements.constraints = spec.constraints();
+            member.pin.iter().for_each(|node| requirements.constraints.unpin(node));
         }
         let is_placeholder = membership.as_ref().is_some_and(|member| &*member.slot.role == PLACEHOLDER);
         let complete = metadata.deletion_grace_period_seconds.unwrap_or(0) == 0;
@@ -166,6 +170,7 @@ impl Decode for Pod {
             deletion: metadata.deletion_timestamp.as_ref().map(|at| Deletion { deadline: time(at), complete, is_torn }),
             name: metadata.name?,
             created,
+            labels: metadata.labels.iter().flatten().collect(),
             requirements: REQUIREMENTS.share(requirements),
             nominated: status.nominated_node_name.as_deref().filter(|_| spec.node_name.is_none()).map(Into::into),
             node: spec.node_name.map(|name| NAMES.share(name.as_str())),

@@ -4,8 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{Quantities, Quantity, resources};
-use crate::model::{Constraints, PODS, PodRequirements, Resources, Term, Toleration, parse_quantity};
+use super::{
+    Quantities, Quantity,
+    colocation::{AffinityTerm, Port, SpreadConstraint},
+    resources,
+};
+use crate::model::{
+    Access, Claim, Colocation, Constraints, PODS, PodRequirements, Resources, Term, Toleration, parse_quantity,
+};
+
+/// The most host ports, and rules of one kind, that are judged. Each costs time in every plan.
+const MOST_RULES: usize = 32;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,13 +26,14 @@ pub struct PodSpec {
     overhead: Quantities,
     priority: i32,
     priority_class_name: Option<String>,
+    preemption_policy: String,
     pub(super) restart_policy: String,
     active_deadline_seconds: Option<i64>,
     node_selector: BTreeMap<String, String>,
     affinity: Affinity,
     tolerations: Vec<Toleration>,
     scheduler_name: Option<String>,
-    topology_spread_constraints: Vec<Spread>,
+    topology_spread_constraints: Vec<SpreadConstraint>,
     resource_claims: Vec<IgnoredAny>,
     scheduling_gates: Vec<IgnoredAny>,
     volumes: Vec<Volume>,
@@ -47,16 +57,10 @@ pub struct Requirements {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Port {
-    host_port: i32,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Affinity {
     node_affinity: Required<NodeSelector>,
     pod_affinity: Required<Vec<IgnoredAny>>,
-    pod_anti_affinity: Required<Vec<IgnoredAny>>,
+    pod_anti_affinity: Required<Vec<AffinityTerm>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -73,20 +77,14 @@ pub struct NodeSelector {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spread {
-    when_unsatisfiable: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
 struct Volume {
-    persistent_volume_claim: Option<Claim>,
+    persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Claim {
+struct ClaimSource {
     claim_name: String,
 }
 
@@ -120,10 +118,34 @@ impl PodSpec {
             limits: self.total(|of| resources(&of.limits)),
             priority: self.priority,
             priority_class: self.priority_class_name.clone(),
+            never_preempts: self.preemption_policy == "Never",
             has_deadline: self.active_deadline_seconds.is_some(),
             runs_to_completion: self.restart_policy != "Always",
             constraints: Constraints::default(),
+            colocation: self.colocation(),
         }
+    }
+
+    /// Only a claim's own object says who else can mount it.
+    fn colocation(&self) -> Colocation {
+        let sidecars = self.init_containers.iter().filter(|init| init.restart_policy.as_deref() == Some("Always"));
+        let ports = || self.containers.iter().chain(sidecars.clone()).flat_map(|container| &container.ports);
+        let host_ports = || ports().filter_map(Port::on_host);
+        let terms = || self.affinity.pod_anti_affinity.rules.iter().flatten();
+        let spread = || self.topology_spread_constraints.iter().filter(|spread| spread.is_hard());
+        let known = Colocation {
+            host_ports: host_ports().take(MOST_RULES).collect(),
+            anti_affinity: terms().filter_map(AffinityTerm::read).take(MOST_RULES).collect(),
+            spread: spread().filter_map(SpreadConstraint::read).take(MOST_RULES).collect(),
+            claims: self.claims().map(|name| Claim { name: name.into(), access: Access::Many }).collect(),
+            is_incomplete: false,
+        };
+        let is_incomplete = known.host_ports.len() < host_ports().count()
+            || known.anti_affinity.len() < terms().count()
+            || known.spread.len() < spread().count()
+            || self.affinity.pod_affinity.rules.as_ref().is_some_and(|rules| !rules.is_empty())
+            || !self.resource_claims.is_empty();
+        Colocation { is_incomplete, ..known }
     }
 
     /// Init containers run one at a time, each beside the sidecars started before it. Sidecars run to the end.
@@ -148,16 +170,9 @@ impl PodSpec {
 
     /// The rules that pick nodes, leaving out those of [`PodSpec::claims`].
     pub fn constraints(&self) -> Constraints {
-        let has_rules = |of: &Required<Vec<IgnoredAny>>| of.rules.as_ref().is_some_and(|rules| !rules.is_empty());
-        let ports = || self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);
-        let one_per_node = ports().any(|port| port.host_port != 0);
         let unmodelled = self.scheduler_name.as_ref().is_some_and(|name| name != "default-scheduler")
-            || has_rules(&self.affinity.pod_affinity)
-            || has_rules(&self.affinity.pod_anti_affinity)
-            || self.topology_spread_constraints.iter().any(|spread| spread.when_unsatisfiable == "DoNotSchedule")
-            || one_per_node
+            || self.colocation().is_incomplete
             || self.volumes.iter().any(|volume| volume.ephemeral.is_some())
-            || !self.resource_claims.is_empty()
             || !self.scheduling_gates.is_empty();
         Constraints {
             selector: self.node_selector.clone(),
@@ -170,7 +185,6 @@ impl PodSpec {
                 .collect(),
             tolerations: self.tolerations.clone(),
             unmodelled,
-            one_per_node,
         }
     }
 
@@ -229,7 +243,8 @@ mod tests {
             (anti("preferred"), false),
             (json!({"schedulerName": "volcano"}), true),
             (json!({"schedulerName": "default-scheduler"}), false),
-            (json!({"containers": [{"ports": [{"hostPort": 80}]}]}), true),
+            (json!({"containers": [{"ports": [{"hostPort": 80}]}]}), false),
+            (json!({"containers": [{"ports": vec![json!({"hostPort": 80}); MOST_RULES + 1]}]}), true),
             (json!({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}), false),
         ] {
             assert_eq!(from_value::<PodSpec>(spec.clone()).unwrap().constraints().unmodelled, unmodelled, "{spec}");

@@ -18,6 +18,8 @@ const WHILE_RUNNING: (Duration, Duration) = (Duration::from_secs(60), Duration::
 /// Finding out again that a node cannot start a pod would idle the whole group for minutes.
 const AFTER_A_LONG_WAIT: (Duration, Duration) = (Duration::from_secs(900), Duration::from_secs(7200));
 const REMEMBERED: Duration = Duration::from_secs(1800);
+/// How often a job that has no other node tries one that rejects its pods, before it backs off.
+const TRIES_ON_THE_SAME_NODE: u32 = 4;
 const MOST_AVOIDED_NODES: usize = 256;
 
 /// What one refusal adds to the backoff.
@@ -48,7 +50,10 @@ pub fn from_faulty_nodes(job: &ActiveJob) -> Option<SchedulingBackoff> {
     let refusals = job.pods.placed().filter_map(|(slot, pod)| {
         let node = pod.node.as_ref()?;
         if let Some(Disruption::Rejected(why)) = &membership(pod).disruption {
-            Some((Limit::AvoidNode(node), Reason::Unschedulable, format!("node {node} rejected {slot}: {why}")))
+            let has_no_other = job.timing.target.is_some_and(|target| target.needs_every_node);
+            let tries_again = has_no_other && job.history.interruptions < TRIES_ON_THE_SAME_NODE;
+            let message = format!("node {node} rejected {slot}: {why}");
+            (!tries_again).then_some((Limit::AvoidNode(node), Reason::Unschedulable, message))
         } else if let Some(message) = why_stuck(job, pod) {
             Some((Limit::AvoidStuckNode(node), Reason::SetupFailed, message))
         } else if job.pods.standby.contains_key(slot) && exit(pod).is_some() {

@@ -15,9 +15,11 @@ use crate::lifecycle::{
     pod_name,
     runtime::{self, Variable, variable},
 };
-use crate::model::{Job, Origin, Slot};
+use crate::model::{Job, Labels, Origin, Role, Slot};
 
 const SHARED_MEMORY: &str = "bellows-shm";
+/// Keeps Karpenter from consolidating the pod's node, and has a node that must go wait for the pod.
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// The pod is pinned if it names a node.
 pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings) -> Value {
@@ -76,6 +78,9 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     annotations[labels::SIZE] = pod.size.to_string().into();
     annotations[labels::REVISION] = json!(job.spec.revision);
     annotations[labels::CONTAINER] = container["name"].clone();
+    if is_resized && annotations[DO_NOT_DISRUPT].is_null() {
+        annotations[DO_NOT_DISRUPT] = "true".into();
+    }
     if let Some(image) = settings.storage.transfer_image.as_ref().filter(|_| pod.supervisor.is_some()) {
         add_supervisor(&mut spec, annotations, job, pod, image);
     }
@@ -86,6 +91,19 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     metadata["finalizers"] = template["metadata"]["finalizers"].clone();
     push(&mut metadata["finalizers"], labels::FINALIZER.into());
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
+/// The labels that all pods of a role have.
+pub fn pod_labels(job: &Job, role: &Role) -> Labels {
+    let ours = [(labels::JOB, &*job.key.name), (labels::JOB_UID, job.key.uid.as_str()), (labels::ROLE, &*role.name)];
+    let written = role.template["metadata"]["labels"].as_object().into_iter().flatten();
+    let theirs = written.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
+    theirs.filter(|(key, _)| ours.iter().all(|(own, _)| own != key)).chain(ours).collect()
+}
+
+/// Whether its owner has asked that a node that Karpenter takes away wait for the role's pods.
+pub fn blocks_disruption(role: &Role) -> bool {
+    role.template["metadata"]["annotations"][DO_NOT_DISRUPT] == "true"
 }
 
 /// Who the pod is, and where the supporting roles are.

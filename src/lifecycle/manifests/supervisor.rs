@@ -91,7 +91,7 @@ fn first_instruction(job: &Job, pod: &NewPod) -> Instruction {
         size: attempt.size,
         processes: spec.processes,
         has_pod_ranks: runtime.ranks_pods(),
-        rendezvous: runtime.rendezvous_port().map(|port| (first_rank, port)),
+        rendezvous: runtime.rendezvous_port().map(|usual| (first_rank, runtime::port(job, pod.attempt, 0, usual))),
     });
     let order = pod.supervisor.unwrap_or(Order::Run);
     Instruction { attempt: pod.attempt, order, in_place: runs_in_place(spec), group, ..Instruction::default() }

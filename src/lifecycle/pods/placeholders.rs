@@ -8,7 +8,7 @@ use crate::api::{labels, users::PLACEHOLDER_USER};
 use crate::lifecycle::{
     Action, ActiveJob, Admission, Observed, RoleRequirements, manifests::metadata, membership, pod_name, remove_pod,
 };
-use crate::model::{CPU, Constraints, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec, Term};
+use crate::model::{CPU, Constraints, HOSTNAME, Job, PLACEHOLDER, PODS, Phase, Resources, Role, Slot, Spec, Term};
 
 const MOST_PLACEHOLDERS: usize = 256;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -17,7 +17,6 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 const TIMED_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 /// Each volume multiplies the terms by its own.
 const MOST_TERMS: usize = 256;
-const HOST: &str = "kubernetes.io/hostname";
 
 /// What placeholders are made with.
 #[derive(Clone, Debug)]
@@ -80,10 +79,11 @@ pub fn placeholder_manifest(
         "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
     });
     let mut others = template["affinity"]["podAntiAffinity"][REQUIRED].as_array().into_iter().flatten();
-    let needs_own_node = requirements.constraints.one_per_node || others.any(|term| term["topologyKey"] == HOST);
+    let needs_own_node =
+        !requirements.colocation.host_ports.is_empty() || others.any(|term| term["topologyKey"] == HOSTNAME);
     let fellows = json!({labels::JOB_UID: job.key.uid.as_str(), labels::ROLE: PLACEHOLDER});
-    let apart =
-        needs_own_node.then(|| json!({REQUIRED: [{"topologyKey": HOST, "labelSelector": {"matchLabels": fellows}}]}));
+    let apart = needs_own_node
+        .then(|| json!({REQUIRED: [{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": fellows}}]}));
     let tolerations = requirements.constraints.tolerations.iter();
     let tolerations: Vec<_> = tolerations.filter(|toleration| !TIMED_TAINTS.contains(&&*toleration.key)).collect();
     Some(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {

@@ -37,10 +37,10 @@ pub fn start(job: &ActiveJob, kept: &Kept) -> (Vec<Action>, Vec<NewPod>) {
 /// The slots in which an attempt is to start or to stand by now.
 fn open_slots(job: &ActiveJob, kept: &Kept) -> Vec<NewPod> {
     let ActiveJob { observed, spec, state, history, ref pods, .. } = *job;
-    let has_capacity = job.target.map_or(job.is_finishing() && observed.problem().is_none(), |target| {
+    let has_capacity = job.target.map_or(job.is_finishing(), |target| {
         target.clear && unfinished(spec, &history.completed, &target.placement) == state.placement
     });
-    if !has_capacity || state.restart.is_some() || history.revision != spec.revision {
+    if !has_capacity || observed.problem().is_some() || state.restart.is_some() || history.revision != spec.revision {
         return Vec::new();
     }
     let is_empty = |slot: &Slot| {

@@ -1,7 +1,7 @@
 //! Decides when the target's placement becomes the job's.
 
 use crate::lifecycle::{ActiveJob, unfinished};
-use crate::model::{Placement, Resize, ResizeReason, Target};
+use crate::model::{Placement, Resize, ResizeCause, ResizeReason, Target};
 
 const RESIZES_KEPT: usize = 20;
 
@@ -25,6 +25,9 @@ pub fn adopt(job: &ActiveJob, target: &Target) -> Option<NewPlacement> {
     let is_first_start = from == 0 && resizes.last().is_none_or(|resize| resize.to > 0);
     let moves_trainers = from != to || given_up.any(|(slot, _)| slot.is_trainer());
     let change = target.change.clone().filter(|_| moves_trainers && !is_first_start);
+    // The target may have been a smaller one at first, and still have that one's reason.
+    let is_true = |change: &ResizeReason| to <= from || change.cause == ResizeCause::SpecChanged;
+    let change = change.map(|change| if is_true(&change) { change } else { ResizeReason::idle_capacity() });
     let is_resize = change.is_some() && from > 0;
     if let Some(ResizeReason { cause, message }) = change {
         resizes.push(Resize { time: job.observed.now, from, to, cause, message, lost_steps: None });

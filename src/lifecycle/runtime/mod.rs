@@ -5,11 +5,13 @@ mod env;
 pub mod gang;
 pub mod independent;
 pub mod paddle;
+mod ports;
 pub mod tensorflow;
 pub mod torch;
 
 pub use contract::{Attempt, MAX_LISTED_PEERS, Runtime};
 pub use env::{Variable, pod_ip, variable};
+pub use ports::port;
 
 use crate::model::{Job, RuntimeId};
 

@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Attempt, MAX_LISTED_PEERS, Runtime, Variable, variable};
+use super::{Attempt, MAX_LISTED_PEERS, Runtime, Variable, port, variable};
 use crate::lifecycle::naming::host;
 use crate::model::{Coupling, Job, Role, Slot, Spec, TRAINER};
 
-const PORT: u64 = 2222;
+const PORT: u16 = 2222;
 /// A container port of this name replaces the default.
 const PORT_NAME: &str = "tfjob-port";
 
@@ -24,7 +24,11 @@ impl Runtime for TensorFlow {
     fn variables(&self, job: &Job, attempt: &Attempt) -> Vec<Variable> {
         let addresses = |role: &Role| {
             let replicas = if &*role.name == TRAINER { attempt.trainers } else { role.replicas };
-            let address = |index| format!("{}:{}", host(job, &Slot { role: role.name.clone(), index }), port(role));
+            // Supporting roles come first, so that no port depends on the number of trainers.
+            let before = job.spec.roles.iter().take_while(|other| other.name != role.name);
+            let first: u32 = before.map(|other| other.replicas).sum();
+            let port = |index| named_port(role).unwrap_or(port(job, attempt.number, first + index, PORT).into());
+            let address = |index| format!("{}:{}", host(job, &Slot { role: role.name.clone(), index }), port(index));
             let task = task_type(&role.name).filter(|_| replicas > 0)?;
             Some((task.to_owned(), (0..replicas).map(address).collect::<Value>()))
         };
@@ -74,7 +78,7 @@ fn task_type(role: &str) -> Option<&str> {
     if role == TRAINER { Some("worker") } else { TensorFlow.coupling(role).map(|_| role) }
 }
 
-fn port(role: &Role) -> u64 {
+fn named_port(role: &Role) -> Option<u64> {
     let mut ports = role.template["spec"]["containers"][0]["ports"].as_array().into_iter().flatten();
-    ports.find(|port| port["name"] == PORT_NAME).and_then(|port| port["containerPort"].as_u64()).unwrap_or(PORT)
+    ports.find(|port| port["name"] == PORT_NAME).and_then(|port| port["containerPort"].as_u64())
 }

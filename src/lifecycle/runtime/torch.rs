@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Attempt, Runtime, Variable, pod_ip, variable};
+use super::{Attempt, Runtime, Variable, pod_ip, port, variable};
 use crate::lifecycle::{membership, pod_name};
 use crate::model::{History, Job, Pod, Slot, Spec};
 
@@ -33,7 +33,7 @@ impl Runtime for Torch {
             // An exact size: the group forms the moment it is complete, and never without a member that joins later.
             variable("PET_NNODES", format!("{0}:{0}", attempt.size)),
             variable("PET_RDZV_BACKEND", "c10d"),
-            variable("PET_RDZV_ENDPOINT", format!("{}:{PORT}", attempt.leader)),
+            variable("PET_RDZV_ENDPOINT", format!("{}:{}", attempt.leader, port(job, attempt.number, 1, PORT))),
             variable("PET_RDZV_ID", format!("{}-{}", job.key.uid.as_str(), attempt.number)),
             Variable { is_settings: true, ..variable("PET_RDZV_CONF", settings) },
             pod_ip("PET_LOCAL_ADDR"),

@@ -40,7 +40,7 @@ pub fn suspended(observed: &Observed) -> Words {
 pub fn active(job: &ActiveJob) -> Words {
     let observed = job.observed;
     if let Some(problem) = observed.problem() {
-        let meanwhile = "; until that is fixed it keeps the pods it has, but gets no new ones";
+        let meanwhile = "; until that is fixed it gets no new pods, and can lose those it has to other jobs";
         (Reason::InvalidSpec, format!("{problem}{}", if job.state.phase.is_active() { meanwhile } else { "" }))
     } else if let Some(message) = observed.handover_wait() {
         (Reason::Handover, message.into())
@@ -57,7 +57,7 @@ pub fn active(job: &ActiveJob) -> Words {
 fn obstacle(job: &ActiveJob, slot: &Slot, pod: &Pod) -> Option<Words> {
     let (reason, why) = match (&membership(pod).state, &pod.unschedulable, job.observed.blocker(pod)) {
         (RunState::Waiting(Some(Blocker::Image(why))), ..) => (Reason::ImagePullFailed, why.as_str()),
-        (RunState::Waiting(None), Some(why), _) => (Reason::Unschedulable, why.message.as_str()),
+        (RunState::Waiting(None), Some(why), None) => (Reason::Unschedulable, why.message.as_str()),
         (.., Some(why)) => (Reason::SetupFailed, why),
         (RunState::Waiting(_), ..) if pod.node.is_none() && job.observed.now.since(pod.created) >= SLOW_START => {
             let scheduler = job.spec.role(&slot.role)?.template["spec"]["schedulerName"].as_str()?;
@@ -134,7 +134,8 @@ fn restarting(job: &ActiveJob, restart: &Restart) -> Option<Words> {
 
 pub fn slow_pod(observed: &Observed, active: Option<&ActiveJob>) -> Option<Arc<Pod>> {
     let is_slow = |pod: &&Arc<Pod>| {
-        let is_idle = pod.node.is_some() && !has_started(pod) && !membership(pod).is_initialising;
+        let has_events = pod.node.is_some() || !pod.requirements.colocation.claims.is_empty();
+        let is_idle = has_events && !has_started(pod) && !membership(pod).is_initialising;
         is_idle && observed.now.since(pod.created) >= SLOW_START
     };
     let placed = active.into_iter().flat_map(|job| job.pods.placed()).map(|(_, pod)| pod);

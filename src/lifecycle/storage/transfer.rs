@@ -54,10 +54,12 @@ pub fn obstacle(observed: &Observed, volume: Option<&Volume>, role: &str) -> Opt
     let pod = awaited(observed, volume?, role)?;
     let (reason, why) = match (&membership(pod).state, &pod.unschedulable) {
         (RunState::Waiting(Some(Blocker::Image(why))), _) => (Reason::ImagePullFailed, why.as_str()),
-        (_, Some(why)) if observed.now.since(pod.created) >= BINDING => (Reason::Unschedulable, why.message.as_str()),
+        (_, Some(why)) if observed.now.since(pod.created) >= BINDING && observed.blocker(pod).is_none() => {
+            (Reason::Unschedulable, why.message.as_str())
+        }
         _ => (Reason::SetupFailed, observed.blocker(pod)?),
     };
-    let unbound = volume.filter(|_| why.contains("unbound")).map(|volume| {
+    let unbound = volume.filter(|_| why.contains("unbound") || why.contains("has no volume")).map(|volume| {
         format!(
             "a claim is not bound (see `kubectl describe pvc {}`; a new one needs a storage.className or \
                  --storage-class that offers its access mode), so ",

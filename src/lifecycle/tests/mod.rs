@@ -146,8 +146,10 @@ impl Sim {
 
     fn pass(&mut self) {
         let find_node = |name: &str| self.nodes.iter().find(|node| &*node.name == name).cloned();
-        let lost_nodes =
+        let mut lost_nodes =
             lost_nodes(&self.pods, find_node, || self.nodes.clone(), self.settings.lost_node_timeout, self.now);
+        let unreachable_nodes =
+            spare_nodes(&mut lost_nodes, &self.job, &self.pods, self.target.as_ref(), find_node, self.now);
         let (transfers, mut pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
         with_reports(&mut pods, &self.supervisors.read);
         let observed = Observed {
@@ -160,6 +162,7 @@ impl Sim {
             ops_done: &self.ops.0,
             is_halt_requested: false,
             lost_nodes: &lost_nodes,
+            unreachable_nodes: &unreachable_nodes,
             has_service: self.has_service,
             predecessor: None,
             placeholders: &[],
@@ -223,7 +226,7 @@ impl Sim {
     fn plan(&self, observed: Observed) -> Option<Target> {
         let roles = self.job.spec.roles.iter().map(|role| role.name.clone()).chain([TRAINER.into()]);
         let by_role = roles.map(|role| (role.clone(), self.requirements(&role))).collect();
-        let requirements = RoleRequirements { revision: self.job.spec.revision.clone(), by_role };
+        let requirements = RoleRequirements::new(&self.job, by_role);
         let Participation::Planned(job) =
             participation(observed, Some(&requirements).filter(|_| has_inputs(&self.job, &self.job.status)))
         else {

@@ -171,6 +171,7 @@ fn workload(id: JobId, job: &Job) -> Workload {
         is_group: true,
         trainer: requirements(job.spec.trainer),
         support: Vec::from_iter((replicas > 0).then(|| PodSet {
+            labels: Default::default(),
             role: "support".into(),
             indexes: (0..replicas).collect(),
             requirements: requirements(needs),

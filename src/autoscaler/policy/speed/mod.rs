@@ -14,7 +14,7 @@ use super::{Policy, SharingRules};
 use crate::{
     autoscaler::{
         placement::{PlacementRequest, Victims, assign, grow, shrink},
-        state::{ClusterState, JobId, JobInfo, MoveCause, NodeId, TRAINERS},
+        state::{ClusterState, JobId, JobInfo, MoveCause, NodeId, TRAINERS, Usage},
     },
     model::{Reason, ResizeCause},
 };
@@ -29,7 +29,10 @@ impl SharingRules for Speed {
     fn rebalance(&self, state: &mut ClusterState, is_first_round: bool) -> bool {
         let mut peers: BTreeMap<_, Vec<Candidate>> = BTreeMap::new();
         for job in state.jobs().iter().filter(|job| job.has_minimum() && job.sizes().is_elastic()) {
-            if !job.is_in_cooldown(state.now) && !job.has_work_at_stake() && job.trainers_on_unschedulable_nodes() == 0
+            if !job.workload.is_invalid
+                && !job.is_in_cooldown(state.now)
+                && !job.has_work_at_stake()
+                && job.trainers_on_unschedulable_nodes() == 0
             {
                 peers.entry((Reverse(job.priority()), job.team)).or_default().push(Candidate::new(job, is_first_round));
             }
@@ -100,7 +103,13 @@ fn resize(state: &mut ClusterState, peers: &[Candidate], may_move: bool) -> Resu
 fn put_back(state: &mut ClusterState, job: JobId, nodes: &BTreeMap<NodeId, u32>, cause: MoveCause) -> Result<(), ()> {
     state.transaction(|state| {
         for (&node, &trainers) in nodes {
-            (state.job(job).trainers().on(node)..trainers).for_each(|_| state.add(job, TRAINERS, node, cause));
+            for _ in state.job(job).trainers().on(node)..trainers {
+                if !state.occupancy().still_allows(&state.job(job).trainers().class.neighbourhood, node, Usage::Planned)
+                {
+                    return Err(());
+                }
+                state.add(job, TRAINERS, node, cause);
+            }
         }
         let trainers = state.job(job).trainers();
         let mut charges = nodes.keys().flat_map(|node| trainers.class.charges(*node));

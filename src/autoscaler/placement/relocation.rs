@@ -1,0 +1,100 @@
+//! Frees a node for a large pod by moving other jobs' minimums off it, where only fragmentation keeps the pod out.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use super::{Obstacle, Placed, PlacementRequest, assign, eviction, victims};
+use crate::autoscaler::state::{ClusterState, JobId, JobInfo, MoveCause, NodeId, PodClass, ResourceId, TRAINERS};
+
+/// How many of the most promising nodes are tried out.
+const TRIED: usize = 8;
+
+/// How many trainers each job takes off the node.
+type Departures = Vec<(JobId, u32)>;
+
+/// Whether the pods would fit if all free capacity, and all that is above the minimums, were on the right nodes.
+pub fn is_fragmented(state: &ClusterState, class: &PodClass, pods: u32, request: &PlacementRequest) -> bool {
+    let could_be_free = |resource: ResourceId| {
+        let free = class.nodes.iter().map(|node| request.free(state.ledger().on_node(*node, resource)).max(0));
+        let jobs = victims::in_order(state, request.victims).map(|job| state.job(job).trainers());
+        free.chain(jobs.map(|pods| pods.class.amount(resource) * i128::from(pods.size - pods.min))).sum::<i128>()
+    };
+    // Nobody is moved for a pod that the scheduler may then put elsewhere.
+    !class.requirements.constraints.unmodelled
+        && class.amounts.iter().all(|(resource, amount)| could_be_free(*resource) >= amount * i128::from(pods))
+}
+
+/// Frees the node that restarts the fewest jobs, and then the fewest trainers.
+pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &PlacementRequest) -> Option<NodeId> {
+    if !is_fragmented(state, class, 1, request) {
+        return None;
+    }
+    let nodes = class.nodes.iter().copied().filter(|node| !request.avoids(state, *node));
+    let mut options: Vec<_> = nodes.filter_map(|node| Some((node, departures(state, class, node, request)?))).collect();
+    options.sort_by_cached_key(|(node, leaving)| (cost(state, leaving.iter().map(|(job, _)| *job)), Reverse(*node)));
+    options.truncate(TRIED);
+
+    // The jobs that shrink to take the moved trainers in restart too, and only trying shows which they are.
+    let mark = state.moves().len();
+    let tried = options.iter().filter_map(|option @ (node, leaving)| {
+        let touched = state.dry_run(|state| {
+            relocate(state, class, *node, leaving, request).ok()?;
+            Some(state.moves()[mark..].iter().map(|each| each.job).collect::<BTreeSet<_>>())
+        })?;
+        Some((cost(state, touched.into_iter()), option))
+    });
+    let (_, (node, leaving)) = tried.min_by_key(|(cost, _)| *cost)?;
+    state.transaction(|state| relocate(state, class, *node, leaving, request)).ok().map(|()| *node)
+}
+
+/// The jobs that would restart only for this, and their trainers.
+fn cost(state: &ClusterState, jobs: impl Iterator<Item = JobId>) -> (usize, u32) {
+    let disturbed = jobs.map(|job| state.job(job)).filter(|job| !job.restarts_anyway());
+    disturbed.fold((0, 0), |(jobs, trainers), job| (jobs + 1, trainers + job.size()))
+}
+
+/// A job of one fixed size may never have been written to be restarted.
+fn can_move(job: &JobInfo, priority: i32) -> bool {
+    let workload = job.workload;
+    let resumes = (workload.sizes.is_elastic() || workload.saves_work) && !workload.is_rewinding;
+    let loses_nothing =
+        !workload.started || (workload.is_group && job.restarts_anyway()) || (resumes && !job.has_work_at_stake());
+    loses_nothing
+        && job.priority() <= priority
+        && job.has_minimum()
+        && !workload.is_invalid
+        && job.trainers_on_unschedulable_nodes() == 0
+        && !job.trainers().class.requirements.constraints.unmodelled
+}
+
+fn departures(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Option<Departures> {
+    let can_leave = |job: JobId, trainers: u32| {
+        victims::can_give(state, job, trainers, request)
+            || (request.job() != Some(job) && can_move(state.job(job), class.requirements.priority))
+    };
+    eviction::evictions_for_one(state, class, node, request, can_leave)
+}
+
+fn relocate(
+    state: &mut ClusterState,
+    class: &PodClass,
+    node: NodeId,
+    leaving: &Departures,
+    request: &PlacementRequest,
+) -> Placed {
+    let short_of = eviction::shortfall(state, class, node, request).first().map(|(resource, _)| *resource);
+    let cause = MoveCause { short_of, ..request.cause };
+    for (job, trainers) in leaving {
+        (0..*trainers).for_each(|_| state.remove(*job, TRAINERS, node, cause));
+    }
+    let elsewhere = PlacementRequest {
+        keeps_off: Some(node),
+        heeds_reservation: request.heeds_reservation,
+        ..PlacementRequest::new(request.victims, cause)
+    };
+    for (job, _) in leaving {
+        let missing = state.job(*job).sizes().min().saturating_sub(state.job(*job).size());
+        assign(state, (*job, TRAINERS), missing, missing, elsewhere)?;
+    }
+    // Where they went may matter to the pod's own rules.
+    (state.pods_allowed(class, node) > 0).then_some(()).ok_or(Obstacle::Nodes)
+}
