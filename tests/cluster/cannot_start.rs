@@ -1,6 +1,9 @@
 //! A job that cannot start says why, spends no restarts, and harms no other.
 
-use crate::harness::*;
+use crate::{
+    harness::*,
+    placement::{add_racks, anti_affinity},
+};
 
 #[test]
 fn an_invalid_job_names_its_field_affects_no_other_and_can_be_mended() {
@@ -64,14 +67,13 @@ fn a_job_with_no_node_to_use_says_why_and_keeps_that_current() {
 }
 
 fn repels(job: &str) -> Value {
-    let term =
-        json!({"labelSelector": {"matchLabels": {"bellows.dev/job": job}}, "topologyKey": "kubernetes.io/hostname"});
-    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    anti_affinity("rack", json!({"bellows.dev/job": job}))
 }
 
 #[test]
 fn a_job_trains_without_a_trainer_that_cannot_be_scheduled_or_waits_if_it_needs_it() {
-    let stage = Stage::new(3, &["--restart-limit", "0"]);
+    let mut stage = Stage::new(3, &["--restart-limit", "0"]);
+    add_racks(&mut stage, 3);
     stage.submit(job("elastic", "Torch", 3, 4).with_pod("affinity", repels("elastic")));
     stage.submit(job("fixed", "Torch", 4, 4).with_pod("affinity", repels("fixed")));
     let waiting = stage.wait_for("fixed", "a setback", |status| status["setback"]["maxTrainers"] == 3);
@@ -84,7 +86,8 @@ fn a_job_trains_without_a_trainer_that_cannot_be_scheduled_or_waits_if_it_needs_
 
 #[test]
 fn a_pinned_pod_that_the_scheduler_refuses_is_placed_elsewhere() {
-    let stage = Stage::new(2, &[]);
+    let mut stage = Stage::new(2, &[]);
+    add_racks(&mut stage, 2);
     // It makes node 1 the tighter fit, and keeps the job off it by a rule that the plan does not model.
     stage.add_pod("loner", pod_spec(6).with("nodeName", stage.node(1)).with("affinity", repels("a")));
     stage.submit(job("a", "Gang", 2, 2));

@@ -153,3 +153,25 @@ fn evict(stage: &Stage, pod: &Value) -> Result<Value, String> {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(pod)}});
     stage.cluster.request("POST", &format!("{}/eviction", stage.pod_path(pod)), &eviction)
 }
+
+#[test]
+fn a_group_is_protected_from_consolidation_and_a_trainer_that_asks_karpenter_to_wait_runs_on() {
+    const KEY: &str = "karpenter.sh/do-not-disrupt";
+    let stage = Stage::new(1, &[]);
+    let annotated =
+        |job: Value, value: &str| job.with("spec/trainers/template/metadata/annotations", json!({KEY: value}));
+    let protection = |job: Value| stage.start(job, 1)[0]["metadata"]["annotations"][KEY].clone();
+    assert_eq!(protection(job("group", "Torch", 1, 1)), "true");
+    assert_eq!(protection(annotated(job("willing", "Torch", 1, 1), "false")), "false");
+    assert_eq!(protection(job("loose", "Independent", 1, 1)), Value::Null);
+    assert_eq!(protection(annotated(job("asks", "Torch", 1, 1), "true")), "true");
+
+    let taint = |key: &str| json!({"key": key, "effect": "NoSchedule"});
+    let before = stage.pod_uids("asks");
+    stage.patch_node(&stage.node(1), json!({"spec": {"taints": [taint("karpenter.sh/disrupted")]}}));
+    stage.has_no_pods("willing");
+    stays(before, || stage.pod_uids("asks"));
+    let taints = [taint("karpenter.sh/disrupted"), taint("aws-node-termination-handler/spot-itn")];
+    stage.patch_node(&stage.node(1), json!({"spec": {"taints": taints}}));
+    stage.has_no_pods("asks");
+}

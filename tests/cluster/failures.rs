@@ -1,5 +1,7 @@
 //! Crashes, evictions and lost nodes: which of them count, and what the status says.
 
+use std::collections::BTreeSet;
+
 use crate::harness::*;
 
 #[test]
@@ -112,4 +114,41 @@ fn a_pod_that_the_kubelet_rejects_goes_elsewhere_for_free() {
         json!({"phase": "Failed", "reason": "UnexpectedAdmissionError", "message": "no healthy devices"}),
     );
     assert_ne!(node_of(&stage.runs_without("a", 1, &pods[0])[0]), node_of(&pods[0]));
+}
+
+#[test]
+fn a_rejected_pod_is_tried_again_at_once_on_the_only_node() {
+    let stage = Stage::new(1, &["--restart-limit", "0"]);
+    let pods = stage.start(job("a", "Independent", 2, 2), 2);
+    stage.set_pod_status(&pods[1], json!({"phase": "Failed", "reason": "UnexpectedAdmissionError"}));
+    assert_eq!(uid(&stage.runs_without("a", 2, &pods[1])[0]), uid(&pods[0]));
+    assert_eq!(stage.status("a")["setback"], Value::Null);
+}
+
+#[test]
+fn trainers_on_a_node_that_is_not_ready_are_given_up_only_once_they_can_be_replaced() {
+    for runtime in ["Gang", "Independent"] {
+        let stage = Stage::new(2, &["--lost-node-timeout", "1s"]);
+        let pods = stage.start(job("a", runtime, 2, 2).with_gpus(8), 2);
+        stage.lose_node(&node_of(&pods[1]));
+        assert_mentions(&stage.says("a", "NodeNotReady")["message"], &node_of(&pods[1]));
+        stays(stage.pod_uids("a"), || stage.pod_uids("a"));
+        stage.add_node(3);
+        assert!(stage.runs_without("a", 2, &pods[1]).iter().all(|pod| node_of(pod) != node_of(&pods[1])));
+        assert_eq!(stage.status("a")["restarts"], 0);
+    }
+}
+
+#[test]
+fn no_trainer_is_given_up_or_shrunk_while_most_nodes_are_cut_off() {
+    let mut stage = Stage::alone(&["--nodes", "10x4"], &["--lost-node-timeout", "1s"]);
+    let healthy = stage.start(job("healthy", "Torch", 1, 8), 8);
+    let cut_off = stage.start(job("cut-off", "Torch", 4, 32), 32);
+    let (nodes, before) = (cut_off.iter().map(node_of).collect::<BTreeSet<_>>(), stage.pod_uids("cut-off"));
+    assert_eq!(nodes.len(), 8);
+    stage.daemon = None;
+    nodes.iter().for_each(|node| stage.lose_node(node));
+    stage.start_daemon();
+    assert_mentions(&stage.says("cut-off", "NodeNotReady")["message"], "has 32 pods on nodes that are not ready");
+    stays((before, healthy.iter().map(uid).collect()), || (stage.pod_uids("cut-off"), stage.pod_uids("healthy")));
 }

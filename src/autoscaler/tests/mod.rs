@@ -1,6 +1,7 @@
 //! A make-believe cluster that carries plans out, and the tests that use it.
 
 mod cloud;
+mod neighbours;
 mod properties;
 mod readings;
 mod scenarios;
@@ -201,6 +202,7 @@ impl World {
                     uid: format!("pod-{}", self.pods_made).as_str().into(),
                     requirements: requirements.clone(),
                     node: Some(member.node.clone()),
+                    labels: job.labels.clone(),
                     membership: Some(Box::new(Membership { owner: Some(job.key.clone()), ..Membership::default() })),
                     ..Pod::default()
                 });

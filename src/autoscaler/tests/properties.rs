@@ -46,13 +46,17 @@ struct Twists {
     teams: Vec<(i64, Option<i64>, u32)>,
     /// Jobs take turns among these: the exponent of their speed-up and their steps left, or no readings.
     curves: Vec<Option<(f64, u64)>>,
+    /// And among these: the host port of their trainers, or none.
+    ports: Vec<Option<u16>>,
 }
 
 fn twists() -> impl Strategy<Value = Twists> {
     let teams = option::of(vec((0..24_i64, option::weighted(0.3, 0..30_i64), 1..4_u32), 1..3))
         .prop_map(Option::unwrap_or_default);
     let curves = vec(option::of((0.0..1.0, 1..100_000_u64)), 0..4);
-    (prop::sample::select(Policy::ALL), teams, curves).prop_map(|(policy, teams, curves)| Twists {
+    let ports = vec(option::weighted(0.4, 80..82_u16), 0..4);
+    (prop::sample::select(Policy::ALL), teams, curves, ports).prop_map(|(policy, teams, curves, ports)| Twists {
+        ports,
         policy,
         teams,
         curves,
@@ -66,9 +70,18 @@ impl Twists {
         }
         if let Some(Some((exponent, left))) = turn.checked_rem(self.curves.len()).map(|at| self.curves[at]) {
             job.outlook = measured(&[2, 6].map(|size| (size, f64::from(size).powf(exponent))), left);
-            let running = Duration::from_secs(left % 1000);
-            job.outlook.unsaved = left.is_multiple_of(3).then(|| crate::progress::UnsavedWork::new(None, running));
         }
+        if let Some(port) = turn.checked_rem(self.ports.len()).and_then(|at| self.ports[at]) {
+            Arc::make_mut(&mut job.trainer).colocation = with_port(port).colocation;
+        }
+    }
+
+    /// Only a job that has been training since the last plan has work to lose.
+    fn train(&self, job: &mut Workload) {
+        let turn: usize = job.key.name[1..].parse().unwrap();
+        let left = turn.checked_rem(self.curves.len()).and_then(|at| Some(self.curves[at]?.1));
+        let unsaved = |left: u64| crate::progress::UnsavedWork::new(None, Duration::from_secs(left % 1000));
+        job.outlook.unsaved = left.filter(|left| job.started && left.is_multiple_of(3)).map(unsaved);
     }
 }
 
@@ -161,6 +174,7 @@ impl Story {
                     self.twists.apply(job, turn);
                 }
             }
+            world.snapshot.jobs.iter_mut().for_each(|job| self.twists.train(job));
             check(&world)?;
             world.carry_out();
             bind_waiting_pods(&mut world);
@@ -269,6 +283,8 @@ proptest! {
             for node in &after.snapshot.nodes {
                 prop_assert!(node.allocatable.covers(&used(&after, node)), "{node:?}");
                 let mut pods = after.snapshot.pods.iter().filter(|pod| pod.node.as_ref() == Some(&node.name));
+                let ports: Vec<_> = pods.clone().flat_map(|pod| &pod.requirements.colocation.host_ports).map(|port| port.port).collect();
+                prop_assert_eq!(ports.iter().collect::<BTreeSet<_>>().len(), ports.len());
                 prop_assert!(pods.all(|pod| can_use(&pod.requirements, node)));
             }
             let used = |namespace: &str| after.snapshot.pods.iter().filter(|pod| &*pod.namespace == namespace).map(|pod| pod.requirements.requests.get(GPU)).sum::<i64>();

@@ -413,3 +413,28 @@ fn a_deletion_that_nobody_else_will_finish_is_seen_through_in_any_state_of_the_j
         }
     }
 }
+
+#[test]
+fn a_growth_has_a_growths_cause_though_its_target_began_as_a_shrink() {
+    let mut sim = Sim::start_with(&spec("Independent", 1, 4), |sim| sim.nodes.truncate(1));
+    let mut target = sim.target.clone().unwrap();
+    target.placement.extend([2, 3].map(|index| (Slot::trainer(index), "n2".into())));
+    target.change = Some(ResizeReason { cause: ResizeCause::WaitingJob, message: "to free capacity for job x".into() });
+    sim.nodes.push(Arc::new(Node { name: "n2".into(), ..(*sim.nodes[0]).clone() }));
+    sim.target = Some(target);
+    sim.run(1);
+    let resize = &sim.status().resizes[0];
+    assert_eq!((resize.from, resize.to, resize.cause), (2, 4, ResizeCause::IdleCapacity));
+}
+
+#[test]
+fn trainers_that_cannot_be_replaced_outlast_their_nodes_silence_for_a_quarter_of_an_hour() {
+    let mut sim = Sim::start(&spec("Gang", 4, 4));
+    let node = Arc::make_mut(&mut sim.nodes[1]);
+    (node.down_since, node.labels) = (Some(sim.now), [("dead".into(), String::new())].into());
+    sim.now = sim.now.plus(Duration::from_secs(890));
+    sim.run(5);
+    assert_eq!((sim.status().reason, sim.pods.len()), (Reason::NodeNotReady, 4));
+    sim.run(10);
+    assert_eq!((sim.state(), sim.pods.len()), ((Phase::Pending, 0, 0), 0));
+}

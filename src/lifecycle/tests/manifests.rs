@@ -188,3 +188,24 @@ fn paddle_meets_in_its_own_etcd_or_the_one_named_under_a_new_id_each_attempt() {
         ("etcd://Etcd.infra:12379".into(), 0)
     );
 }
+
+#[test]
+fn on_the_hosts_network_no_two_jobs_or_tasks_listen_at_one_port() {
+    let on_host = |runtime: &str, uid: &str| {
+        let mut spec = spec(runtime, 3, 3);
+        pod_spec(&mut spec)["hostNetwork"] = true.into();
+        let mut job = job(&spec);
+        job.key.uid = uid.into();
+        let pod = NewPod { slot: Slot::trainer(0), node: None, attempt: 0, size: 3, supervisor: None };
+        pod_manifest(&job, &pod, "name", &JobSettings::default())
+    };
+    let port = |address: &str| address.rsplit(':').next().unwrap().parse::<u16>().unwrap();
+    let mut ports = Vec::new();
+    for number in 0..4 {
+        ports.push(port(&variable(&on_host("Torch", &format!("t{number}")), "PET_RDZV_ENDPOINT")));
+        ports.push(port(&variable(&on_host("Gang", &format!("g{number}")), "MASTER_PORT")));
+    }
+    let config: Value = serde_json::from_str(&variable(&on_host("TensorFlow", "tf"), "TF_CONFIG")).unwrap();
+    ports.extend(config["cluster"]["worker"].as_array().unwrap().iter().map(|task| port(task.as_str().unwrap())));
+    assert_eq!(ports.iter().collect::<BTreeSet<_>>().len(), 11, "{ports:?}");
+}
