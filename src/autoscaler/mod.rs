@@ -50,6 +50,7 @@ pub struct Plan {
 pub struct Memory {
     queue: QueueMemory,
     regrow: regrow::RegrowMemory,
+    turns: targets::TurnMemory,
 }
 
 pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
@@ -90,6 +91,7 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
     regrow::note_losses(&state, &mut regrow);
     let (queue, awaited_nodes) = queue.conclude(&mut state);
     let giving_up = unreachable::jobs_that_give_up(&mut state, settings.policy);
-    let targets = targets::build(&mut state, snapshot, settings, awaited_nodes, &giving_up);
-    Plan { targets, memory: Memory { queue, regrow } }
+    let mut turns = targets::Turns::new(&state, &memory.turns);
+    let targets = targets::build(&mut state, snapshot, settings, awaited_nodes, &giving_up, &mut turns);
+    Plan { targets, memory: Memory { queue, regrow, turns: turns.memory } }
 }

@@ -29,7 +29,7 @@ impl<'a> Observation<'a> {
     pub fn new(handles: &'a Handles, job: &'a Job, mut pods: Vec<Arc<Pod>>, issued: Option<Issued>, now: Time) -> Self {
         let (mut lost_nodes, target) = (lost_nodes(handles, &pods, now), issued.as_ref().map(|issued| &*issued.target));
         let find_node = |name: &str| handles.cluster.caches.node(name);
-        let unreachable_nodes = lifecycle::spare_nodes(&mut lost_nodes, job, &pods, target, find_node, now);
+        let unreachable_nodes = lifecycle::take_unreachable(&mut lost_nodes, job, &pods, target, find_node, now);
         let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
         let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
         let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));

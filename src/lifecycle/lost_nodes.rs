@@ -39,7 +39,7 @@ pub fn lost_nodes(
 /// Takes out of `lost`, and returns, the nodes on which the job's trainers may well be at work.
 ///
 /// They are kept until the job's target says that it would be better off without them.
-pub fn spare_nodes(
+pub fn take_unreachable(
     lost: &mut BTreeSet<NodeName>,
     job: &Job,
     pods: &[Arc<Pod>],

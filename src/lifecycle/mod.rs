@@ -35,7 +35,7 @@ mod tests;
 
 pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
 pub use first_start::{is_unrecorded, recover};
-pub use lost_nodes::{lost_nodes, spare_nodes};
+pub use lost_nodes::{lost_nodes, take_unreachable};
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};
 pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings};

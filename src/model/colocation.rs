@@ -61,6 +61,8 @@ pub struct Claim {
 pub enum Access {
     /// Anyone, for all that is known.
     Many,
+    /// Its access mode says one node, and nothing shows that Kubernetes would enforce that.
+    OneNodeIfPossible,
     OneNode,
     OnePod,
 }

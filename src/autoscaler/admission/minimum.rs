@@ -20,6 +20,8 @@ pub struct AdmissionFailure {
     pub pod_set: PodSetId,
     /// How many pods of that set did fit.
     pub fitted: u32,
+    /// Their rules about other pods ruled out a node that has, or could have, the capacity.
+    pub is_ruled_out: bool,
     /// The capacity for the rest is there, but not on the right nodes.
     is_fragmented: bool,
 }
@@ -81,7 +83,12 @@ fn fill(
         let PodSetState { class, min, size, .. } = &state.job(job).pod_sets[pod_set];
         let is_fragmented =
             matches!(obstacle, Obstacle::Nodes) && relocation::is_fragmented(state, class, min - size, &request);
-        AdmissionFailure { obstacle, pod_set, fitted: *size, is_fragmented }
+        let at_most = |counter: &Counter| request.free(counter) + counter.used(Usage::Shrinkable);
+        let is_ruled_out = |node: &NodeId| {
+            state.pods_allowed(class, *node) == 0 && state.ledger().pods_that_fit(&class.amounts, *node, at_most) > 0
+        };
+        let is_ruled_out = !class.neighbourhood.rules.is_empty() && class.nodes.iter().any(is_ruled_out);
+        AdmissionFailure { obstacle, pod_set, fitted: *size, is_ruled_out, is_fragmented }
     })
 }
 

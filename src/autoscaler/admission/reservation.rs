@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::minimum::usage_at_minimums;
 use crate::{
-    autoscaler::state::{ClusterState, Counter, CounterId, JobId, JobInfo, NodeId, PerCounter, Reservation, Usage},
+    autoscaler::state::{
+        ClusterState, Counter, CounterId, JobId, JobInfo, NodeId, PerCounter, PodSetState, Reservation, Rule, Usage,
+    },
     model::{Time, Uid},
 };
 
@@ -45,6 +47,21 @@ pub fn reserve(state: &mut ClusterState, job: JobId, since: Time) {
     state.set_reservation(Some(Reservation { job, since, amounts }));
 }
 
+/// How many of the pods their rules about other pods would allow on `node`, with everything gone that ends by itself.
+fn eventually_allowed(state: &ClusterState, pods: &PodSetState, node: NodeId) -> u32 {
+    let allowed = |rule| {
+        let at_first = state.occupancy().allowed_by(rule, &pods.class.neighbourhood, node, Usage::Permanent);
+        match rule {
+            // As the emptiest node fills up, the others may too.
+            Rule::Spread { nodes, .. } if nodes.len() == pods.class.nodes.len() => {
+                at_first.max(pods.min.div_ceil(nodes.len().max(1) as u32))
+            }
+            _ => at_first,
+        }
+    };
+    pods.class.neighbourhood.rules.iter().map(allowed).min().unwrap_or(u32::MAX)
+}
+
 /// Where the job's minimum would go with everything gone that ends by itself, on the nodes that are nearest to free.
 fn eventual_place(state: &ClusterState, used: &PerCounter<i128>, job: &JobInfo) -> Option<BTreeMap<CounterId, i128>> {
     let (ledger, mut taken) = (state.ledger(), BTreeMap::new());
@@ -71,7 +88,7 @@ fn eventual_place(state: &ClusterState, used: &PerCounter<i128>, job: &JobInfo) 
             if neighbourhood.keeps_to_one_node() && ledger.pods_that_fit(&pods.class.amounts, node, lasting) < left {
                 continue;
             }
-            let beyond = left.saturating_sub(state.occupancy().pods_allowed(neighbourhood, node, Usage::Permanent));
+            let beyond = left.saturating_sub(eventually_allowed(state, pods, node));
             while left > beyond && fits(&taken) {
                 pods.class.charges(node).for_each(|(counter, amount)| *taken.entry(counter).or_default() += amount);
                 left -= 1;

@@ -29,6 +29,7 @@ fn do_without(state: &mut ClusterState, id: JobId, policy: Policy) -> Result<(),
     if workload.is_invalid {
         return Err(());
     }
+    let size = state.job(id).size();
     let nodes: Vec<_> = workload.unreachable_nodes.iter().filter_map(|name| state.node_id(name)).collect();
     for pod_set in state.job(id).pod_sets.ids() {
         for &node in &nodes {
@@ -42,7 +43,12 @@ fn do_without(state: &mut ClusterState, id: JobId, policy: Policy) -> Result<(),
         (false, _) => admit(state, id, false).map_err(drop),
         // The rest of a group waits for those trainers, if they are dead.
         (true, true) => Ok(()),
-        // Independent trainers go on without them, so only a replacement is a gain.
-        (true, false) => step_up(state, id, job.growth_cap(), policy.victims_for(state, id, false)).map_err(drop),
+        // Independent trainers go on without them, so only replacing them is a gain.
+        (true, false) => {
+            while state.job(id).size() < size {
+                step_up(state, id, size, policy.victims_for(state, id, false)).map_err(drop)?;
+            }
+            Ok(())
+        }
     }
 }

@@ -28,7 +28,7 @@ pub fn waiting_for_turn(state: &ClusterState, job: &JobInfo, ahead: Option<JobId
     (Reason::WaitingForRoom, format!("starts {trainers} once the scheduler has tried the pods of {ahead}, {why}"))
 }
 
-/// "its host ports and pod anti-affinity", if other pods have a say in where these go.
+/// "its host ports and pod anti-affinity", which may also be other pods', if other pods have a say in where these go.
 fn rules_of(class: &PodClass) -> Option<String> {
     let names: BTreeSet<_> = class.neighbourhood.rules.iter().map(Rule::name).collect();
     (!names.is_empty()).then(|| format!("its {}", Vec::from_iter(names).join(" and ")))

@@ -48,7 +48,7 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
     if let Some(backoff) = backoff.filter(|_| job.cap() < min) {
         return (PendingOn::Backoff, backing_off(backoff, state.now));
     }
-    let Err(AdmissionFailure { obstacle, pod_set, fitted, .. }) =
+    let Err(AdmissionFailure { obstacle, pod_set, fitted, is_ruled_out, .. }) =
         state.dry_run(|state| minimum::admit(state, id, false))
     else {
         let holder = other_job(state, state.job(id), state.reservation().map(|reservation| reservation.job));
@@ -66,7 +66,7 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         let message = format!("needs {needs}; {allows}, which leaves capacity for {fitted}{reserved}");
         return (PendingOn::Limit, (reason, message));
     }
-    if let Some(rules) = rules_of(&state.job(id).pod_sets[pod_set].class) {
+    if let Some(rules) = rules_of(&state.job(id).pod_sets[pod_set].class).filter(|_| is_ruled_out) {
         let message = format!(
             "needs {needs}, on nodes that {rules} would allow; shrinking other jobs frees capacity there for {fitted}"
         );

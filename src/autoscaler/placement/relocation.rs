@@ -5,8 +5,9 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use super::{Obstacle, Placed, PlacementRequest, assign, eviction, victims};
 use crate::autoscaler::state::{ClusterState, JobId, JobInfo, MoveCause, NodeId, PodClass, ResourceId, TRAINERS};
 
-/// How many of the most promising nodes are tried out.
-const TRIED: usize = 8;
+/// How many of the most promising nodes are tried out, and how many of those that can be freed are compared.
+const TRIED: usize = 64;
+const COMPARED: usize = 8;
 
 /// How many trainers each job takes off the node.
 type Departures = Vec<(JobId, u32)>;
@@ -42,7 +43,7 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
         })?;
         Some((cost(state, touched.into_iter()), option))
     });
-    let (_, (node, leaving)) = tried.min_by_key(|(cost, _)| *cost)?;
+    let (_, (node, leaving)) = tried.take(COMPARED).min_by_key(|(cost, _)| *cost)?;
     state.transaction(|state| relocate(state, class, *node, leaving, request)).ok().map(|()| *node)
 }
 

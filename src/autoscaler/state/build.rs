@@ -86,7 +86,10 @@ fn tags(snapshot: &Snapshot) -> Tags<'_> {
     });
     let pods = || snapshot.pods.iter().map(|pod| &**pod).filter(|pod| !pod.ended);
     let unschedulable = pods().filter(|pod| pod.unschedulable.is_some());
-    Tags::new(of_jobs.chain(unschedulable.map(Subject::from)), pods().map(Subject::from))
+    Tags::new(
+        of_jobs.chain(unschedulable.map(Subject::from)),
+        pods().filter(|pod| pod.node.is_some()).map(Subject::from),
+    )
 }
 
 /// Counts what every pod uses now, and plans for those that stay and are not members. Members are assigned later.
@@ -139,11 +142,16 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
     let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
     for workload in workloads {
         let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
-        let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min| {
+        let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min: u32| {
             let class = state.classes.of(&state.ledger, requirements);
             let quotas = state.namespaces.quota_charges(namespace, requirements);
             let limits = quotas.chain(state.namespaces.team_charges(namespace, &class.amounts)).collect();
-            let neighbourhood = state.tags.neighbourhood(Subject { namespace, labels, requirements }, &state.nodes);
+            let own = workload.members.iter().filter(|member| member.slot.role == role).map(|member| &member.node);
+            let has_claims = !class.requirements.colocation.claims.is_empty();
+            let on = if has_claims { own.collect::<HashSet<_>>().len() as u32 } else { 0 };
+            let spanned = on.max(min.div_ceil(class.per_node.max(1)));
+            let neighbourhood =
+                state.tags.neighbourhood(Subject { namespace, labels, requirements }, &state.nodes, spanned);
             let class = state.classes.with_limits(&class, limits, neighbourhood);
             PodSetState { role, class, indexes, min, size: 0, assigned: BTreeMap::new(), members: BTreeMap::new() }
         };

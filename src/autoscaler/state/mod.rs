@@ -169,7 +169,7 @@ impl<'a> ClusterState<'a> {
     /// The class of an unschedulable pod. It exists, and so has passed its quotas.
     pub fn class_of(&mut self, pod: &'a Pod) -> Rc<PodClass> {
         let class = self.classes.of(&self.ledger, &pod.requirements);
-        self.classes.with_limits(&class, Vec::new(), self.tags.neighbourhood(pod.into(), &self.nodes))
+        self.classes.with_limits(&class, Vec::new(), self.tags.neighbourhood(pod.into(), &self.nodes, 1))
     }
 
     pub fn class_only_on(&mut self, class: &Rc<PodClass>, keep: impl Fn(&Node) -> bool) -> Rc<PodClass> {

@@ -9,6 +9,9 @@ use super::{
 };
 use crate::model::{Access, Constraints, HOSTNAME, HostPort, Labels, Node, Pod, PodRequirements, PodSelector};
 
+/// The most selectors from one namespace that any pod is compared with. The scheduler still enforces the rest.
+const MOST_SELECTORS: usize = 64;
+
 /// What the rules can see of a pod.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -97,8 +100,13 @@ impl<'a> Tags<'a> {
         tags
     }
 
-    /// `pod` must be one of those to be placed.
-    pub fn neighbourhood(&mut self, pod: Subject<'a>, nodes: &IdVec<NodeId, &Node>) -> Neighbourhood {
+    /// `pod` must be one of those to be placed. `nodes_spanned` is how many nodes its like are on, or must be on.
+    pub fn neighbourhood(
+        &mut self,
+        pod: Subject<'a>,
+        nodes: &IdVec<NodeId, &Node>,
+        nodes_spanned: u32,
+    ) -> Neighbourhood {
         let (namespace, PodRequirements { colocation, constraints, .. }) = (pod.namespace, pod.requirements);
         let id = |tag| self.ids.get(&tag).copied();
         let mut rules: Vec<_> =
@@ -110,7 +118,8 @@ impl<'a> Tags<'a> {
             let tag = id(Tag::Mounts(namespace, &claim.name));
             rules.extend(match claim.access {
                 Access::Many => None,
-                Access::OneNode => tag.map(Rule::OneNode),
+                Access::OneNodeIfPossible if nodes_spanned > 1 => None,
+                Access::OneNodeIfPossible | Access::OneNode => tag.map(Rule::OneNode),
                 Access::OnePod => tag.map(Rule::OnePod),
             });
         }
@@ -142,7 +151,11 @@ type ByLabel<'a> = HashMap<Option<Label<'a>>, Vec<(TagId, &'a PodSelector)>>;
 
 /// Selectors by a namespace and a label that they require, if any, so that a pod is compared with few of them.
 #[derive(Default)]
-struct SelectorIndex<'a>(HashMap<Option<&'a str>, ByLabel<'a>>);
+struct SelectorIndex<'a> {
+    by_namespace: HashMap<Option<&'a str>, ByLabel<'a>>,
+    /// How many each namespace has added for one label of its own pods, or for any other pods.
+    added: HashMap<(&'a str, Option<Label<'a>>), usize>,
+}
 
 impl<'a> SelectorIndex<'a> {
     fn add(&mut self, own_namespace: &'a str, selector: &'a PodSelector, id: TagId) {
@@ -153,13 +166,16 @@ impl<'a> SelectorIndex<'a> {
         };
         let required = selector.rules.iter().find(|rule| rule.operator == "In" && rule.values.len() == 1);
         let label = required.map(|rule| (&*rule.key, &*rule.values[0]));
-        for namespace in namespaces {
-            self.0.entry(namespace).or_default().entry(label).or_default().push((id, selector));
+        let is_local = namespaces == [Some(own_namespace)];
+        let added = self.added.entry((own_namespace, label.filter(|_| is_local))).or_default();
+        *added += 1;
+        for namespace in namespaces.into_iter().filter(|_| *added <= MOST_SELECTORS) {
+            self.by_namespace.entry(namespace).or_default().entry(label).or_default().push((id, selector));
         }
     }
 
     fn selecting(&self, Subject { namespace, labels, .. }: Subject<'a>) -> impl Iterator<Item = TagId> {
-        let indexes = [None, Some(namespace)].into_iter().filter_map(|namespace| self.0.get(&namespace));
+        let indexes = [None, Some(namespace)].into_iter().filter_map(|namespace| self.by_namespace.get(&namespace));
         let keys = || labels.iter().map(Some).chain([None]);
         let candidates = indexes.flat_map(move |index| keys().filter_map(|label| index.get(&label))).flatten();
         candidates.filter(|(_, selector)| selector.selects(labels)).map(|(id, _)| *id)

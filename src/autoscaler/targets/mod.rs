@@ -9,7 +9,7 @@ use std::{
 };
 
 use slots::PlannedPod;
-use turns::Turns;
+pub use turns::{TurnMemory, Turns};
 
 use super::{
     explain::{self, pending::PendingOn},
@@ -29,6 +29,7 @@ pub fn build(
     settings: &Settings,
     mut awaited: NodeSet,
     giving_up: &BTreeSet<JobId>,
+    turns: &mut Turns,
 ) -> Targets {
     let mut first_losses = HashMap::new();
     for loss in state.moves().iter().filter(|each| each.is_removal) {
@@ -39,7 +40,6 @@ pub fn build(
     // Of those that take turns, the ones that the scheduler has often refused go last.
     let refusals = |job: &JobInfo| if turns::needs_turn(job) { job.workload.refusals } else { 0 };
     jobs.sort_by_key(|job| (!state.job(*job).workload.started, refusals(state.job(*job))));
-    let mut turns = Turns::new(state);
 
     let (mut targets, mut is_limit_awaited) = (Targets::new(), false);
     let (mut pending_memo, mut size_memo, mut placeholders) = Default::default();

@@ -108,3 +108,48 @@ fn of_two_jobs_on_unreachable_nodes_only_as_many_give_up_as_can_be_replaced() {
     }
     assert_eq!(["a", "b"].map(|name| world.target(name).gives_up_unreachable), [true, false]);
 }
+
+#[test]
+fn jobs_with_rules_that_only_the_scheduler_can_judge_take_turns_and_no_turn_lasts() {
+    let mut world = World::new(2, "1");
+    let colocation = Colocation { is_incomplete: true, ..Colocation::default() };
+    for name in ["a", "b"] {
+        world.submit(name, 2, 2, PodRequirements { colocation: colocation.clone(), ..gpus(1) });
+    }
+    let clear = |plan: Plan| ["a", "b"].map(|name| plan.targets[&name.into()].clear);
+    assert_eq!(clear(world.issue()), [true, false]);
+    world.wait(44);
+    assert_eq!(clear(world.issue()), [true, false]);
+    world.wait(1);
+    assert!(clear(world.issue())[1]);
+}
+
+#[test]
+fn a_job_that_spreads_several_pods_to_a_node_has_capacity_reserved_like_any_other() {
+    let mut world = World::new(2, "1");
+    for name in ["n1", "n2"] {
+        world.node(name).labels.insert(HOSTNAME.into(), name.into());
+    }
+    world.submit("small", 14, 14, gpus(1));
+    world.carry_out();
+    let rules = vec![Requirement { key: "app".into(), operator: "Exists".into(), values: Vec::new() }];
+    let selector = PodSelector { rules, ..PodSelector::default() };
+    let colocation =
+        Colocation { spread: vec![Spread { selector, max_skew: 1, honours_taints: false }], ..Colocation::default() };
+    world.submit("spread", 8, 8, PodRequirements { colocation, ..gpus(1) }).labels =
+        [("app", "a")].into_iter().collect();
+    world.wait(300);
+    world.submit("newcomer", 1, 1, gpus(1));
+    assert_eq!(world.says("newcomer").0, Reason::Reserved);
+}
+
+#[test]
+fn a_read_write_once_volume_that_may_not_be_attached_does_not_keep_a_large_minimum_from_running() {
+    for (min, size) in [(2, 8), (9, 16)] {
+        let mut world = World::new(2, "1");
+        let claims = vec![Claim { name: "data".into(), access: Access::OneNodeIfPossible }];
+        let colocation = Colocation { claims, ..Colocation::default() };
+        world.submit("a", min, 16, PodRequirements { colocation, ..gpus(1) });
+        assert_eq!(world.sizes(), [size]);
+    }
+}

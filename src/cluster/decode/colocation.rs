@@ -9,6 +9,9 @@ use crate::{
     model::{HOSTNAME, HostPort, PodSelector, Requirement, Spread},
 };
 
+/// The most keys and values, or namespaces, in a selector that is judged.
+const MOST_WORDS: usize = 64;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Port {
@@ -36,7 +39,7 @@ struct LabelSelector {
 }
 
 impl LabelSelector {
-    /// `None` if it tells the pods of one role apart, which the planner does not.
+    /// `None` if it tells the pods of one role apart, which the planner does not, or is too large.
     fn rules(&self) -> Option<Vec<Requirement>> {
         let equal = |(key, value): (&String, &String)| Requirement {
             key: key.clone(),
@@ -44,7 +47,8 @@ impl LabelSelector {
             values: vec![value.clone()],
         };
         let rules: Vec<_> = self.match_labels.iter().map(equal).chain(self.match_expressions.clone()).collect();
-        rules.iter().all(|rule| rule.key != labels::INDEX).then_some(rules)
+        let is_small = rules.iter().map(|rule| 1 + rule.values.len()).sum::<usize>() <= MOST_WORDS;
+        (is_small && rules.iter().all(|rule| rule.key != labels::INDEX)).then_some(rules)
     }
 }
 
@@ -62,7 +66,9 @@ impl AffinityTerm {
     /// `None` if only the scheduler can judge it.
     pub fn read(&self) -> Option<PodSelector> {
         let selects_all = |of: &LabelSelector| of.match_labels.is_empty() && of.match_expressions.is_empty();
-        let is_known = self.topology_key == HOSTNAME && self.namespace_selector.as_ref().is_none_or(selects_all);
+        let is_known = self.topology_key == HOSTNAME
+            && self.namespaces.len() <= MOST_WORDS
+            && self.namespace_selector.as_ref().is_none_or(selects_all);
         Some(PodSelector {
             rules: self.label_selector.as_ref().filter(|_| is_known)?.rules()?,
             namespaces: self.namespaces.clone(),

@@ -149,7 +149,7 @@ impl Sim {
         let mut lost_nodes =
             lost_nodes(&self.pods, find_node, || self.nodes.clone(), self.settings.lost_node_timeout, self.now);
         let unreachable_nodes =
-            spare_nodes(&mut lost_nodes, &self.job, &self.pods, self.target.as_ref(), find_node, self.now);
+            take_unreachable(&mut lost_nodes, &self.job, &self.pods, self.target.as_ref(), find_node, self.now);
         let (transfers, mut pods): (Vec<_>, Vec<_>) = self.pods.iter().cloned().partition(|pod| pod.is_transfer());
         with_reports(&mut pods, &self.supervisors.read);
         let observed = Observed {
