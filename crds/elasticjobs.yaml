@@ -761,6 +761,29 @@ spec:
                   node:
                     description: The node that it ran on.
                     type: string
+                  origin:
+                    description: Where the crash began, if a node could have caused it.
+                    properties:
+                      hardwareError:
+                        description: The hardware error that the pod's log showed.
+                        type: string
+                      nodes:
+                        description: >-
+                          The node where it began, or each of the nodes where pods failed in the same
+                          second.
+                        items:
+                          type: string
+                        type: array
+                      ranSeconds:
+                        description: How long the pod had run.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      time:
+                        description: When it happened.
+                        format: date-time
+                        type: string
+                    type: object
                   pod:
                     description: The pod's name.
                     type: string
@@ -786,6 +809,78 @@ spec:
                   format: double
                   type: number
                 description: The latest value in the log of each of spec.progress.metrics.
+                type: object
+              nodeHistory:
+                description: >-
+                  The nodes where the job's crashes began, and the restarts that it has been
+                  given back for them.
+                properties:
+                  avoided:
+                    description: The nodes that the job keeps off because of its own crashes.
+                    items:
+                      properties:
+                        ambiguous:
+                          description: >-
+                            Each of the crashes began on another node as well, so they are no evidence
+                            against this one.
+                          type: boolean
+                        confirmed:
+                          description: The job has since run well on other nodes.
+                          type: boolean
+                        crashes:
+                          description: How many crashes began there.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        hardwareError:
+                          description: The hardware error that a log showed.
+                          type: string
+                        lastCrash:
+                          description: When the latest did.
+                          format: date-time
+                          type: string
+                        node:
+                          description: The node's name.
+                          type: string
+                        reported:
+                          description: The node's SuspectNode has taken this in.
+                          type: boolean
+                        until:
+                          description: When the job may use the node again.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  crashes:
+                    description: Counted crashes that may yet turn out to be a node's fault, oldest first.
+                    items:
+                      properties:
+                        hardwareError:
+                          description: The hardware error that the pod's log showed.
+                          type: string
+                        nodes:
+                          description: >-
+                            The node where it began, or each of the nodes where pods failed in the same
+                            second.
+                          items:
+                            type: string
+                          type: array
+                        ranSeconds:
+                          description: How long the pod had run.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        time:
+                          description: When it happened.
+                          format: date-time
+                          type: string
+                      type: object
+                    type: array
+                  restartsGivenBack:
+                    description: How many restarts the job has been given back, because a node had caused them.
+                    format: int64
+                    minimum: 0
+                    type: integer
                 type: object
               observedGeneration:
                 description: The generation of the spec that this status describes.
@@ -1050,6 +1145,29 @@ spec:
                       node:
                         description: The node that it ran on.
                         type: string
+                      origin:
+                        description: Where the crash began, if a node could have caused it.
+                        properties:
+                          hardwareError:
+                            description: The hardware error that the pod's log showed.
+                            type: string
+                          nodes:
+                            description: >-
+                              The node where it began, or each of the nodes where pods failed in the same
+                              second.
+                            items:
+                              type: string
+                            type: array
+                          ranSeconds:
+                            description: How long the pod had run.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          time:
+                            description: When it happened.
+                            format: date-time
+                            type: string
+                        type: object
                       pod:
                         description: The pod's name.
                         type: string
@@ -1125,7 +1243,7 @@ spec:
                     format: date-time
                     type: string
                   untilStarted:
-                    description: The limits hold beyond that time, until a trainer has started.
+                    description: The job keeps only its minimum beyond that time, until a trainer has started.
                     type: boolean
                 type: object
               stage:

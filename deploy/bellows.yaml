@@ -57,6 +57,7 @@ rules:
   resourceNames:
   - elasticjobs.bellows.dev
   - inquiries.bellows.dev
+  - suspectnodes.bellows.dev
   - teams.bellows.dev
   - trainingjobs.paddlepaddle.org
   verbs: [get, create, patch]
@@ -72,6 +73,9 @@ rules:
 - apiGroups: [bellows.dev]
   resources: [inquiries/status]
   verbs: [patch]
+- apiGroups: [bellows.dev]
+  resources: [suspectnodes]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, create, patch, delete]

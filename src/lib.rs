@@ -14,6 +14,7 @@ mod model;
 mod progress;
 mod simulator;
 mod supervisor;
+mod suspects;
 mod transfer;
 mod web;
 mod workqueue;

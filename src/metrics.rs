@@ -25,6 +25,7 @@ pub struct Metrics {
     last_api_answer: Mutex<Option<Instant>>,
     resizes: Family<Labels<1>, Counter>,
     restarts: Family<Labels<1>, Counter>,
+    restarts_given_back: Counter,
     wait: Histogram,
     planning: Histogram,
     others: Mutex<Vec<Register>>,
@@ -41,6 +42,7 @@ impl Default for Metrics {
             last_api_answer: Mutex::default(),
             resizes: Family::default(),
             restarts: Family::default(),
+            restarts_given_back: Counter::default(),
             wait: Histogram::new([1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0]),
             planning: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
             others: Mutex::default(),
@@ -62,6 +64,8 @@ impl Metrics {
             "Restarts other than resizes. Only Failure counts against a limit",
             self.restarts.clone(),
         );
+        let given_back = "Counted restarts that turned out to be a bad node's doing";
+        registry.register("restarts_given_back", given_back, self.restarts_given_back.clone());
         registry.register("wait_seconds", "How long a job was pending", self.wait.clone());
         registry.register("plan_seconds", "How long one plan of the whole cluster took", self.planning.clone());
         self.others.lock().iter().for_each(|register| register(registry));
@@ -104,6 +108,8 @@ impl Metrics {
         if let Some(restart) = after.new_restart(before).filter(|new| RestartCause::COUNTED.contains(&new.cause)) {
             self.restarts.get_or_create(&cause(restart.cause)).inc();
         }
+        let [was, is] = [before, after].map(|status| status.node_history.restarts_given_back);
+        self.restarts_given_back.inc_by(is.saturating_sub(was).into());
         if let (None, Some(admitted)) = (before.admission_time, after.admission_time) {
             self.wait.observe(admitted.since(after.waiting_since().unwrap_or(admitted)).as_secs_f64());
         }

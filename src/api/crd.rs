@@ -3,14 +3,14 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{INQUIRY, TEAM, TeamSpec};
+use super::{INQUIRY, SUSPECT_NODE, SuspectNodeStatus, TEAM, TeamSpec};
 use crate::model::Resource;
 
 pub const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// The CRDs that are no kind of job.
-pub fn supporting() -> [Value; 2] {
-    [team(), inquiry()]
+pub fn supporting() -> [Value; 3] {
+    [team(), inquiry(), suspect_node()]
 }
 
 /// The first version is the one stored.
@@ -68,6 +68,23 @@ fn inquiry() -> Value {
         "properties": {"spec": open("The question."), "status": open("The answer.")},
     });
     definition(&INQUIRY, &["v1"], &[column("Age", "date", ".metadata.creationTimestamp", 0)], &schema)
+}
+
+fn suspect_node() -> Value {
+    let columns = [
+        column("Until", "string", ".status.until", 0),
+        column("Evidence", "string", ".status.message", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+    ];
+    let schema = json!({
+        "type": "object",
+        "description": "The node of this name has crashed jobs that then ran well elsewhere. Delete this object to clear the node.",
+        "properties": {"status": structural::<SuspectNodeStatus>()},
+    });
+    let mut crd = definition(&SUSPECT_NODE, &["v1"], &columns, &schema);
+    // Only the daemon writes it, and so creates it whole in one request.
+    crd["spec"]["versions"][0]["subresources"] = json!({});
+    crd
 }
 
 /// The type's schema in the subset of OpenAPI that Kubernetes takes.

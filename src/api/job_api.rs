@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::model::{Kind, Resource, Spec, Status};
 
 pub const TEAM: Resource = Resource::new("bellows.dev/v1", "Team", "teams");
+pub const SUSPECT_NODE: Resource = Resource::new("bellows.dev/v1", "SuspectNode", "suspectnodes");
 pub const INQUIRY: Resource = Resource::new("bellows.dev/v1", "Inquiry", "inquiries");
 
 pub trait JobApi: Send + Sync {

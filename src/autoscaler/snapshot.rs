@@ -62,6 +62,8 @@ pub struct Workload {
     pub regrow_after: Option<Time>,
     /// The limits that still apply since its pods were last refused.
     pub backoff: Option<SchedulingBackoff>,
+    /// The nodes that it should keep off because they may be broken, the best founded first.
+    pub suspect_nodes: Vec<NodeName>,
     /// Victims and cause of an earlier target that is not carried out yet.
     pub victims: BTreeSet<Uid>,
     pub change: Option<ResizeReason>,

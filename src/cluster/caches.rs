@@ -1,6 +1,13 @@
 //! The watched state of the cluster.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{
     FutureExt, StreamExt,
@@ -19,9 +26,9 @@ use super::{
     store::{Source, Store},
 };
 use crate::{
-    api::{INQUIRY, TEAM, labels},
+    api::{INQUIRY, SUSPECT_NODE, TEAM, labels},
     http_client::root_cause,
-    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, Team, backoff},
+    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, SuspectNode, Team, backoff},
 };
 
 const NODES: Resource = Resource::new("v1", "Node", "nodes");
@@ -37,6 +44,8 @@ pub enum CacheEvent<'a> {
     /// Nodes, quotas, teams or other people's pods.
     Capacity,
     Inquiry,
+    /// A SuspectNode, or a job with evidence for one.
+    Evidence,
     /// A pod that an extension has recognised.
     Details(&'a dyn PodDetails),
 }
@@ -49,6 +58,8 @@ pub struct Caches {
     quotas: Store<Quota>,
     teams: Store<Team>,
     pub(super) inquiries: Store<Inquiry>,
+    pub(super) suspect_nodes: Store<SuspectNode>,
+    lacks_suspect_nodes: AtomicBool,
     pub context: Context,
     /// How many watches have yet to list, once they have begun.
     unsynced: watch::Sender<Option<usize>>,
@@ -62,6 +73,10 @@ fn is_foreseen(old: &Job, new: &Job) -> bool {
     (old.generation, old.deleting) == (new.generation, new.deleting)
         && old.status.observed_generation == 0
         && new.status.phase == Phase::Creating
+}
+
+fn has_new_evidence(old: Option<&Job>, new: &Job) -> bool {
+    old.is_some_and(|old| old.status.node_history.avoided != new.status.node_history.avoided)
 }
 
 fn bearing_of_pod(pod: &Pod) -> CacheEvent<'_> {
@@ -83,9 +98,14 @@ impl Caches {
         }
         let jobs = || {
             let on_change = on_change.clone();
-            Store::new(Box::new(move |old: Option<&Job>, new: Option<&Job>| match old.zip(new) {
-                Some((old, new)) if is_foreseen(old, new) => on_change(CacheEvent::Foreseen(&new.key)),
-                _ => old.or(new).into_iter().for_each(|job| on_change(CacheEvent::Job(&job.key))),
+            Store::new(Box::new(move |old: Option<&Job>, new: Option<&Job>| {
+                if new.is_some_and(|new| has_new_evidence(old, new)) {
+                    on_change(CacheEvent::Evidence);
+                }
+                match old.zip(new) {
+                    Some((old, new)) if is_foreseen(old, new) => on_change(CacheEvent::Foreseen(&new.key)),
+                    _ => old.or(new).into_iter().for_each(|job| on_change(CacheEvent::Job(&job.key))),
+                }
             }))
         };
         Self {
@@ -95,6 +115,8 @@ impl Caches {
             quotas: store(&on_change, |_| CacheEvent::Capacity),
             teams: store(&on_change, |_| CacheEvent::Capacity),
             inquiries: store(&on_change, |_| CacheEvent::Inquiry),
+            suspect_nodes: store(&on_change, |_| CacheEvent::Evidence),
+            lacks_suspect_nodes: AtomicBool::new(false),
             pods: Store::new(Box::new(move |old: Option<&Pod>, new| {
                 let details = old.into_iter().chain(new).filter_map(|pod| pod.details.as_deref());
                 details.map(CacheEvent::Details).for_each(&on_change);
@@ -139,6 +161,25 @@ impl Caches {
         self.follow_within(client, store, resource, self.context.scope.as_deref(), label).boxed()
     }
 
+    /// The daemon does without them under an earlier release's role or CRDs.
+    pub fn follow_suspect_nodes<'a>(&'a self, client: &'a Client, namespace: &'a str) -> Watch<'a> {
+        let watch = async move {
+            let error = self.follow_within(client, &self.suspect_nodes, &SUSPECT_NODE, Some(namespace), None).await;
+            if !error.is_permanent() {
+                return error;
+            }
+            tracing::warn!(%error, "each job must find bad nodes for itself; update the CRDs and roles, and restart");
+            self.lacks_suspect_nodes.store(true, Ordering::Relaxed);
+            self.note_synced();
+            std::future::pending().await
+        };
+        watch.boxed()
+    }
+
+    fn note_synced(&self) {
+        self.unsynced.send_modify(|left| *left = left.map(|left| left - 1));
+    }
+
     async fn follow_within<T: Decode>(
         &self,
         client: &Client,
@@ -159,7 +200,7 @@ impl Caches {
                     store.end_list();
                     failures = 0;
                     if !std::mem::replace(&mut is_synced, true) {
-                        self.unsynced.send_modify(|left| *left = left.map(|left| left - 1));
+                        self.note_synced();
                     }
                 }
                 Ok(Event::Apply(wire)) => {
@@ -247,6 +288,11 @@ impl Caches {
 
     pub fn teams(&self) -> Vec<Arc<Team>> {
         self.teams.all()
+    }
+
+    /// `None` if the cluster does not let the daemon keep any.
+    pub fn suspect_nodes(&self) -> Option<Vec<Arc<SuspectNode>>> {
+        (!self.lacks_suspect_nodes.load(Ordering::Relaxed)).then(|| self.suspect_nodes.all())
     }
 
     pub fn inquiries(&self) -> Vec<Arc<Inquiry>> {

@@ -23,6 +23,14 @@ impl EventSender {
             tracing::debug!(%namespace, job = %name, "event dropped");
         }
     }
+
+    /// Like the kubelet, it gives the node's name as its UID, which is what `kubectl describe` looks for.
+    pub fn send_about_node(&self, node: &str, event: Event, now: Time) {
+        let subject = json!({"apiVersion": "v1", "kind": "Node", "name": node, "uid": node});
+        if self.0.try_send((subject, event, now)).is_err() {
+            tracing::debug!(node, "event dropped");
+        }
+    }
 }
 
 /// The sender, and the future that writes what is sent.
@@ -31,7 +39,7 @@ pub fn event_channel(client: Client) -> (EventSender, impl Future<Output = ()>) 
     let writer = async move {
         while let Some((subject, event, time)) = receiver.recv().await {
             let manifest = manifest(&subject, &event, time);
-            let path = paths::collection(&paths::EVENTS, subject["namespace"].as_str());
+            let path = paths::collection(&paths::EVENTS, subject["namespace"].as_str().unwrap_or("default"));
             if let Err(error) = client.write(Request::new(Method::POST, &path, &manifest)).await {
                 tracing::debug!(%subject, %error, "event not written");
             }

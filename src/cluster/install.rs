@@ -5,7 +5,8 @@ use std::time::Duration;
 use http::Method;
 use serde_json::Value;
 
-use super::{Client, Error, client::Request};
+use super::{Client, Error, Refusal, client::Request};
+use crate::api::SUSPECT_NODE;
 
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: u32 = 300;
@@ -16,8 +17,14 @@ pub async fn install_crds(client: &Client, crds: Vec<Value>) -> Result<(), Error
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
         let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
         let (apply, content_type) = (format!("{path}?fieldManager=bellows&force=true"), "application/apply-patch+yaml");
-        let mut stored: Value =
-            client.send(Request { content_type, ..Request::new(Method::PATCH, &apply, &crd) }).await?;
+        let mut stored: Value = match client
+            .send(Request { content_type, ..Request::new(Method::PATCH, &apply, &crd) })
+            .await
+        {
+            // An earlier release's role does not allow it. The daemon does without, and its watch says so.
+            Err(error) if error.is(Refusal::Forbidden) && crd["spec"]["names"]["kind"] == SUSPECT_NODE.kind => continue,
+            answer => answer?,
+        };
         let mut polls = 0..POLLS;
         while !is_established(&stored) {
             polls

@@ -16,6 +16,7 @@ mod openshift;
 pub mod paths;
 mod proxy;
 pub mod store;
+pub mod suspect_nodes;
 pub mod unwatched;
 mod user;
 mod writes;

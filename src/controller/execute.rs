@@ -141,9 +141,16 @@ impl Executor<'_> {
             Action::CreatePod(pod) => {
                 let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
                 let can_pin = requirements.is_some_and(|requirements| !requirements.constraints.unmodelled);
+                let (planned, suspects) = (pod, self.handles.suspects.read().clone());
                 let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
-                self.create_under_free_name(&pod.slot, |name| lifecycle::pod_manifest(job, &pod, name, &config.jobs))
-                    .await
+                let manifest = |name: &str| {
+                    let mut manifest = lifecycle::pod_manifest(job, &pod, name, &config.jobs);
+                    if !can_pin {
+                        lifecycle::keep_off_suspects(&mut manifest["spec"], job, planned, &suspects, now());
+                    }
+                    manifest
+                };
+                self.create_under_free_name(&pod.slot, manifest).await
             }
         }
     }

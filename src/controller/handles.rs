@@ -3,6 +3,7 @@
 use std::{num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
+use parking_lot::RwLock;
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -11,6 +12,7 @@ use crate::{
     cluster::{self, Cluster, EventSender, Watch, decode::PodReader},
     lifecycle::{JobSettings, PlaceholderSettings, Predecessor},
     model::{JobKey, PodDetails, Time},
+    suspects::Suspects,
     workqueue::WorkQueue,
 };
 
@@ -31,12 +33,21 @@ pub struct Config {
     pub volume_pool: Option<PathBuf>,
 }
 
+impl Config {
+    /// Where the SuspectNodes are. Daemons for different namespaces each keep their own, and may write nowhere else.
+    pub fn records_namespace(&self) -> &str {
+        self.context.scope.as_deref().unwrap_or(&self.home)
+    }
+}
+
 /// No loop keeps state of its own here.
 pub struct Handles {
     pub config: Config,
     pub cluster: Cluster,
     pub events: EventSender,
     pub signals: Arc<Signals>,
+    /// Follows from the caches and the time.
+    pub suspects: RwLock<Arc<Suspects>>,
     pub extensions: Vec<Arc<dyn Extension>>,
 }
 
@@ -47,6 +58,7 @@ pub struct Signals {
     pub replan: Notify,
     pub sweep: Notify,
     pub inquired: Notify,
+    pub evidence: Notify,
 }
 
 /// What a kind of job adds to the daemon, beyond the reading of its objects.

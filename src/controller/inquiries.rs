@@ -15,6 +15,7 @@ use crate::{
     cluster::{Error, inquiries},
     lifecycle::{self, Admission, Participation},
     model::{Answer, Draft, Inquiry, Job, JobKey, Kind, MOST_DRAFTS, Question, Reason, Start, TimeExt},
+    suspects::{Reader, summaries},
 };
 
 /// An inquiry whose command was interrupted is removed after this long.
@@ -106,7 +107,16 @@ fn work_out(
     let start = |draft: Result<Workload, Start>| {
         draft.map_or_else(|refused| refused, |job| starts.remove(&job.key.uid).unwrap_or_default())
     };
-    Answer { refusal: None, loads, teams, prospects, starts: drafts.into_iter().map(start).collect(), shrinks }
+    let suspects = summaries(&handles.suspects.read(), Reader::Namespace(&inquiry.namespace));
+    Answer {
+        refusal: None,
+        loads,
+        teams,
+        suspects,
+        prospects,
+        starts: drafts.into_iter().map(start).collect(),
+        shrinks,
+    }
 }
 
 /// The draft as the autoscaler would see it, or why it would never get that far.

@@ -17,6 +17,7 @@ mod planner;
 mod state_reader;
 mod status;
 mod supervisors;
+mod suspects;
 mod targets;
 mod updater;
 
@@ -79,7 +80,7 @@ pub async fn run(
     let (events, event_writer) = event_channel(client.clone());
     tasks.spawn(event_writer.map(returned));
     let (cluster, signals) = connect(client, &config, &extensions);
-    let handles = Arc::new(Handles { config, cluster, events, signals, extensions });
+    let handles = Arc::new(Handles { config, cluster, events, signals, suspects: Default::default(), extensions });
     tasks.spawn(watch(handles.clone()));
     let caches = &handles.cluster.caches;
     tokio::select! {
@@ -89,6 +90,7 @@ pub async fn run(
     }
 
     // 2. Start the loops.
+    suspects::publish_first(&handles);
     let (targets, burst) = (Arc::<targets::Targets>::default(), Arc::<burst::Burst>::default());
     let checks = Arc::new(AdmissionChecks::new(handles.clone(), targets.clone()));
     let collector = Arc::new(Collector::new(handles.clone()));
@@ -111,6 +113,7 @@ pub async fn run(
     tasks.spawn(report_loop.map(returned));
     tasks.spawn(planner.clone().plan_for_ever().map(returned));
     tasks.spawn(collector.clone().sweep_for_ever().map(Error::Task));
+    tasks.spawn(suspects::keep_for_ever(handles.clone()).map(returned));
     tasks.spawn(inquiries::answer_for_ever(handles.clone(), planner, checks).map(returned));
     for extension in handles.extensions.clone() {
         let handles = handles.clone();
@@ -137,7 +140,13 @@ pub async fn run(
 /// Makes the caches, and has each change to them wake the loops that it bears on.
 fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -> (Cluster, Arc<Signals>) {
     let queue = WorkQueue::new(PASSES_PER_SECOND);
-    let signals = Arc::new(Signals { queue, replan: Notify::new(), sweep: Notify::new(), inquired: Notify::new() });
+    let signals = Arc::new(Signals {
+        queue,
+        replan: Notify::new(),
+        sweep: Notify::new(),
+        inquired: Notify::new(),
+        evidence: Notify::new(),
+    });
     let pod_readers = extensions.iter().filter_map(|extension| extension.pod_reader()).collect();
     let (woken, extensions) = (signals.clone(), extensions.to_vec());
     let caches = Caches::new(cluster::Context { pod_readers, ..config.context.clone() }, move |event| {
@@ -147,6 +156,7 @@ fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -
             CacheEvent::Capacity => {}
             CacheEvent::Foreseen(job) => return woken.queue.add(job),
             CacheEvent::Inquiry => return woken.inquired.notify_one(),
+            CacheEvent::Evidence => return woken.evidence.notify_one(),
             CacheEvent::Details(details) => return extensions.iter().for_each(|each| each.on_pod_change(details)),
         }
         woken.replan.notify_one();
@@ -156,7 +166,8 @@ fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -
 
 async fn watch(handles: Arc<Handles>) -> Error {
     let cluster = &handles.cluster;
-    let watches = handles.extensions.iter().flat_map(|extension| extension.watches(cluster)).collect();
+    let mut watches: Vec<_> = handles.extensions.iter().flat_map(|extension| extension.watches(cluster)).collect();
+    watches.push(cluster.caches.follow_suspect_nodes(&cluster.client, handles.config.records_namespace()));
     Error::Watch(cluster.caches.watch(&cluster.client, watches).await)
 }
 

@@ -9,6 +9,7 @@ use super::{handles::Handles, targets::Issued};
 use crate::{
     lifecycle::{self, Admission, Observed, Predecessor, ResourceOp},
     model::{Job, NodeName, Pod, Time, Uid},
+    suspects::Suspects,
 };
 
 /// Owns what an [`Observed`] borrows.
@@ -21,6 +22,7 @@ pub struct Observation<'a> {
     placeholders: Vec<Arc<Pod>>,
     transfers: Vec<Arc<Pod>>,
     lost_nodes: BTreeSet<NodeName>,
+    suspects: Arc<Suspects>,
     predecessor: Option<Predecessor>,
 }
 
@@ -30,7 +32,8 @@ impl<'a> Observation<'a> {
         let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
         let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
         let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));
-        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, predecessor }
+        let suspects = handles.suspects.read().clone();
+        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, suspects, predecessor }
     }
 
     /// What only the updater knows is left empty.
@@ -45,6 +48,7 @@ impl<'a> Observation<'a> {
             placeholders: &self.placeholders,
             transfers: &self.transfers,
             lost_nodes: &self.lost_nodes,
+            suspects: &self.suspects,
             predecessor: self.predecessor.as_ref(),
             target: self.issued.as_ref().map(|issued| &*issued.target),
             target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     autoscaler,
     model::{Job, Load, Node, Pod, Team, Time},
+    suspects::Suspects,
 };
 
 /// It shows nothing until this daemon leads and its caches have synced.
@@ -31,6 +32,7 @@ pub struct Overview {
     pub nodes: Vec<Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
     pub teams: Vec<Arc<Team>>,
+    pub suspects: Arc<Suspects>,
     pub queue_depth: usize,
     extensions: Vec<Arc<dyn Extension>>,
 }
@@ -59,8 +61,8 @@ impl StateReader {
 
     pub fn overview(&self) -> Option<Overview> {
         let Sources(handles, _, burst) = self.0.get()?;
-        let Handles { config, cluster, signals, extensions, .. } = &*handles.upgrade()?;
-        let (nodes, pods) = (cluster.caches.nodes(), cluster.caches.pods());
+        let Handles { config, cluster, signals, suspects, extensions, .. } = &*handles.upgrade()?;
+        let (nodes, pods, suspects) = (cluster.caches.nodes(), cluster.caches.pods(), suspects.read().clone());
         Some(Overview {
             now: now(),
             loads: autoscaler::loads(&nodes, &pods, &config.scaling.max_load),
@@ -68,6 +70,7 @@ impl StateReader {
             nodes,
             pods,
             teams: cluster.caches.teams(),
+            suspects,
             queue_depth: signals.queue.depth(),
             extensions: extensions.clone(),
         })

@@ -112,6 +112,11 @@ impl Updater {
             if reword_at.is_none() {
                 status::store(handles, self.notifier.as_ref(), stored, version, &decided.status, observed.now).await?;
                 cache.last_write = observed.now;
+                if decided.status.restarts > stored.status.restarts && !decided.status.node_history.avoided.is_empty() {
+                    // The target may still lead to the node that the job has just begun to avoid.
+                    self.targets.withhold_clearance(key);
+                    handles.signals.replan.notify_one();
+                }
             }
         }
 

@@ -6,7 +6,12 @@
 use std::sync::Arc;
 
 use super::{
-    ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending, failure, progress,
+    ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending,
+    failure::{
+        self,
+        bad_nodes::{self, Training},
+    },
+    progress,
     resize::{self, Regroup},
     status, storage, success, supervision,
     supervisor::{self, Fallback},
@@ -23,7 +28,8 @@ pub struct Advanced {
     pub logs_wanted: Vec<Arc<Pod>>,
 }
 
-pub fn advance(observed: &Observed, timing: &Timing, state: JobState, history: History) -> Advanced {
+pub fn advance(observed: &Observed, timing: &Timing, state: JobState, mut history: History) -> Advanced {
+    bad_nodes::note_reported(observed, &mut history.node_history);
     let Some(active) = state.active().cloned() else {
         return Advanced { state, history, volume_wait: None, logs_wanted: Vec::new() };
     };
@@ -64,6 +70,7 @@ impl Transition<'_> {
         storage::check_scratch_fetch(&self.job())?;
         self.do_without_supervisors();
         self.answer_failures()?;
+        self.review_nodes(Training::GoesOn);
 
         // 2. See that it may run.
         if observed.job.spec.suspend {
@@ -129,7 +136,17 @@ impl Transition<'_> {
             }
             self.history.completed.insert(slot);
         }
-        success.map_or(Ok(()), Err)
+        let Some(success) = success else { return Ok(()) };
+        self.review_nodes(Training::HasSucceeded);
+        Err(success)
+    }
+
+    fn review_nodes(&mut self, training: Training) {
+        if !self.history.node_history.is_empty() {
+            let (node_history, given_back) = bad_nodes::review(&self.job(), training);
+            self.history.node_history = node_history;
+            self.history.restarts -= given_back;
+        }
     }
 
     fn do_without_supervisors(&mut self) {
@@ -171,6 +188,9 @@ impl Transition<'_> {
         match restart.cause {
             RestartCause::Failure => {
                 history.restarts += 1;
+                if let Some(crash) = restart.failure.as_mut().and_then(|failure| failure.origin.take()) {
+                    bad_nodes::record_crash(&mut history.node_history, crash);
+                }
                 let earlier = std::mem::replace(&mut history.last_failure, restart.failure.take());
                 // The fault may lie in the pod, as when its container has lost its GPUs.
                 let culprit = history.last_failure.as_ref().map(|failure| &failure.pod_uid);
@@ -196,6 +216,7 @@ impl Transition<'_> {
         // Another program goes at another speed.
         (history.progress, history.saves_work) = (None, None);
         history.supervisor = SupervisorStatus::default();
+        bad_nodes::forget_unconfirmed(&mut history.node_history);
         self.active.backoff = None;
         if !self.active.placement.is_empty() {
             self.outdate_pods();

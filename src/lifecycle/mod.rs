@@ -12,6 +12,7 @@ mod deadline;
 mod ending;
 mod failure;
 mod first_start;
+mod keep_off;
 mod lost_nodes;
 mod manifests;
 mod naming;
@@ -34,6 +35,7 @@ mod tests;
 
 pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
 pub use first_start::{is_unrecorded, recover};
+pub use keep_off::keep_off_suspects;
 pub use lost_nodes::lost_nodes;
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};

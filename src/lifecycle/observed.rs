@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::progress::Reading;
 use crate::supervisor::protocol::Order;
+use crate::suspects::Suspects;
 
 /// Everything known about one job at one moment.
 #[derive(Clone, Copy)]
@@ -31,6 +32,7 @@ pub struct Observed<'a> {
     /// Something other than its spec has asked it to halt.
     pub is_halt_requested: bool,
     pub lost_nodes: &'a BTreeSet<NodeName>,
+    pub suspects: &'a Suspects,
     pub has_service: bool,
     /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,

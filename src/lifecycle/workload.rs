@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::{
-    ActiveJob, Observed, Timing, deadline::start_time, exit, membership, running_since, supervisor, unfinished,
+    ActiveJob, Observed, Timing, deadline::start_time, exit, failure::bad_nodes::suspect_nodes, membership,
+    running_since, supervisor, unfinished,
 };
 use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
 use crate::model::{History, JobState, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, TimeExt};
@@ -115,6 +116,7 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         size_before_lending: size_before_lending(&history.resizes).max(lending_from),
         regrow_after: state.regrow_after,
         backoff: state.backoff.as_ref().and_then(|backoff| backoff.in_force(now, spec.sizes.min())),
+        suspect_nodes: suspect_nodes(observed.suspects, &observed.job.key, &history.node_history, now),
         victims,
         change,
     })

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Reason, ResourceName, Time, Uid};
+use super::{Reason, ResourceName, SuspectSummary, Time, Uid};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inquiry {
@@ -43,6 +43,7 @@ pub struct Answer {
     pub refusal: Option<String>,
     pub loads: Vec<Load>,
     pub teams: Vec<TeamUse>,
+    pub suspects: Vec<SuspectSummary>,
     pub prospects: Option<Prospects>,
     /// One for each draft.
     pub starts: Vec<Start>,

@@ -21,6 +21,7 @@ mod state;
 mod status;
 mod storage;
 mod supervision;
+mod suspect;
 mod target;
 mod team;
 mod text;
@@ -32,7 +33,7 @@ pub use convention::{PodConvention, ServerVersion};
 pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse};
 pub use job::{GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
 pub use kind::{DynEq, Kind, Resource};
-pub use node::{Node, NodeName, Taint};
+pub use node::{BadCondition, Node, NodeName, Taint};
 pub use phase::{ErrorCode, Outcome, Phase, Stage};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
 pub use pod::{
@@ -57,6 +58,7 @@ pub use storage::{
 pub use supervision::{
     GROUP_FORMED, Installation, SUPERVISOR_CONTAINER, Supervision, SupervisorLog, SupervisorStatus, Unavailable,
 };
+pub use suspect::{AvoidedNode, NodeCrash, NodeEvidence, NodeHistory, SuspectNode, SuspectSummary};
 pub use target::{ResizeReason, Target};
 pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};

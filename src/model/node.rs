@@ -21,6 +21,15 @@ pub struct Node {
     pub is_leaving: bool,
     /// Its cloud may do so at any time.
     pub is_spot: bool,
+    pub bad_condition: Option<BadCondition>,
+}
+
+/// A condition by which a health monitor says that the node is broken, though it may be ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BadCondition {
+    pub kind: String,
+    pub status: String,
+    pub since: Time,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::{
-    Failure, Origin, Outcome, Phase, Placement, Progress, Reason, Resize, Restart, SchedulingBackoff, SlotSet, Status,
-    SupervisorStatus, Time, Volume,
+    Failure, NodeHistory, Origin, Outcome, Phase, Placement, Progress, Reason, Resize, Restart, SchedulingBackoff,
+    SlotSet, Status, SupervisorStatus, Time, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +141,7 @@ pub struct History {
     pub restarts: u32,
     pub interruptions: u32,
     pub last_failure: Option<Failure>,
+    pub node_history: NodeHistory,
     pub resizes: Vec<Resize>,
     pub progress: Option<Progress>,
     pub saves_work: Option<bool>,
@@ -169,7 +170,7 @@ macro_rules! stored_fields {
 
 stored_fields! {
     start_time, first_run_time, revision, attempt, completed, restarts, interruptions, last_failure, resizes, progress,
-    saves_work, metrics, volume, inherited, supervisor
+    saves_work, metrics, volume, inherited, supervisor, node_history
 }
 
 impl History {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ErrorCode, GROUP_FORMED, Outcome, Phase, Placement, Progress, Reason, ResizeCause, RestartCause, SlotSet, Stage,
-    SupervisorStatus, Time, Volume,
+    ErrorCode, GROUP_FORMED, NodeCrash, NodeHistory, Outcome, Phase, Placement, Progress, Reason, ResizeCause,
+    RestartCause, SlotSet, Stage, SupervisorStatus, Time, Volume,
 };
 
 /// What the job is doing, and why. Written by Bellows.
@@ -70,6 +70,9 @@ pub struct Status {
     /// The pod that failed first in the job's latest failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<Failure>,
+    /// The nodes where the job's crashes began, and the restarts that it has been given back for them.
+    #[serde(skip_serializing_if = "NodeHistory::is_empty")]
+    pub node_history: NodeHistory,
     /// The capacity that the job holds. For each role, it lists the indexes of the pods on each node.
     #[serde(skip_serializing_if = "Placement::is_empty")]
     #[schemars(with = "BTreeMap<String, BTreeMap<String, String>>")]
@@ -225,6 +228,9 @@ pub struct Failure {
     pub time: Time,
     /// The last lines of its log.
     pub log_tail: String,
+    /// Where the crash began, if a node could have caused it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<NodeCrash>,
 }
 
 impl Failure {

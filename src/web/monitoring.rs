@@ -20,6 +20,7 @@ use crate::{
     controller::{Overview, StateReader},
     metrics::Metrics,
     model::{Load, Phase, TimeExt},
+    suspects::AvoidedBy,
 };
 
 /// A plan is made every second or so, and needs no answer from the API server.
@@ -77,13 +78,22 @@ async fn metrics(State(monitor): State<Arc<Monitor>>) -> Result<impl IntoRespons
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
-fn describe_cluster(registry: &mut Registry, Overview { now, loads, jobs, queue_depth, .. }: &Overview) {
+fn describe_cluster(registry: &mut Registry, Overview { now, loads, jobs, suspects, queue_depth, .. }: &Overview) {
     let by_resource =
         |amount: fn(&Load) -> f64| loads.iter().map(move |load| (load.resource.to_string(), amount(load)));
     let allocatable = by_resource(|load| load.allocatable);
     summed(registry, "allocatable", "On the ready nodes, in cores, bytes or pieces", "resource", allocatable);
     summed(registry, "requested", "By all pods on those nodes", "resource", by_resource(|load| load.requested));
     summed(registry, "ceiling", "What --max-load allows on those nodes", "resource", by_resource(|load| load.ceiling));
+    let states = suspects.iter().map(|(_, suspect)| match suspect.avoided_by {
+        AvoidedBy::Everyone => ("AvoidedByAll", 1.0),
+        AvoidedBy::Tenant(_) => ("AvoidedByTenant", 1.0),
+        AvoidedBy::NobodyOverCap => ("OverCap", 1.0),
+        AvoidedBy::NobodyOnRetry => ("Retrying", 1.0),
+    });
+    let none = ["AvoidedByAll", "AvoidedByTenant", "OverCap", "Retrying"].map(|state| (state, 0.0));
+    let states = states.chain(none).map(|(state, nodes)| (state.into(), nodes));
+    summed(registry, "suspect_nodes", "Nodes that crash trainers or have a bad condition", "state", states);
 
     let statuses = || jobs.iter().map(|job| &job.status);
     let phases = Phase::ALL.map(|phase| (phase, 0.0)).into_iter().chain(statuses().map(|status| (status.phase, 1.0)));

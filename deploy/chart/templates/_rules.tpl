@@ -29,6 +29,7 @@
   - {{ . }}.sedna.io
   {{- end }}
   {{- end }}
+  - suspectnodes.bellows.dev
   - teams.bellows.dev
   {{- if .Values.trainingJobs }}
   - trainingjobs.paddlepaddle.org
@@ -51,6 +52,9 @@
 - apiGroups: [bellows.dev]
   resources: [inquiries/status]
   verbs: [patch]
+- apiGroups: [bellows.dev]
+  resources: [suspectnodes]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, create, patch, delete]

@@ -81,7 +81,7 @@ impl<'a> PendingQueue<'a> {
         let mut hopeless = HashMap::new();
         for &id in pending {
             let job = state.job(id);
-            let (workload, class, min) = (job.workload, job.trainers().class.id, job.sizes().min());
+            let (workload, class, min) = (job.workload, (job.trainers().class.id, job.avoided_id), job.sizes().min());
             let has_reserved = state.reservation().is_some_and(|reservation| reservation.job == id);
             if hopeless.get(&class).is_some_and(|failed| min >= *failed) || has_reserved || !is_pending(job) {
                 continue;

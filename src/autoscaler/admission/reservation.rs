@@ -22,7 +22,7 @@ pub fn oldest(state: &ClusterState, pending: &[JobId], before: Option<&QueueHead
     // Jobs that are alike are judged once.
     let mut judged = HashSet::new();
     let outline = |job: &JobInfo| job.pod_sets.iter().map(|pods| (pods.class.id, pods.min)).collect::<Vec<_>>();
-    by_age.retain(|job| !job.avoided.is_empty() || judged.insert(outline(job)));
+    by_age.retain(|job| judged.insert((outline(job), job.avoided_id)));
     let used = (!by_age.is_empty()).then(|| usage_at_minimums(state))?;
     let job = by_age.into_iter().find(|job| eventual_place(state, &used, job).is_some())?;
     let uid = job.workload.key.uid.clone();

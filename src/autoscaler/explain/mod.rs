@@ -7,7 +7,7 @@ pub mod pending;
 pub mod resize;
 pub mod size;
 
-use super::state::{ClusterState, JobId, JobInfo, Limit, LimitId};
+use super::state::{ClusterState, Counter, JobId, JobInfo, Limit, LimitId, NodeId};
 use crate::model::{Reason, SchedulingBackoff, Time, TimeExt, describe_amount};
 
 type Explanation = (Reason, String);
@@ -18,6 +18,22 @@ fn backing_off(backoff: &SchedulingBackoff, now: Time) -> Explanation {
         false => format!("trying again at {}", backoff.until.stamp()),
     };
     (backoff.reason, format!("{}; {when}", backoff.message))
+}
+
+fn is_suspect(state: &ClusterState, job: &JobInfo, node: NodeId) -> bool {
+    job.avoided.contains(&node) && job.workload.suspect_nodes.contains(&state.nodes()[node].name)
+}
+
+/// Names the suspect nodes that the job keeps off although they have free capacity for it.
+fn idle_suspects(state: &ClusterState, job: &JobInfo) -> Option<String> {
+    let class = &job.trainers().class;
+    let is_idle = |node| class.can_use(node) && state.ledger().pods_that_fit(&class.amounts, node, Counter::free) > 0;
+    let mut nodes = job.avoided.iter().filter(|node| is_idle(**node) && is_suspect(state, job, **node));
+    let first = &state.nodes()[*nodes.next()?].name;
+    Some(match nodes.count() {
+        0 => format!("it keeps off the suspect node {first}, and other nodes have too little free"),
+        more => format!("it keeps off the suspect nodes {first} and {more} more, and other nodes have too little free"),
+    })
 }
 
 fn other_job(state: &ClusterState, reader: &JobInfo, other: Option<JobId>) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Explanation, amount_of, backing_off, limited_by, other_job};
+use super::{Explanation, amount_of, backing_off, idle_suspects, limited_by, other_job};
 use crate::{
     autoscaler::{
         admission::minimum::{self, AdmissionFailure},
@@ -24,11 +24,11 @@ pub enum PendingOn {
 type Diagnosis = (PendingOn, Explanation);
 
 /// What was found for one job holds for the others with the same trainers and minimum.
-pub type Memo = HashMap<(PodClassId, u32), Diagnosis>;
+pub type Memo = HashMap<(PodClassId, u32, usize), Diagnosis>;
 
 pub fn why(state: &mut ClusterState, id: JobId, memo: &mut Memo) -> Diagnosis {
     let (job, has_reserved) = (state.job(id), state.reservation().is_some_and(|reservation| reservation.job == id));
-    let key = (job.trainers().class.id, job.sizes().min());
+    let key = (job.trainers().class.id, job.sizes().min(), job.avoided_id);
     let is_ordinary = job.pod_sets.len() == 1 && job.workload.backoff.is_none() && !has_reserved;
     if let Some(known) = memo.get(&key).filter(|_| is_ordinary) {
         return known.clone();
@@ -64,6 +64,9 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         let (reason, allows) = limited_by(state, limit);
         let message = format!("needs {needs}; {allows}, which leaves capacity for {fitted}{reserved}");
         return (PendingOn::Limit, (reason, message));
+    }
+    if let Some(why) = idle_suspects(state, state.job(id)) {
+        return (PendingOn::Nodes, (Reason::InsufficientCapacity, format!("needs {needs}; {why}{reserved}")));
     }
     // One pod's need would understate that of many.
     let is_one_pod = state.job(id).pod_sets[pod_set].min == 1;

@@ -1,6 +1,6 @@
 //! Why a job's placement changes.
 
-use super::{limited_by, other_job};
+use super::{is_suspect, limited_by, other_job};
 use crate::{
     autoscaler::{
         max_load::MaxLoad,
@@ -61,6 +61,9 @@ fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
     let Some(name) = job.workload.members.iter().filter(is_lost).map(|member| &member.node).min() else {
         return "it lost some of its capacity".into();
     };
+    if state.node_id(name).is_some_and(|node| is_suspect(state, job, node)) {
+        return format!("node {name} is suspect");
+    }
     match state.node_id(name).map(|node| state.nodes()[node]) {
         Some(node) if node.is_leaving => format!("node {name} is about to be terminated"),
         Some(node) if node.down_since.is_none() => format!("node {name} no longer has capacity for it"),

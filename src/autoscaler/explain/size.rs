@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Explanation, amount_of, backing_off, limited_by};
+use super::{Explanation, amount_of, backing_off, idle_suspects, is_suspect, limited_by};
 use crate::{
     autoscaler::{
         placement::{GrowthStep, Obstacle, grow},
@@ -133,8 +133,9 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
 
 fn on_unschedulable_node(state: &ClusterState, job: &JobInfo) -> Option<Explanation> {
     let node = job.unschedulable_nodes.iter().filter(|node| job.trainers().on(**node) > 0).min()?;
+    let usual_fault = if is_suspect(state, job, *node) { "is suspect" } else { "takes no new pods" };
     let (node, moving) = (state.nodes()[*node], job.trainers_on_unschedulable_nodes());
-    let fault = if node.down_since.is_some() { "is not ready" } else { "takes no new pods" };
+    let fault = if node.down_since.is_some() { "is not ready" } else { usual_fault };
     let why = format!("node {} {fault}, and growing would need other capacity for {moving} of them too", node.name);
     Some((Reason::InsufficientCapacity, why))
 }
@@ -159,7 +160,9 @@ fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32
         let first = jobs.next();
         first.into_iter().chain(jobs.find(|other| Some(*other) != first)).collect()
     });
-    if fits(&job.growth_class) {
+    if let Some(why) = idle_suspects(state, job) {
+        (Reason::InsufficientCapacity, why)
+    } else if fits(&job.growth_class) {
         (Reason::Reserved, format!("the capacity for {more} is reserved for a job that has waited longer"))
     } else if fits(class) {
         (Reason::InsufficientCapacity, format!("the nodes of --grow-node-selector have no capacity for {more}"))

@@ -12,6 +12,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GrowthStep {
     class: PodClassId,
+    avoided: usize,
     trainers: u32,
     heeds_reservation: bool,
 }
@@ -20,8 +21,13 @@ impl GrowthStep {
     /// `None` for a job that is like no other.
     pub fn of(state: &ClusterState, job: &JobInfo) -> Option<Self> {
         let (class, trainers) = (job.growth_class.id, job.sizes().above(job.size())? - job.size());
-        let is_ordinary = job.avoided.is_empty() && job.unschedulable_nodes.is_empty();
-        is_ordinary.then(|| Self { class, trainers, heeds_reservation: heeds_reservation(state, job) })
+        let is_ordinary = job.unschedulable_nodes.is_empty();
+        is_ordinary.then(|| Self {
+            class,
+            avoided: job.avoided_id,
+            trainers,
+            heeds_reservation: heeds_reservation(state, job),
+        })
     }
 }
 

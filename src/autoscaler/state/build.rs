@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     ClusterState, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId, PodClasses,
-    PodSetId, PodSetState, Pool, PoolId, TRAINERS, Usage, VictimIndex, ids::Id,
+    PodSetId, PodSetState, Pool, PoolId, TRAINERS, Usage, VictimIndex, ids::Id, suspects,
 };
 use crate::{
     autoscaler::{
@@ -108,6 +108,7 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
     let mut workloads: Vec<_> = snapshot.jobs.iter().collect();
     workloads.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
     let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
+    let mut avoided_ids = HashMap::new();
     for workload in workloads {
         let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
         let mut pod_set = |role: Arc<str>, requirements, indexes, min| {
@@ -129,6 +130,9 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
         });
         let useful_size = outlook.plateau().map(|(size, _)| size).or(outlook.reach(sizes, trainer.per_node));
         let avoided = workload.backoff.iter().flat_map(|backoff| &backoff.avoid_nodes);
+        let mut avoided: BTreeSet<_> = avoided.filter_map(|name| state.node_id(name)).collect();
+        avoided.extend(suspects::to_avoid(state, workload, &pod_sets));
+        let avoided_id = *avoided_ids.entry(avoided.clone()).or_insert(state.jobs.len());
         state.jobs.push(JobInfo {
             id: JobId::new(state.jobs.len()),
             workload,
@@ -138,7 +142,8 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
             growth_class: growth.clone(),
             non_spot_class: non_spot.clone().filter(|_| workload.is_group),
             useful_size: useful_size.unwrap_or(u32::MAX).max(sizes.min()),
-            avoided: avoided.filter_map(|name| state.node_id(name)).collect(),
+            avoided,
+            avoided_id,
             unschedulable_nodes: Vec::new(),
             lost_capacity: false,
             lost_to_limit: None,

@@ -34,6 +34,8 @@ pub struct JobInfo<'a> {
     /// The largest size that its readings justify.
     pub useful_size: u32,
     pub avoided: BTreeSet<NodeId>,
+    /// The same for all jobs that avoid the same nodes.
+    pub avoided_id: usize,
     /// Nodes where its group works but could not start again, such as cordoned ones. Any resize gives them up.
     pub unschedulable_nodes: Vec<NodeId>,
     /// Some of its members could not keep their place, and the limit to which they lost it, if it was one.

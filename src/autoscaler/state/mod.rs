@@ -12,6 +12,7 @@ mod ledger;
 mod namespaces;
 mod pod_class;
 mod pool;
+mod suspects;
 mod victim_index;
 
 use std::{cell::RefMut, collections::BTreeMap, rc::Rc, sync::Arc};

@@ -8,12 +8,13 @@ use super::{
     any_job::AnyJob,
     screen::{Line, Tone, headings, plain, section, show, span, table},
     session::{JobName, Session, is_neglected},
+    suspects::{own_findings, suspect_table},
     words::{self, time_span},
 };
 use crate::{
     cli::Error,
     lifecycle,
-    model::{Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, Volume, count},
+    model::{Answer, Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, Volume, count},
 };
 
 pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
@@ -25,16 +26,16 @@ pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
     let question = Question { job: Some(job.key.uid.as_str().into()), ..Question::default() };
     let answer = match is_contending {
         true if is_neglected(&job) => Err(session.why_no_status().await.into()),
-        true => session.inquire(&question).await.map(|answer| answer.prospects).map_err(|error| error.to_string()),
-        false => Ok(None),
+        true => session.inquire(&question).await.map_err(|error| error.to_string()),
+        false => Ok(Answer::default()),
     };
-    let mut lines = describe(&job, &answer.clone().unwrap_or_default().unwrap_or_default(), Utc::now());
+    let mut lines = describe(&job, &answer.clone().unwrap_or_default(), Utc::now());
     section(&mut lines, "Not known", answer.err().map(|why| vec![plain(why)]).into_iter().collect());
     Ok(show(&lines)?)
 }
 
-fn describe(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
-    let status = &job.status;
+fn describe(job: &Job, answer: &Answer, now: Time) -> Vec<Line> {
+    let (status, prospects) = (&job.status, &answer.prospects.clone().unwrap_or_default());
     let phase = span(format!("{:?}", status.phase), status.phase);
     let mut lines =
         vec![vec![span(&job.key.name, Tone::Strong), plain(" is "), phase, plain(format!(" ({:?})", status.reason))]];
@@ -44,6 +45,9 @@ fn describe(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
     section(&mut lines, "Now", table(facts(job, prospects, now)));
     let remedies = prospects.remedies.iter().cloned().chain(advice(job));
     section(&mut lines, "What would change it", remedies.map(|text| vec![plain(format!("- {text}"))]).collect());
+    let mut suspects = own_findings(&status.node_history, status.training_end().is_none(), now);
+    suspects.extend(suspect_table(answer.suspects.iter().filter(|suspect| suspect.applies), now));
+    section(&mut lines, "Suspect nodes", suspects);
     section(&mut lines, "Resizes", resizes(status, now));
     section(&mut lines, "Speed at each size", speeds(status));
     section(&mut lines, "Latest failure", failure(status, now));

@@ -8,6 +8,7 @@ pub mod screen;
 mod session;
 mod steer;
 mod submit;
+mod suspects;
 mod top;
 mod words;
 

@@ -21,6 +21,7 @@ use super::{
     list::Layout,
     screen::{Line, Tone, headings, plain, show, span, table, widget},
     session::{Session, advise},
+    suspects::suspect_table,
     words::amount,
 };
 use crate::{
@@ -107,11 +108,15 @@ impl Picture {
         }
         let mut lines = vec![title, Line::new()];
         match &self.answer {
-            Ok(Answer { loads, teams, .. }) => {
+            Ok(Answer { loads, teams, suspects, .. }) => {
                 let shown =
                     loads.iter().filter(|load| is_device(&load.resource) || [CPU, MEMORY].contains(&&*load.resource));
                 lines.extend(table(shown.take(6).map(gauge).collect()));
                 lines.extend(loads.is_empty().then(|| vec![plain("No node is ready.")]));
+                if !suspects.is_empty() {
+                    lines.push(Line::new());
+                    lines.extend(suspect_table(suspects, Utc::now()));
+                }
                 if !teams.is_empty() {
                     let header = headings(&["TEAM", "RESOURCE", "USED", "GUARANTEED", "LIMIT", "WEIGHT"]);
                     lines.push(Line::new());

@@ -3,6 +3,7 @@
 mod inquiry;
 mod job;
 mod node;
+mod node_health;
 mod object;
 mod pod;
 mod quota;
@@ -10,6 +11,7 @@ mod requirements;
 mod service;
 mod shallow;
 mod shared;
+mod suspect_node;
 mod team;
 
 use std::{

@@ -1,7 +1,7 @@
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
-use super::{Cached, Context, Decode, Key, Object, Quantities, pod::Condition, resources};
+use super::{Cached, Context, Decode, Key, Object, Quantities, node_health::bad_condition, pod::Condition, resources};
 use crate::model::{Node, Taint};
 
 /// What clouds and node autoscalers put on a node that they are about to take away. The last is for anyone else.
@@ -63,6 +63,7 @@ impl Decode for Node {
             is_spot: SPOT_LABELS
                 .iter()
                 .any(|(key, value)| labels.get(*key).is_some_and(|found| found.eq_ignore_ascii_case(value))),
+            bad_condition: bad_condition(&status.conditions),
             labels,
             taints,
             allocatable: resources(&status.allocatable),

@@ -4,7 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::cause::{FailureCause, meant_action, outside_cause};
+use super::{
+    cause::{FailureCause, meant_action, outside_cause},
+    origin::on_suspect_node,
+};
 use crate::lifecycle::{ActiveJob, Ending, Observed, exit, membership};
 use crate::model::{ExitAction, Failure, History, Phase, Pod, Reason, Restart, RestartCause, TimeExt, backoff, count};
 
@@ -29,6 +32,11 @@ pub fn settle_crash(job: &ActiveJob) -> Result<Option<Restart>, Ending> {
         if let Some(restart) = free(failure.as_ref().and_then(|failure| free_retry(job, failure))) {
             return Ok(Some(restart));
         }
+    }
+    if let Some(restart) =
+        failure.as_ref().and_then(|failure| on_suspect_node(job, failure, &message)?.free_restart(job))
+    {
+        return Ok(Some(restart));
     }
     let (reason, message) = if failure.as_ref().is_some_and(|failure| is_fatal(observed, failure)) {
         (Reason::FatalExit, format!("{message}, which is not retried"))

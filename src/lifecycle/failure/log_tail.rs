@@ -30,6 +30,17 @@ pub fn blames_a_peer(tail: &str) -> bool {
     signs.iter().any(|sign| tail.contains(sign))
 }
 
+/// The fault of the node's own hardware that a log shows, in our words, since other tenants may be shown them.
+pub fn hardware_error(log: &str) -> Option<&'static str> {
+    let signs = [
+        ("uncorrectable ECC error encountered", "an ECC error"),
+        ("fallen off the bus", "a GPU that fell off the bus"),
+        ("uncorrectable NVLink error", "an NVLink error"),
+        ("Got async event : port error", "an InfiniBand port error"),
+    ];
+    signs.into_iter().find(|(sign, _)| log.contains(sign)).map(|(_, error)| error)
+}
+
 /// Where torchrun's own report of the failure begins. It runs to some forty lines, and would bury the script's error.
 fn launcher_epilogue(lines: &[String]) -> Option<usize> {
     let report = lines.iter().rposition(|line| line.contains("elastic.multiprocessing.errors.ChildFailedError"))?;

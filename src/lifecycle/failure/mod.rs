@@ -1,12 +1,15 @@
 //! What a job does when its pods fail or cannot start.
 //!
 //! `cause` says what is wrong with each pod, and `restart` answers that. A crash is counted only once `crash` has ruled
-//! the cluster out. `backoff` keeps the job away from whatever refused it.
+//! the cluster out. `backoff` keeps the job away from whatever refused it. `origin` says on which node a crash
+//! began, and `bad_nodes` finds out whether that node was at fault.
 
 mod backoff;
+pub mod bad_nodes;
 mod cause;
 mod crash;
 mod log_tail;
+mod origin;
 mod restart;
 
 pub use backoff::{after_refusals as backoff_after_refusals, from_faulty_nodes as backoff_from_faulty_nodes};

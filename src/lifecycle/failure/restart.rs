@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     cause::{FailureCause, describe_exit, failed_pods, meant_action},
-    log_tail::{blames_a_peer, log_tail},
+    log_tail::{blames_a_peer, hardware_error, log_tail},
+    origin::origin,
 };
 use crate::lifecycle::{ActiveJob, Ending, Observed, exit, membership, running_since, watch::stalled};
 use crate::model::{
@@ -60,12 +61,25 @@ fn after_crash(job: &ActiveJob, mut crashed: Vec<&Arc<Pod>>) -> Response {
     let (observed, now) = (job.observed, job.observed.now);
     let finished = |pod: &Pod| exit(pod).and_then(|exit| exit.finished);
     crashed.sort_by_key(|pod| (finished(pod), meant_action(job.spec, pod).is_none()));
-    let culprit = crashed.iter().find(|pod| exit(pod).is_some_and(|exit| !blames_a_peer(&tail(observed, pod, exit))));
+    let mut culprits: Vec<_> = crashed.iter().filter_map(|pod| as_culprit(observed, pod)).collect();
+    culprits.sort_by_key(|(pod, hardware_error)| (finished(pod), hardware_error.is_none()));
+    let culprit = culprits.first().map(|(pod, _)| pod);
     let Some(first) = culprit.or(crashed.first()) else { return Response::default() };
     let is_fresh = finished(first).is_some_and(|at| now.since(at).max(at.since(now)) < CULPRIT_WAIT);
     let awaits_culprit = culprit.is_none() && is_fresh && job.is_group() && job.pods.running_trainers() > 0;
-    let response = if awaits_culprit { Response::default() } else { restart_for(job, FailureCause::Crashed, first) };
+    let mut response =
+        if awaits_culprit { Response::default() } else { restart_for(job, FailureCause::Crashed, first) };
+    if let Some(failure) = response.restart.as_mut().and_then(|restart| restart.failure.as_mut()) {
+        failure.origin = origin(job, &culprits);
+    }
     Response { logs_wanted: unread(observed, &crashed), ..response }
+}
+
+/// The pod with the hardware error in its log, unless it only fell over with a peer.
+fn as_culprit<'a>(observed: &Observed, pod: &'a Arc<Pod>) -> Option<(&'a Arc<Pod>, Option<&'static str>)> {
+    let log = log(observed, pod, exit(pod)?);
+    let error = hardware_error(log);
+    (error.is_some() || !blames_a_peer(&log_tail(log))).then_some((pod, error))
 }
 
 fn restart_for(job: &ActiveJob, cause: FailureCause, pod: &Pod) -> Response {
@@ -129,13 +143,13 @@ fn unread(observed: &Observed, pods: &[&Arc<Pod>]) -> Vec<Arc<Pod>> {
     pods.iter().take(LOGS_READ).filter(|pod| !observed.logs.contains_key(&pod.uid)).copied().cloned().collect()
 }
 
-fn tail(observed: &Observed, pod: &Pod, exit: &Exit) -> String {
+fn log<'a>(observed: &Observed<'a>, pod: &Pod, exit: &'a Exit) -> &'a str {
     let log = observed.logs.get(&pod.uid).and_then(Option::as_ref).unwrap_or(&exit.message);
-    log_tail(of_attempt(log, &pod.uid, membership(pod).attempt).0)
+    of_attempt(log, &pod.uid, membership(pod).attempt).0
 }
 
 fn failure(observed: &Observed, pod: &Pod, exit: Exit) -> Failure {
-    let (slot, log_tail) = (&membership(pod).slot, tail(observed, pod, &exit));
+    let (slot, log_tail) = (&membership(pod).slot, log_tail(log(observed, pod, &exit)));
     Failure {
         pod: pod.name.clone(),
         pod_uid: pod.uid.as_str().into(),
@@ -147,6 +161,7 @@ fn failure(observed: &Observed, pod: &Pod, exit: Exit) -> Failure {
         reason: printable(keep_start(&exit.reason, 100)),
         time: exit.finished.unwrap_or(observed.now),
         log_tail,
+        origin: None,
     }
 }
 

@@ -30,6 +30,7 @@ impl Runtime for Independent {
 
     /// After a restart, an unstarted trainer may be the second try at work that is still to do.
     fn quorum(&self, spec: &Spec, history: &History, _: Option<u32>) -> Option<u32> {
-        (history.restarts == 0 && history.interruptions == 0).then(|| spec.sizes.min())
+        let has_restarted = history.restarts > 0 || history.node_history.restarts_given_back > 0;
+        (!has_restarted && history.interruptions == 0).then(|| spec.sizes.min())
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Job, Phase, Reason, RestartCause, Status, Time};
+use crate::model::{AvoidedNode, Job, NodeHistory, Phase, Reason, RestartCause, Status, Time, count};
 
 const MOST_WARNINGS: usize = 20;
 
@@ -43,6 +43,7 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
             RestartCause::Crash | RestartCause::Resize | RestartCause::Unknown(_) => None,
         });
     }
+    events.extend(about_nodes(&before.node_history, &after.node_history));
     let (was, is) = (&before.supervisor, &after.supervisor);
     if let Some(unavailable) = is.unavailable.as_ref().filter(|_| is.unavailable != was.unavailable) {
         events.push(event(true, "SupervisorUnavailable", &format!("{}; the job runs without it", unavailable.message)));
@@ -79,6 +80,26 @@ pub fn events(job: &Job, after: &Status) -> Vec<Event> {
         Phase::Pending | Phase::Creating | Phase::Running | Phase::Scaling | Phase::Storing => None,
     });
     events
+}
+
+fn about_nodes(before: &NodeHistory, after: &NodeHistory) -> Vec<Event> {
+    let is_new =
+        |new: &&AvoidedNode| !before.avoided.iter().any(|old| (&old.node, old.confirmed) == (&new.node, new.confirmed));
+    let describe = |new: &AvoidedNode| {
+        let crashed = format!("it crashed on node {} {}", new.node, new.describe_crashes());
+        let (reason, message) = match new.confirmed {
+            false => ("AvoidingNode", format!("{crashed}, and moves off that node if it can run elsewhere")),
+            true => ("NodeSuspect", format!("{crashed}, and then ran well elsewhere")),
+        };
+        Event { is_warning: true, reason: reason.into(), message }
+    };
+    let given_back = after.restarts_given_back.saturating_sub(before.restarts_given_back);
+    let refund = (given_back > 0).then(|| Event {
+        is_warning: false,
+        reason: "RestartsGivenBack".into(),
+        message: format!("it gets back {} that a bad node had cost it", count(given_back, "restart")),
+    });
+    after.avoided.iter().filter(is_new).map(describe).chain(refund).collect()
 }
 
 /// What is posted to the administrator's URL. `job` has the status that was stored before.

@@ -1,5 +1,6 @@
 //! One job on a make-believe cluster with a clock that the tests turn, planned by the real autoscaler.
 
+mod bad_nodes;
 mod first_start;
 mod life;
 mod manifests;
@@ -23,6 +24,7 @@ use crate::{
     autoscaler::{self, Memory, Settings, Snapshot},
     kinds::elastic::read_spec,
     model::*,
+    suspects::Suspects,
 };
 
 const GRACE: Duration = Duration::from_secs(30);
@@ -54,7 +56,10 @@ struct Sim {
     settings: JobSettings,
     job: Job,
     nodes: Vec<Arc<Node>>,
+    suspects: Suspects,
     pods: Vec<Arc<Pod>>,
+    /// Only the autoscaler sees these.
+    foreign_pods: Vec<Arc<Pod>>,
     has_service: bool,
     pool: Vec<PoolClaim>,
     /// What the daemon remembers of them, and all that were ever done.
@@ -104,7 +109,9 @@ impl Sim {
             settings,
             job: job(spec),
             nodes: vec![node("n1"), node("n2")],
+            suspects: Suspects::default(),
             pods: Vec::new(),
+            foreign_pods: Vec::new(),
             has_service: false,
             pool: Vec::new(),
             ops: Default::default(),
@@ -160,6 +167,7 @@ impl Sim {
             ops_done: &self.ops.0,
             is_halt_requested: false,
             lost_nodes: &lost_nodes,
+            suspects: &self.suspects,
             has_service: self.has_service,
             predecessor: None,
             placeholders: &[],
@@ -232,7 +240,7 @@ impl Sim {
         let snapshot = Snapshot {
             now: self.now,
             nodes: self.nodes.clone(),
-            pods: self.pods.clone(),
+            pods: [&self.pods[..], &self.foreign_pods].concat(),
             jobs: vec![*job],
             ..Snapshot::default()
         };

@@ -9,6 +9,7 @@ use crate::{
     autoscaler::{holders, team_uses},
     controller::Overview,
     model::{Job, JobKey, Kind, Pod, Time, TimeExt, in_whole_units},
+    suspects::{AvoidedBy, Reader, summaries},
 };
 
 /// A job, or anyone else.
@@ -38,6 +39,7 @@ pub fn cluster(overview: &Overview) -> Value {
         "loads": loads,
         "teams": team_uses(teams, nodes, pods, loads.first().map(|load| &load.resource)),
         "nodes": node_map(overview),
+        "suspects": summaries(&overview.suspects, Reader::Administrator),
         "jobs": jobs.into_iter().map(|job| job_in_brief(job, *now)).collect::<Value>(),
         "edgeJobs": overview.other_jobs(),
     })
@@ -54,8 +56,14 @@ fn node_map(overview: &Overview) -> Value {
     nodes.sort_by_key(|node| (node.name.trim_end_matches(|c: char| c.is_ascii_digit()), node.name.len(), &node.name));
     let nodes = nodes.into_iter().map(|node| {
         let is_cordoned = node.taints.iter().any(|taint| taint.key == "node.kubernetes.io/unschedulable");
-        let states =
-            [(node.down_since.is_some(), "not ready"), (node.is_leaving, "leaving"), (is_cordoned, "cordoned")];
+        let is_suspect =
+            overview.suspects.get(&node.name).is_some_and(|suspect| suspect.avoided_by != AvoidedBy::NobodyOnRetry);
+        let states = [
+            (node.down_since.is_some(), "not ready"),
+            (node.is_leaving, "leaving"),
+            (is_cordoned, "cordoned"),
+            (is_suspect, "suspect"),
+        ];
         let held = held.remove(&*node.name).unwrap_or_default();
         json!({
             "name": node.name,
@@ -99,6 +107,7 @@ pub fn job_in_full(job: &Job, now: Time) -> Value {
         ("finalSize", json!(status.completed.trainers())),
         ("progress", json!(status.progress)),
         ("resizes", json!(status.resizes)),
+        ("restartsGivenBack", json!(status.node_history.restarts_given_back)),
         ("failure", json!(status.last_failure)),
     ] {
         view[key] = value;

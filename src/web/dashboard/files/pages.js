@@ -20,7 +20,7 @@ export class ClusterPage {
     this.colours = new Map();
     this.cards = {
       load: new Card(null), start: new Card("No jobs yet"), chart: new Card("Use over time", this.span), waiting: new Card("Waiting"),
-      nodes: new Card("Nodes"), teams: new Card("Teams"), jobs: new Card("Jobs", this.filter), edge: new Card("Edge jobs"),
+      nodes: new Card("Nodes"), suspects: new Card("Suspect nodes"), teams: new Card("Teams"), jobs: new Card("Jobs", this.filter), edge: new Card("Edge jobs"),
     };
   }
 
@@ -28,7 +28,7 @@ export class ClusterPage {
     return `api/overview/${this.span.value}`;
   }
 
-  show({ now, loads, teams, nodes, jobs, edgeJobs, history }) {
+  show({ now, loads, teams, nodes, suspects, jobs, edgeJobs, history }) {
     const { cards } = this, [main] = loads, waiting = jobs.filter((job) => job.phase === "Pending");
     document.title = "Bellows";
     this.assignColours(history.jobs.map((band) => band.job));
@@ -38,6 +38,7 @@ export class ClusterPage {
     cards.chart.show(main, (width) => this.chart(main, history, now, width));
     cards.waiting.show(waiting.length > 0, () => waitingJobs(waiting, now));
     cards.nodes.show(nodes.length > 0, () => this.nodeMap(nodes));
+    cards.suspects.show(suspects.length > 0, () => suspectTable(suspects, now));
     cards.teams.show(teams.length > 0, () => teamTable(teams));
     cards.jobs.show(jobs.length > 0, () => jobTable(jobs, this.filter.value.trim().toLowerCase()));
     cards.edge.show(edgeJobs.length > 0, () => edgeTable(edgeJobs));
@@ -102,6 +103,16 @@ function waitingJobs(jobs, now) {
   return [table(columns, longestFirst.slice(0, MOST_WAITING)), more(jobs, MOST_WAITING, "are waiting. Filter the jobs below by “pending”")];
 }
 
+function suspectTable(suspects, now) {
+  const columns = {
+    "Node+": (suspect) => suspect.node,
+    "Avoided by+": (suspect) => suspect.avoidedBy,
+    "Retry in": (suspect) => suspect.until && since(now, suspect.until),
+    "Evidence+": (suspect) => suspect.evidence.map((text) => el("div", {}, text)),
+  };
+  return [table(columns, suspects.slice(0, MOST_NAMED_NODES)), more(suspects, MOST_NAMED_NODES, "are not shown")];
+}
+
 function teamTable(teams) {
   const of = (key) => (team) => (team[key] === null ? null : amount(team.resource, team[key]));
   const columns = { "Team+": (team) => team.team, Resource: (team) => resourceName(team.resource), Used: of("used"), Guaranteed: of("guaranteed"), Limit: of("limit"), Weight: (team) => team.weight };
@@ -164,7 +175,7 @@ function jobState(job) {
       job.progress && figure("Step", number(step), total && faint(`of ${number(total)}`), bar),
       stepsPerSecond && !job.ended && figure("Steps per second", number(stepsPerSecond)),
       job.secondsLeft !== null && figure("Time left", timeSpan(job.secondsLeft)),
-      figure("Restarts", job.restarts),
+      figure("Restarts", job.restarts, job.restartsGivenBack > 0 && faint(`${job.restartsGivenBack} given back`)),
       figure("Submitted", `${since(job.created, job.now)} ago`)),
   ];
 }

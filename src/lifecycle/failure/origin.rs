@@ -1,0 +1,42 @@
+//! Says on which node a crash began, if it is one that a node could have caused.
+
+use std::sync::Arc;
+
+use super::cause::FailureCause;
+use crate::lifecycle::{ActiveJob, exit};
+use crate::model::{Failure, NodeCrash, Pod, TimeExt};
+
+/// A crash that begins on more nodes than this in one second is the job's own.
+const MOST_NODES: usize = 3;
+
+/// `culprits` are the crashed pods whose logs blame no peer, earliest first, each with its hardware error.
+pub fn origin(job: &ActiveJob, culprits: &[(&Arc<Pod>, Option<&str>)]) -> Option<NodeCrash> {
+    let (first, hardware_error) = culprits.first()?;
+    let ended = exit(first).filter(|exit| exit.reason != "OOMKilled")?;
+    let is_as_likely = |(pod, error): &&(&Arc<Pod>, Option<&str>)| {
+        error.is_some() == hardware_error.is_some() && exit(pod).is_some_and(|exit| exit.finished == ended.finished)
+    };
+    let mut nodes: Vec<String> =
+        culprits.iter().filter(is_as_likely).filter_map(|(pod, _)| pod.node.as_deref().map(Into::into)).collect();
+    nodes.sort();
+    nodes.dedup();
+    let (now, started) = (job.observed.now, ended.started.unwrap_or(first.created));
+    let finished = ended.finished.unwrap_or(now);
+    (1..=MOST_NODES).contains(&nodes.len()).then(|| NodeCrash {
+        nodes,
+        // A bad node's clock may be wrong too.
+        time: finished.min(now),
+        ran_seconds: finished.since(started).as_secs().try_into().unwrap_or(u32::MAX),
+        hardware_error: hardware_error.map(Into::into),
+    })
+}
+
+/// The crash began on a node that came under suspicion while the pod ran there. A pod that started later had no other
+/// node to go to, and its crashes count, or the job would never stop.
+pub fn on_suspect_node(job: &ActiveJob, failure: &Failure, message: &str) -> Option<FailureCause> {
+    let (crash, observed) = (failure.origin.as_ref()?, job.observed);
+    let started = crash.time.minus(std::time::Duration::from_secs(crash.ran_seconds.into()));
+    let since = |node: &String| observed.suspects.avoided_since(node, &observed.job.key.namespace);
+    let node = crash.nodes.iter().find(|node| since(node).is_some_and(|since| started < since))?;
+    Some(FailureCause::Doubtful(format!("{message}, and node {node} is suspect")))
+}
