@@ -8,6 +8,7 @@ mod inquiry;
 mod job;
 mod kind;
 mod node;
+mod node_history;
 mod phase;
 mod placement;
 mod pod;
@@ -34,6 +35,7 @@ pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question
 pub use job::{GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
 pub use kind::{DynEq, Kind, Resource};
 pub use node::{BadCondition, Node, NodeName, Taint};
+pub use node_history::{AvoidedNode, NodeCrash, NodeHistory};
 pub use phase::{ErrorCode, Outcome, Phase, Stage};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
 pub use pod::{
@@ -58,7 +60,7 @@ pub use storage::{
 pub use supervision::{
     GROUP_FORMED, Installation, SUPERVISOR_CONTAINER, Supervision, SupervisorLog, SupervisorStatus, Unavailable,
 };
-pub use suspect::{AvoidedNode, NodeCrash, NodeEvidence, NodeHistory, SuspectNode, SuspectSummary};
+pub use suspect::{NodeEvidence, SuspectNode, SuspectSummary};
 pub use target::{ResizeReason, Target};
 pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};

@@ -176,7 +176,7 @@ fn it_takes_two_tenants_or_a_condition_to_keep_everyone_off_a_node() {
 #[test]
 fn under_the_role_of_an_earlier_release_the_daemon_warns_once_and_a_job_still_moves() {
     let mut stage = Stage::without_daemon(&["--nodes", "2x8"]);
-    let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/bellows";
+    let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/test-bellows";
     let mut rules = stage.cluster.get(path).unwrap()["rules"].as_array().unwrap().clone();
     rules.retain(|rule| rule["resources"] != json!(["suspectnodes"]));
     let names = rules.iter_mut().filter_map(|rule| rule.get_mut("resourceNames")?.as_array_mut());

@@ -85,6 +85,11 @@ fn a_job_appears_and_resizes_without_a_reload_and_markup_in_its_failure_stays_te
             "{page} is wider than a phone"
         );
     }
+    let node = node_of(&pods[0]);
+    let conditions = json!([{"type": "Ready", "status": "True"}, {"type": "KernelDeadlock", "status": "True"}]);
+    stage.patch_node(&format!("{node}/status"), json!({"status": {"conditions": conditions}}));
+    browser.shows("Suspect nodes");
+    browser.shows("its condition KernelDeadlock is True");
     stage.daemon = None;
     browser.shows("The daemon does not answer");
 }

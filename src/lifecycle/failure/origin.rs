@@ -1,6 +1,6 @@
 //! Says on which node a crash began, if it is one that a node could have caused.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::cause::FailureCause;
 use crate::lifecycle::{ActiveJob, exit};
@@ -35,8 +35,21 @@ pub fn origin(job: &ActiveJob, culprits: &[(&Arc<Pod>, Option<&str>)]) -> Option
 /// node to go to, and its crashes count, or the job would never stop.
 pub fn on_suspect_node(job: &ActiveJob, failure: &Failure, message: &str) -> Option<FailureCause> {
     let (crash, observed) = (failure.origin.as_ref()?, job.observed);
-    let started = crash.time.minus(std::time::Duration::from_secs(crash.ran_seconds.into()));
+    let started = crash.time.minus(Duration::from_secs(crash.ran_seconds.into()));
     let since = |node: &String| observed.suspects.avoided_since(node, &observed.job.key.namespace);
-    let node = crash.nodes.iter().find(|node| since(node).is_some_and(|since| started < since))?;
+    let is_at_limit = job.history.restarts >= observed.restart_limit();
+    let is_excused =
+        |node: &&String| since(node).is_some_and(|since| started < since) || (is_at_limit && is_leaving(job, node));
+    let node = crash.nodes.iter().find(is_excused)?;
     Some(FailureCause::Doubtful(format!("{message}, and node {node} is suspect")))
+}
+
+/// The job avoids the node, and has made no pod there since. Independent trainers that were there already may crash
+/// one by one, and must not end the job before it has been tried elsewhere.
+fn is_leaving(job: &ActiveJob, node: &str) -> bool {
+    let Some(avoided) = job.history.node_history.avoided.iter().find(|avoided| avoided.node == node) else {
+        return false;
+    };
+    let mut there = job.observed.pods.iter().filter(|pod| pod.node.as_deref() == Some(node));
+    !job.is_group() && there.all(|pod| pod.created < avoided.last_crash)
 }

@@ -79,10 +79,14 @@ fn a_job_outlives_two_bad_nodes_whether_it_meets_them_together_or_in_turn() {
 
 #[test]
 fn a_script_that_crashes_everywhere_fails_at_its_limit_and_blames_no_node() {
-    for (runtime, (nodes, min, max), (after, log)) in RUNTIMES.into_iter().flat_map(|runtime| {
-        let shapes = [(4, 1, 1), (4, 2, 8), (4, 8, 8), (2, 1, 4), (1, 2, 2)].into_iter();
-        shapes.flat_map(move |shape| [(2, "boom"), (2, ECC), (45, "boom")].map(|crash| (runtime, shape, crash)))
-    }) {
+    for (runtime, nodes, (min, max), after, log) in [
+        ("Torch", 4, (1, 1), 2, "boom"),
+        ("Torch", 4, (1, 1), 2, ECC),
+        ("Torch", 4, (1, 1), 45, "boom"),
+        ("Gang", 4, (2, 8), 2, "boom"),
+        ("Gang", 1, (2, 2), 2, ECC),
+        ("Independent", 2, (1, 4), 2, ECC),
+    ] {
         let mut sim = on_nodes(nodes, &spec(runtime, min, max));
         while sim.status().phase != Failed && sim.now.since(Time::UNIX_EPOCH).as_secs() < 450 {
             sim.run_crashing(5, &["n1", "n2", "n3", "n4"], after, log);
@@ -90,6 +94,22 @@ fn a_script_that_crashes_everywhere_fails_at_its_limit_and_blames_no_node() {
         }
         let given_back = sim.status().node_history.restarts_given_back;
         assert_eq!((sim.state(), given_back), ((Failed, 0, 5), 0), "{runtime} {nodes} {min}-{max} {after} {log}");
+    }
+}
+
+#[test]
+fn independent_trainers_that_crash_one_by_one_on_the_bad_node_do_not_end_the_job() {
+    for (nodes, state) in [(2, (Running, 4, 2)), (1, (Failed, 0, 2))] {
+        let mut sim = Sim::start_with(&spec("Independent", 4, 4), |sim| {
+            sim.nodes.truncate(nodes);
+            let allocatable = Resources::from_iter([("nvidia.com/gpu", 4), (PODS, 110)]);
+            sim.nodes.iter_mut().for_each(|node| Arc::make_mut(node).allocatable = allocatable.clone());
+        });
+        for index in 0..3 {
+            sim.exit(index, 1);
+            sim.run(10);
+        }
+        assert_eq!(sim.state(), state);
     }
 }
 

@@ -47,7 +47,8 @@ fn resizes_and_deletions_cost_nothing_and_are_no_success() {
 #[test]
 fn a_job_that_always_crashes_runs_once_more_than_its_limit_with_growing_waits() {
     for runtime in RUNTIMES {
-        let mut sim = Sim::start(&spec(runtime, 2, 2));
+        // With a second node it would try that one too.
+        let mut sim = Sim::start_with(&spec(runtime, 2, 2), |sim| sim.nodes.truncate(1));
         let mut crashes = Vec::new();
         for second in 0..60 {
             if sim.status().phase == Running && sim.status().trainers.running == 2 {

@@ -153,8 +153,24 @@ fn an_evicted_trainer_is_replaced_for_free_and_its_peers_stay() {
 }
 
 #[test]
+fn pods_that_could_be_kept_leave_a_node_where_the_job_keeps_crashing() {
+    for runtime in ["Torch", "TensorFlow"] {
+        let mut sim = Sim::start(&supervised(runtime, 2, 4));
+        for _ in 0..2 {
+            sim.command_fails(1, false);
+            sim.run(10);
+        }
+        sim.run(40);
+        assert_eq!(sim.state(), (Running, 2, 0), "{runtime}");
+        assert!(sim.pods.iter().all(|pod| pod.node.as_deref() == Some("n2")));
+    }
+}
+
+#[test]
 fn a_pod_that_fails_twice_in_a_row_is_replaced_and_the_last_failure_leaves_every_log() {
-    despite_a_crash_at_any_write(|sim, _| {
+    despite_a_crash_at_any_write(|sim, runtime| {
+        // It needs both nodes, and so does not move off the one where it fails.
+        sim.edit(&supervised(runtime, 4, 4));
         for _ in 0..3 {
             sim.command_fails(1, false);
             sim.run(20);
