@@ -60,6 +60,7 @@ rules:
   resourceNames:
   - elasticjobs.bellows.dev
   - inquiries.bellows.dev
+  - suspectnodes.bellows.dev
   - teams.bellows.dev
   - trainingjobs.paddlepaddle.org
   verbs: [get, create, patch]
@@ -75,6 +76,9 @@ rules:
 - apiGroups: [bellows.dev]
   resources: [inquiries/status]
   verbs: [patch]
+- apiGroups: [bellows.dev]
+  resources: [suspectnodes]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, create, patch, delete]

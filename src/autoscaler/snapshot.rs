@@ -74,6 +74,8 @@ pub struct Workload {
     pub unreachable_nodes: Vec<NodeName>,
     /// Its spec can make no pods, so it can only lose the ones that it has.
     pub is_invalid: bool,
+    /// The nodes that it should keep off because they may be broken, the best founded first.
+    pub suspect_nodes: Vec<NodeName>,
     /// Victims and cause of an earlier target that is not carried out yet.
     pub victims: BTreeSet<Uid>,
     pub change: Option<ResizeReason>,

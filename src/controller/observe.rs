@@ -9,6 +9,7 @@ use super::{handles::Handles, targets::Issued};
 use crate::{
     lifecycle::{self, Admission, Observed, Predecessor, ResourceOp},
     model::{Job, NodeName, Pod, Time, Uid},
+    suspects::Suspects,
 };
 
 /// Owns what an [`Observed`] borrows.
@@ -22,6 +23,7 @@ pub struct Observation<'a> {
     transfers: Vec<Arc<Pod>>,
     lost_nodes: BTreeSet<NodeName>,
     unreachable_nodes: Vec<NodeName>,
+    suspects: Arc<Suspects>,
     predecessor: Option<Predecessor>,
 }
 
@@ -33,7 +35,20 @@ impl<'a> Observation<'a> {
         let placeholders = pods.extract_if(.., |pod| pod.is_placeholder).collect();
         let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
         let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));
-        Self { handles, job, issued, now, pods, placeholders, transfers, lost_nodes, unreachable_nodes, predecessor }
+        let suspects = handles.suspects.read().clone();
+        Self {
+            handles,
+            job,
+            issued,
+            now,
+            pods,
+            placeholders,
+            transfers,
+            lost_nodes,
+            unreachable_nodes,
+            suspects,
+            predecessor,
+        }
     }
 
     /// What only the updater knows is left empty.
@@ -49,6 +64,7 @@ impl<'a> Observation<'a> {
             transfers: &self.transfers,
             lost_nodes: &self.lost_nodes,
             unreachable_nodes: &self.unreachable_nodes,
+            suspects: &self.suspects,
             predecessor: self.predecessor.as_ref(),
             target: self.issued.as_ref().map(|issued| &*issued.target),
             target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),

@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::progress::Reading;
 use crate::supervisor::protocol::Order;
+use crate::suspects::Suspects;
 
 /// Everything known about one job at one moment.
 #[derive(Clone, Copy)]
@@ -33,6 +34,7 @@ pub struct Observed<'a> {
     pub lost_nodes: &'a BTreeSet<NodeName>,
     /// Nodes that have not been ready for as long, on which it keeps its trainers unless giving them up would help.
     pub unreachable_nodes: &'a [NodeName],
+    pub suspects: &'a Suspects,
     pub has_service: bool,
     /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,

@@ -9,7 +9,9 @@ use std::{
 use super::{
     ActiveJob, Observed, Timing,
     deadline::start_time,
-    exit, invalid,
+    exit,
+    failure::bad_nodes::suspect_nodes,
+    invalid,
     manifests::{blocks_disruption, pod_labels},
     membership, running_since, supervisor, unfinished,
 };
@@ -155,6 +157,7 @@ fn without_pods(job: &ActiveJob) -> Workload {
         saves_work: history.saves_work == Some(true),
         blocks_disruption: blocks_disruption(&spec.trainers),
         unreachable_nodes: observed.unreachable_nodes.to_vec(),
+        suspect_nodes: suspect_nodes(observed.suspects, &observed.job.key, &history.node_history, now),
         victims,
         change,
         ..Workload::default()

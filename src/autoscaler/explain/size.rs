@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Explanation, amount_of, at_most, backing_off, limited_by, rules_of};
+use super::{Explanation, amount_of, at_most, backing_off, idle_suspects, is_suspect, limited_by, rules_of};
 use crate::{
     autoscaler::{
         placement::{GrowthStep, Obstacle, grow},
@@ -151,10 +151,10 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
 }
 
 fn on_unschedulable_node(state: &ClusterState, job: &JobInfo) -> Option<Explanation> {
-    let node = job.unschedulable_nodes.iter().filter(|node| job.trainers().on(**node) > 0).min()?;
-    let (node, moving) = (state.nodes()[*node], job.trainers_on_unschedulable_nodes());
-    let why =
-        format!("node {} takes no new pods, and growing would need other capacity for {moving} of them too", node.name);
+    let node = job.nodes_to_leave().filter(|node| job.trainers().on(*node) > 0).min()?;
+    let fault = if is_suspect(state, job, node) { "is suspect" } else { "takes no new pods" };
+    let (node, moving) = (state.nodes()[node], job.trainers_to_move());
+    let why = format!("node {} {fault}, and growing would need other capacity for {moving} of them too", node.name);
     Some((Reason::InsufficientCapacity, why))
 }
 
@@ -182,6 +182,8 @@ fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32
         || state.free_nodes(class).best_fits(1).map(|node| u64::from(state.pods_allowed(class, node))).sum::<u64>();
     if let Some(rules) = rules_of(class).filter(|_| fits(class) && allowed() < trainers.into()) {
         (Reason::InsufficientCapacity, format!("the nodes with capacity for {more} are ruled out by {rules}"))
+    } else if let Some(why) = idle_suspects(state, job) {
+        (Reason::InsufficientCapacity, why)
     } else if fits(&job.growth_class) {
         (Reason::Reserved, format!("the capacity for {more} is reserved for a job that has waited longer"))
     } else if fits(class) {

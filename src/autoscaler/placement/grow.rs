@@ -12,6 +12,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct GrowthStep {
     class: PodClassId,
+    avoided: usize,
     trainers: u32,
     heeds_reservation: bool,
 }
@@ -20,8 +21,13 @@ impl GrowthStep {
     /// `None` for a job that is like no other.
     pub fn of(state: &ClusterState, job: &JobInfo) -> Option<Self> {
         let (class, trainers) = (job.growth_class.id, job.sizes().above(job.size())? - job.size());
-        let is_ordinary = job.avoided.is_empty() && job.unschedulable_nodes.is_empty();
-        is_ordinary.then(|| Self { class, trainers, heeds_reservation: heeds_reservation(state, job) })
+        let is_ordinary = job.nodes_to_leave().next().is_none();
+        is_ordinary.then(|| Self {
+            class,
+            avoided: job.avoided_id,
+            trainers,
+            heeds_reservation: heeds_reservation(state, job),
+        })
     }
 }
 
@@ -39,7 +45,7 @@ pub fn step_up(state: &mut ClusterState, id: JobId, goal: u32, victims: Victims)
     let job = state.job(id);
     let (size, own) = (job.size(), job.pool);
     let next = job.sizes().above(size).ok_or(Obstacle::Nodes)?;
-    let kept = size - job.trainers_on_unschedulable_nodes();
+    let kept = size - job.trainers_to_move();
     let (cause, heeds_reservation) = (growth_cause(state, job), heeds_reservation(state, job));
     // Capacity held by the regrow delay cannot be grown into, but jobs may still trade what they have.
     let ceiling = |&(resource, _): &(ResourceId, i128)| {
@@ -54,7 +60,7 @@ pub fn step_up(state: &mut ClusterState, id: JobId, goal: u32, victims: Victims)
             heeds_reservation,
             ..PlacementRequest::new(victims, cause)
         };
-        shrink::leave_unschedulable_nodes(state, id, cause);
+        shrink::leave(state, id, state.job(id).nodes_to_leave().collect(), cause);
         let mark = state.moves().len();
         assign(state, (id, TRAINERS), next - kept, goal.max(next) - kept, request)?;
         let added = state.moves()[mark..].iter().filter(|each| !each.is_removal);

@@ -63,7 +63,7 @@ fn can_move(job: &JobInfo, priority: i32) -> bool {
         && job.priority() <= priority
         && job.has_minimum()
         && !workload.is_invalid
-        && job.trainers_on_unschedulable_nodes() == 0
+        && job.trainers_to_move() == 0
         && !job.trainers().class.requirements.constraints.unmodelled
 }
 

@@ -55,13 +55,13 @@ pub fn to_size(state: &mut ClusterState, job: JobId, size: u32, cause: MoveCause
 pub fn round_down_victims(state: &mut ClusterState, mark: usize) {
     let losses: Vec<_> = state.moves()[mark..].iter().filter(|each| each.is_removal).copied().collect();
     for loss in losses {
-        leave_unschedulable_nodes(state, loss.job, loss.cause);
+        leave(state, loss.job, state.job(loss.job).unschedulable_nodes.clone(), loss.cause);
         to_size(state, loss.job, state.job(loss.job).size(), loss.cause);
     }
 }
 
-pub fn leave_unschedulable_nodes(state: &mut ClusterState, job: JobId, cause: MoveCause) {
-    for node in state.job(job).unschedulable_nodes.clone() {
+pub fn leave(state: &mut ClusterState, job: JobId, nodes: Vec<NodeId>, cause: MoveCause) {
+    for node in nodes {
         for _ in 0..state.job(job).trainers().on(node) {
             state.remove(job, TRAINERS, node, cause);
         }

@@ -10,6 +10,7 @@ use std::{
 use super::{
     ClusterState, Counter, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId,
     Occupancy, PodClasses, PodSetId, PodSetState, Pool, PoolId, Subject, TRAINERS, Tags, Usage, VictimIndex, ids::Id,
+    suspects,
 };
 use crate::{
     autoscaler::{
@@ -140,6 +141,7 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
     let mut workloads: Vec<_> = snapshot.jobs.iter().collect();
     workloads.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
     let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
+    let mut avoided_ids = HashMap::new();
     for workload in workloads {
         let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
         let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min: u32| {
@@ -174,6 +176,9 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
         });
         let useful_size = outlook.plateau().map(|(size, _)| size).or(outlook.reach(sizes, trainer.per_node));
         let avoided = workload.backoff.iter().flat_map(|backoff| &backoff.avoid_nodes);
+        let mut avoided: BTreeSet<_> = avoided.filter_map(|name| state.node_id(name)).collect();
+        avoided.extend(suspects::to_avoid(state, workload, &pod_sets));
+        let avoided_id = *avoided_ids.entry(avoided.clone()).or_insert(state.jobs.len());
         state.jobs.push(JobInfo {
             id: JobId::new(state.jobs.len()),
             workload,
@@ -183,8 +188,10 @@ fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nod
             growth_class: growth.clone(),
             non_spot_class: non_spot.clone().filter(|_| workload.is_group),
             useful_size: useful_size.unwrap_or(u32::MAX).max(sizes.min()),
-            avoided: avoided.filter_map(|name| state.node_id(name)).collect(),
+            avoided,
+            avoided_id,
             unschedulable_nodes: Vec::new(),
+            suspect_nodes: Vec::new(),
             lost_capacity: false,
             lost_to_limit: None,
             regrow_cap: None,
@@ -260,8 +267,9 @@ fn assign_member<'a>(state: &mut ClusterState<'a>, id: JobId, pod_set: PodSetId,
         return;
     };
     let is_in_group = job.workload.is_group && member.slot.is_trainer() && member.is_working();
-    if is_in_group && !is_schedulable(node) && !job.unschedulable_nodes.contains(&node) {
-        job.unschedulable_nodes.push(node);
+    if is_in_group && !is_schedulable(node) && job.nodes_to_leave().all(|known| known != node) {
+        let is_only_suspect = class.can_use(node) && job.workload.suspect_nodes.contains(&member.node);
+        if is_only_suspect { &mut job.suspect_nodes } else { &mut job.unschedulable_nodes }.push(node);
     }
     job.pod_sets[pod_set].members.entry(node).or_default().push(member);
     state.shift(id, pod_set, node, 1);

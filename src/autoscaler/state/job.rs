@@ -34,8 +34,12 @@ pub struct JobInfo<'a> {
     /// The largest size that its readings justify.
     pub useful_size: u32,
     pub avoided: BTreeSet<NodeId>,
+    /// The same for all jobs that avoid the same nodes.
+    pub avoided_id: usize,
     /// Nodes where its group works but could not start again, such as cordoned ones. Any resize gives them up.
     pub unschedulable_nodes: Vec<NodeId>,
+    /// Suspect nodes where its group works. They do not keep it from being shrunk, as a tenant can make a node suspect.
+    pub suspect_nodes: Vec<NodeId>,
     /// Some of its members could not keep their place, and the limit to which they lost it, if it was one.
     pub lost_capacity: bool,
     pub lost_to_limit: Option<LimitId>,
@@ -128,6 +132,15 @@ impl JobInfo<'_> {
 
     pub fn trainers_on_unschedulable_nodes(&self) -> u32 {
         self.unschedulable_nodes.iter().map(|node| self.trainers().on(*node)).sum()
+    }
+
+    /// Those that its group would not be on after a restart.
+    pub fn nodes_to_leave(&self) -> impl Iterator<Item = NodeId> {
+        self.unschedulable_nodes.iter().chain(&self.suspect_nodes).copied()
+    }
+
+    pub fn trainers_to_move(&self) -> u32 {
+        self.nodes_to_leave().map(|node| self.trainers().on(node)).sum()
     }
 
     /// The most trainers it may have for now. Below its minimum, this keeps it from running at all.

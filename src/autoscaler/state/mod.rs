@@ -13,6 +13,7 @@ mod namespaces;
 mod occupancy;
 mod pod_class;
 mod pool;
+mod suspects;
 mod tags;
 mod victim_index;
 

@@ -102,7 +102,9 @@ pub fn build(
 
 fn needs_every_node(job: &JobInfo) -> bool {
     let trainers = job.trainers();
-    (trainers.class.nodes.len().saturating_sub(1) as u64) * u64::from(trainers.class.per_node) < trainers.min.into()
+    let avoided = job.avoided.iter().filter(|node| trainers.class.can_use(**node)).count();
+    (trainers.class.nodes.len().saturating_sub(avoided + 1) as u64) * u64::from(trainers.class.per_node)
+        < trainers.min.into()
 }
 
 enum Lack {

@@ -33,9 +33,8 @@ fn a_minimum_is_not_moved_if_it_would_lose_its_work_or_outranks_the_newcomer() {
     let fixed = |job: &mut Workload| job.sizes = Sizes::range(5, 5);
     let saving = |job: &mut Workload| (job.sizes, job.saves_work) = (Sizes::range(5, 5), true);
     let outranking = |job: &mut Workload| Arc::make_mut(&mut job.trainer).priority = 1;
-    let cases: [(&dyn Fn(&mut Workload), u32); 5] =
-        [(&|_| (), 1), (&unsaved, 0), (&fixed, 0), (&saving, 1), (&outranking, 0)];
-    for (number, (change, expected)) in cases.into_iter().enumerate() {
+    let changes: [fn(&mut Workload); 5] = [|_| (), unsaved, fixed, saving, outranking];
+    for (number, (change, expected)) in changes.into_iter().zip([1, 0, 0, 1, 0]).enumerate() {
         let mut world = fragmented(|_| ());
         world.snapshot.jobs.iter_mut().for_each(change);
         world.carry_out();
@@ -152,4 +151,15 @@ fn a_read_write_once_volume_that_may_not_be_attached_does_not_keep_a_large_minim
         world.submit("a", min, 16, PodRequirements { colocation, ..gpus(1) });
         assert_eq!(world.sizes(), [size]);
     }
+}
+
+#[test]
+fn a_group_cannot_keep_a_node_from_others_by_making_it_suspect() {
+    let mut world = World::new(2, "1");
+    world.add_pod("web", gpus(8), Some("n2"));
+    world.submit("a", 1, 8, gpus(1)).is_group = true;
+    assert_eq!(world.sizes(), [8]);
+    world.job("a").suspect_nodes = vec!["n1".into()];
+    world.submit("b", 4, 4, gpus(1));
+    assert_eq!(world.target("b").placement.trainers(), 4);
 }

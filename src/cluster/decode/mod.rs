@@ -4,6 +4,7 @@ mod colocation;
 mod inquiry;
 mod job;
 mod node;
+mod node_health;
 mod object;
 mod pod;
 mod quota;
@@ -11,6 +12,7 @@ mod requirements;
 mod service;
 mod shallow;
 mod shared;
+mod suspect_node;
 mod team;
 
 use std::{

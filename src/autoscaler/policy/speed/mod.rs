@@ -32,7 +32,7 @@ impl SharingRules for Speed {
             if !job.workload.is_invalid
                 && !job.is_in_cooldown(state.now)
                 && !job.has_work_at_stake()
-                && job.trainers_on_unschedulable_nodes() == 0
+                && job.trainers_to_move() == 0
             {
                 peers.entry((Reverse(job.priority()), job.team)).or_default().push(Candidate::new(job, is_first_round));
             }
