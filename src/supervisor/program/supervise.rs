@@ -150,8 +150,10 @@ impl Supervisor<'_> {
     fn start(&mut self) -> io::Result<()> {
         self.report = Report { pod: self.report.pod.clone(), attempt: self.told.attempt, ..Report::default() };
         let place = self.told.group.as_ref().map(|group| format!(" as node {} of {}", group.rank, group.size));
+        // The daemon stops waiting at this report, so it must not come before the command. Its output is relayed later.
+        let attempt = Attempt::start(self.folder, self.command, &self.settings, &self.told, &self.output);
         self.say(State::Running, &format!("starting attempt {}{}", self.told.attempt, place.unwrap_or_default()));
-        self.attempt = Some(Attempt::start(self.folder, self.command, &self.settings, &self.told, &self.output)?);
+        self.attempt = Some(attempt?);
         Ok(())
     }
 
