@@ -1125,7 +1125,7 @@ spec:
                     format: date-time
                     type: string
                   untilStarted:
-                    description: The limits hold beyond that time, until a trainer has started.
+                    description: The job keeps only its minimum beyond that time, until a trainer has started.
                     type: boolean
                 type: object
               stage:
@@ -1260,4 +1260,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.trainers.min
+        statusReplicasPath: .status.trainers.running
       status: {}

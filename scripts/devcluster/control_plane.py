@@ -20,7 +20,13 @@ KUBECONFIG = "components.kubeconfig"
 _ETCD_SOCKET = "etcd:2379"
 _PORT_ATTEMPTS = 5
 # By their older names, which every release knows.
-_CONTROLLERS = ("serviceaccount", "resourcequota", "namespace", "clusterrole-aggregation")
+_CONTROLLERS = (
+    "serviceaccount",
+    "resourcequota",
+    "namespace",
+    "clusterrole-aggregation",
+    "disruption",
+)
 
 
 @dataclass

@@ -7,6 +7,7 @@
 // The harness is test code too, though Clippy sees only `#[test]` functions as such.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod budgets;
 mod cannot_start;
 mod chart;
 mod cleanup;

@@ -45,6 +45,7 @@ fn the_built_in_roles_cover_jobs_but_not_their_statuses_or_teams() {
                 assert!(!allows(verb, &format!("{jobs}/status")), "{role} {verb} {jobs}");
             }
             assert!(!allows(verb, "teams.bellows.dev"), "{role} {verb}");
+            assert!(!allows(verb, "elasticjobs.bellows.dev/scale"), "{role} {verb}");
         }
     }
     assert!(!cluster.allows("bellows", namespace, "get", "secrets"));

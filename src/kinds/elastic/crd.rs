@@ -38,5 +38,10 @@ pub fn crd() -> Value {
             "message": format!("metadata.name can have at most {MAX_NAME_LENGTH} characters, because it goes into a label"),
         }],
     });
-    definition(&Kind::ELASTIC_JOB, &["v1"], &columns, &schema)
+    let mut crd = definition(&Kind::ELASTIC_JOB, &["v1"], &columns, &schema);
+    // A PodDisruptionBudget reads the number of pods to expect from here. It must be in the spec, which the daemon
+    // never writes, so it is the minimum. Without a selector, no HorizontalPodAutoscaler follows the job's metrics.
+    crd["spec"]["versions"][0]["subresources"]["scale"] =
+        json!({"specReplicasPath": ".spec.trainers.min", "statusReplicasPath": ".status.trainers.running"});
+    crd
 }
