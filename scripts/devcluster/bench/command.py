@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from ..launch import daemon_binary
-from . import burst, bystanders, edge, resizes, settled, transfers
+from . import bad_nodes, burst, bystanders, edge, resizes, settled, transfers
 
 _SCENARIOS = {
     "burst": burst.compare,
@@ -14,6 +14,7 @@ _SCENARIOS = {
     "pods": bystanders.measure,
     "settled": settled.measure,
     "resizes": resizes.measure,
+    "bad-nodes": bad_nodes.compare,
     "transfers": transfers.measure,
     "edge": edge.measure,
 }
@@ -27,11 +28,19 @@ def main() -> int:
     parser.add_argument(
         "--distinct", action="store_true", help="let jobs differ in more than their command"
     )
+    parser.add_argument("--seed", type=int, default=1, help="of `bad-nodes` (default: %(default)s)")
     parser.add_argument(
-        "--baseline", type=Path, metavar="BINARY", help="another build, for `burst` to run in turn"
+        "--binary", type=Path, help="the build to measure (default: an optimised one of this tree)"
+    )
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="BINARY",
+        help="another build, for `burst` and `bad-nodes` to run in turn "
+        "(default: none for `burst`, and the latest release for `bad-nodes`)",
     )
     arguments = parser.parse_args()
-    binary = daemon_binary("--release")
+    binary = arguments.binary.absolute() if arguments.binary else daemon_binary("--release")
     for scenario in [arguments.scenario] if arguments.scenario else _SCENARIOS:
         _SCENARIOS[scenario](binary, arguments)
     return 0

@@ -19,7 +19,7 @@ from urllib.parse import urlencode
 
 from ..api import Access, Api, ApiError, Json
 from ..console import say
-from .nodes import is_responsive
+from .nodes import crash_seconds, is_responsive
 from .pods import Pod, Step
 
 SYNCED = "caches synced"
@@ -34,7 +34,8 @@ class Kubelet:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._changed = threading.Condition()
-        self._responsive: set[str] = set()
+        # The nodes whose kubelets work, with how long each lets a trainer run.
+        self._responsive: dict[str, float] = {}
         self._pods: dict[str, Pod] = {}
         self._serials = itertools.count()
         # An entry of the heap counts only while `_due` agrees with it.
@@ -95,9 +96,9 @@ class Kubelet:
     def _on_node(self, node: Json, exists: bool) -> None:
         name = node["metadata"]["name"]
         if not (exists and is_responsive(node)):
-            self._responsive.discard(name)
-        elif name not in self._responsive:
-            self._responsive.add(name)
+            self._responsive.pop(name, None)
+        elif self._responsive.get(name) != crash_seconds(node):
+            self._responsive[name] = crash_seconds(node)
             for uid, pod in self._pods.items():
                 if pod.manifest["spec"]["nodeName"] == name:
                     self._schedule(uid, 0)
@@ -134,7 +135,7 @@ class Kubelet:
                 pod = self._pods.get(uid)
                 if pod is None or pod.manifest["spec"]["nodeName"] not in self._responsive:
                     continue
-                step = pod.next_step()
+                step = pod.next_step(self._responsive[pod.manifest["spec"]["nodeName"]])
                 if step is None:
                     continue
                 if step.due <= now:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from ..api import Api, Json, is_true
+from .pods import annotated_number
 
 FROZEN = "hollow.bellows.dev/frozen"
+CRASH_SECONDS = "hollow.bellows.dev/crash-seconds"
 
 
 def create(api: Api, count: int, gpus: int) -> None:
@@ -26,3 +30,8 @@ def is_responsive(node: Json) -> bool:
     """Whether the node's kubelet would be doing its job."""
     frozen = node["metadata"].get("annotations", {}).get(FROZEN) == "true"
     return is_true(node, "Ready") and not frozen
+
+
+def crash_seconds(node: Json) -> float:
+    """How long a trainer can run there before it crashes."""
+    return annotated_number(node, CRASH_SECONDS, math.inf)

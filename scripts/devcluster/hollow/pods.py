@@ -18,6 +18,7 @@ EXIT_CODE = "hollow.bellows.dev/exit-code"
 _DEFAULT_STOP_SECONDS = 0.3
 _TORN_SECONDS = 5
 _SIGTERM_EXIT_CODE = 143
+_CRASH_EXIT_CODE = 1
 # Reserved for benchmarks, so no real host has one of these addresses.
 _POD_NETWORK = ipaddress.ip_network("198.18.0.0/15")
 
@@ -46,7 +47,8 @@ class Pod:
         if self.deleted_since is None and "deletionTimestamp" in manifest["metadata"]:
             self.deleted_since = now
 
-    def next_step(self) -> Step | None:
+    def next_step(self, crash_seconds: float) -> Step | None:
+        """`crash_seconds` is how long its node lets a trainer run."""
         metadata, status = self.manifest["metadata"], self.manifest["status"]
         phase, containers = status.get("phase"), status.get("containerStatuses")
 
@@ -65,19 +67,17 @@ class Pod:
             held = metadata.get("annotations", {}).get(HOLD) == "true"
             return None if held else Step(0, self._started())
 
-        lifetime = self._number(RUN_SECONDS, math.inf)
+        lifetime, exit_code = self._number(RUN_SECONDS, math.inf), int(self._number(EXIT_CODE, 0))
+        is_trainer = metadata.get("labels", {}).get("bellows.dev/role") == "trainer"
+        if is_trainer and crash_seconds < lifetime:
+            lifetime, exit_code = crash_seconds, _CRASH_EXIT_CODE
         untouched = phase == "Running" and all(map(_is_running, containers or []))
         if self.running_since is not None and untouched and lifetime < math.inf:
-            exit_code = int(self._number(EXIT_CODE, 0))
             return Step(self.running_since + lifetime, _ended(status, exit_code))
         return None
 
     def _number(self, annotation: str, default: float) -> float:
-        try:
-            value = float(self.manifest["metadata"]["annotations"][annotation])
-        except (KeyError, ValueError):
-            return default
-        return value if math.isfinite(value) else default
+        return annotated_number(self.manifest, annotation, default)
 
     def _started(self) -> Json:
         spec, status = self.manifest["spec"], self.manifest["status"]
@@ -111,6 +111,14 @@ class Pod:
             "initContainerStatuses": [initialized(c) for c in spec.get("initContainers", [])],
             "containerStatuses": [running(c) for c in spec["containers"]],
         }
+
+
+def annotated_number(manifest: Json, annotation: str, default: float) -> float:
+    try:
+        value = float(manifest["metadata"]["annotations"][annotation])
+    except (KeyError, ValueError):
+        return default
+    return value if math.isfinite(value) else default
 
 
 def _ended(status: Json, exit_code: int) -> Json:
