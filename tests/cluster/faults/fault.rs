@@ -23,11 +23,13 @@ pub enum Fault {
     FrozenMidWrite,
     LostNode,
     CordonedNode,
+    BadNode,
+    Partition,
     RecreatedJob,
 }
 
 impl Fault {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Kill,
         Self::Timeout,
         Self::LostAnswer,
@@ -44,6 +46,8 @@ impl Fault {
         Self::FrozenMidWrite,
         Self::LostNode,
         Self::CordonedNode,
+        Self::BadNode,
+        Self::Partition,
         Self::RecreatedJob,
     ];
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    objects::{Body, Job},
+    objects::{Body, Job, Pod},
     story::{GPUS_PER_NODE, JobSpec, NODES},
     witness::Record,
 };
@@ -18,11 +18,13 @@ pub struct Goal {
     pub doomed_pods: BTreeSet<String>,
     pub lost_node: Option<String>,
     pub cordoned_node: Option<String>,
+    pub bad_node: Option<String>,
 }
 
 pub struct Wanted {
     pub uid: String,
     pub spec: JobSpec,
+    /// For its own crashes. Those for a bad node's must come back.
     pub restarts: u32,
     pub ending: Option<&'static str>,
 }
@@ -43,16 +45,33 @@ impl Goal {
         for (name, wanted) in &self.jobs {
             let job = record.job(&wanted.uid).ok_or(format!("{name} is missing"))?;
             self.check_job(wanted, job, record).map_err(|what| format!("{name} {what} ({})", job.message))?;
-            sizes.extend(wanted.ending.is_none().then_some((&wanted.spec, job.desired)));
+            let trainers = record.pods_of(&wanted.uid).filter(|(_, pod)| pod.is_trainer() && self.is_usable(&pod.node));
+            sizes.extend(wanted.ending.is_none().then_some((&wanted.spec, trainers.count() as u32)));
         }
         let mut taken: u32 = sizes.iter().map(|(_, size)| size).sum();
         for (name, uid) in &self.foreign_pods {
             let pod = record.objects.get(uid).and_then(|object| object.as_pod()).filter(|pod| pod.is_bound);
             let pod = pod.ok_or(format!("{name} has no room"))?;
-            taken += u32::from(Some(&pod.node) != self.lost_node.as_ref());
+            taken += u32::from(self.is_usable(&pod.node));
         }
         // A group with a trainer on a cordoned node may be unable to change its size.
         if self.cordoned_node.is_some() { Ok(()) } else { self.check_shares(&sizes, taken) }
+    }
+
+    pub fn is_on_lost_node(&self, pod: &Pod) -> bool {
+        Some(&pod.node) == self.lost_node.as_ref()
+    }
+
+    pub fn is_trainer_on_bad_node(&self, pod: &Pod) -> bool {
+        pod.is_trainer() && Some(&pod.node) == self.bad_node.as_ref()
+    }
+
+    fn unusable_nodes(&self) -> impl Iterator<Item = &String> {
+        self.lost_node.iter().chain(&self.bad_node)
+    }
+
+    fn is_usable(&self, node: &str) -> bool {
+        self.unusable_nodes().all(|unusable| unusable != node)
     }
 
     fn check_nothing_is_left_over(&self, record: &Record) -> Result<(), String> {
@@ -73,6 +92,10 @@ impl Goal {
         let Wanted { uid, spec, restarts, ending } = wanted;
         require!(job.phase == ending.unwrap_or("Running") && job.is_observed, "is {:?}", job.phase);
         require!(job.restarts == *restarts, "counts {} restarts, not {restarts}", job.restarts);
+        for (node, is_reported) in &job.blamed_nodes {
+            require!(Some(node) == self.bad_node.as_ref(), "keeps off {node}, which is good");
+            require!(*is_reported, "has not told the other jobs of {node}");
+        }
         if ending.is_some() {
             for (object, pod) in record.pods_of(uid) {
                 let may_stay = !spec.autoclean || pod.phase == "Failed";
@@ -87,8 +110,13 @@ impl Goal {
         require!((spec.min..=spec.max).contains(&trainers), "has {trainers} trainers");
         let roles = usize::from(spec.has_role) + usize::from(spec.runtime == "Paddle");
         require!(job.placement.len() == trainers as usize + roles, "lacks a supporting pod");
+        let reachable = record.pods_of(uid).filter(|(_, pod)| pod.is_trainer() && !self.is_on_lost_node(pod)).count();
         for (object, pod) in record.pods_of(uid) {
-            require!(Some(&pod.node) != self.lost_node.as_ref(), "has {} on a lost node", object.name);
+            // Every minimum fits elsewhere, so only a spare independent trainer can be worth keeping there. The
+            // shares leave it out, so they are fair only if it could not be replaced.
+            let is_spare = !job.is_group && pod.is_trainer() && reachable >= spec.min as usize;
+            require!(is_spare || !self.is_on_lost_node(pod), "has {} on a lost node", object.name);
+            require!(!self.is_trainer_on_bad_node(pod), "has {} on a bad node", object.name);
             require!(pod.is_held, "could lose the result of {}", object.name);
             let is_in_step = !job.is_group || !pod.is_trainer() || (pod.attempt, pod.size) == (job.attempt, trainers);
             require!(is_in_step, "has {} from another attempt", object.name);
@@ -100,7 +128,7 @@ impl Goal {
     }
 
     fn check_shares(&self, sizes: &[(&JobSpec, u32)], taken: u32) -> Result<(), String> {
-        let capacity = (NODES as u32 - u32::from(self.lost_node.is_some())) * GPUS_PER_NODE;
+        let capacity = (NODES - self.unusable_nodes().count()) as u32 * GPUS_PER_NODE;
         let fulfilment = |job: &JobSpec, size: u32| f64::from(size - job.min) / f64::from(job.max - job.min);
         for (poor, has) in sizes.iter().filter(|(job, size)| *size < job.max) {
             require!(taken == capacity, "{} does not grow into {} idle GPUs", poor.name, capacity - taken);

@@ -30,7 +30,7 @@ use story::Story;
 /// Between them they have every fault.
 const USUAL_SEEDS: RangeInclusive<u64> = 1..=6;
 /// Seeds mostly wait.
-const AT_ONCE: u64 = 16;
+const AT_ONCE: u64 = 24;
 
 #[test]
 fn the_cluster_converges_and_nothing_is_lost_or_done_twice() {

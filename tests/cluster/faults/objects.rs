@@ -36,6 +36,9 @@ pub struct Job {
     pub desired: u32,
     pub running: u32,
     pub restarts: u32,
+    pub restarts_given_back: u32,
+    /// The nodes that it keeps off because of its crashes, and whether each one's SuspectNode has its evidence.
+    pub blamed_nodes: BTreeMap<String, bool>,
     pub interruptions: u32,
     pub attempt: u32,
     pub last_resize: String,
@@ -58,6 +61,13 @@ pub struct Pod {
     /// Its grace period, once it has been deleted.
     pub grace: Option<u64>,
     pub is_held: bool,
+}
+
+impl Job {
+    /// With those that it has been given back since.
+    pub fn restarts_ever(&self) -> u32 {
+        self.restarts + self.restarts_given_back
+    }
 }
 
 impl Pod {
@@ -126,6 +136,7 @@ fn job(object: &Value) -> Job {
         }
     }
     let resizes = status["resizes"].as_array();
+    let avoided = status["nodeHistory"]["avoided"].as_array().into_iter().flatten();
     Job {
         is_group: object["spec"]["runtime"] != "Independent",
         is_observed: status["observedGeneration"] == object["metadata"]["generation"],
@@ -141,6 +152,8 @@ fn job(object: &Value) -> Job {
         desired: number(&status["trainers"]["desired"]),
         running: number(&status["trainers"]["running"]),
         restarts: number(&status["restarts"]),
+        restarts_given_back: number(&status["nodeHistory"]["restartsGivenBack"]),
+        blamed_nodes: avoided.map(|each| (text(&each["node"]).into(), each["reported"] == true)).collect(),
         interruptions: number(&status["interruptions"]),
         attempt: number(&status["attempt"]),
         last_resize: resizes.and_then(|all| all.last()).map_or("", |resize| text(&resize["time"])).into(),

@@ -10,7 +10,10 @@ use super::{
 /// What the story did that gives the daemon cause to act. Objects are named by UID, and times are versions.
 #[derive(Default)]
 pub struct Deeds {
+    /// The jobs' own.
     pub crashes: Vec<(String, u64)>,
+    pub bad_node_crashes: Vec<(String, u64)>,
+    pub bad_node: Option<String>,
     pub deleted_pods: BTreeSet<String>,
     pub lost_nodes: Vec<(String, u64)>,
     /// The phase in which each job that was driven to its end must end.
@@ -79,16 +82,24 @@ impl<'a> Replay<'a> {
         life.is_gone = is_gone;
         life.placements += usize::from(!before.placement.is_empty() && job.placement != before.placement);
         life.fresh_starts += usize::from(job.attempt != before.attempt);
-        let crashes = self.deeds.crashes.iter().filter(|(uid, at)| *uid == object.uid && *at < object.version).count();
+        let so_far =
+            |all: &[(String, u64)]| all.iter().filter(|(uid, at)| *uid == object.uid && *at < object.version).count();
+        let on_bad_node = so_far(&self.deeds.bad_node_crashes);
+        let (crashes, restarts) = (so_far(&self.deeds.crashes) + on_bad_node, job.restarts_ever());
 
         require(!before.has_ended || (job.has_ended && job.phase == before.phase), "had ended, and came back")?;
         require(
             !job.has_ended || self.deeds.endings.get(&object.uid) == Some(&&*job.phase),
             &format!("ended as {} without cause", job.phase),
         )?;
-        require(job.restarts >= before.restarts, "lost restarts from its count")?;
-        require(job.restarts as usize <= crashes, &format!("counts {} restarts for {crashes} crashes", job.restarts))?;
-        require(job.interruptions as usize <= life.disturbed.len(), "was interrupted without cause")?;
+        require(restarts >= before.restarts_ever(), "lost restarts from its count")?;
+        require(restarts as usize <= crashes, &format!("counts {restarts} restarts for {crashes} crashes"))?;
+        require(job.restarts_given_back >= before.restarts_given_back, "was charged again for a bad node")?;
+        require(job.restarts_given_back as usize <= on_bad_node, "was given back a restart that no node had caused")?;
+        let is_bad = |node| on_bad_node > 0 && Some(node) == self.deeds.bad_node.as_ref();
+        require(job.blamed_nodes.keys().all(is_bad), "blames a node that did it no harm")?;
+        // A crash on a node that is already suspect is an interruption.
+        require(job.interruptions as usize <= life.disturbed.len() + on_bad_node, "was interrupted without cause")?;
         require(life.fresh_starts <= life.placements + crashes + life.disturbed.len(), "started afresh without cause")
     }
 

@@ -3,9 +3,12 @@
 use super::{
     objects::{Object, version},
     site::Site,
-    story::{GPUS_PER_NODE, JobSpec, NODES},
+    story::{Exit, GPUS_PER_NODE, JobSpec, NODES},
 };
 use crate::harness::*;
+
+/// With these not ready, 55% of the nodes and at least three are, whatever the story's own nodes do.
+const EMPTY_NODES: usize = 4;
 
 pub struct Scenery<'a> {
     site: &'a Site,
@@ -48,6 +51,10 @@ impl<'a> Scenery<'a> {
         format!("/apis/bellows.dev/v1/namespaces/{}/elasticjobs", self.namespace)
     }
 
+    fn suspect_nodes_path(&self) -> String {
+        format!("/apis/bellows.dev/v1/namespaces/{}/suspectnodes", self.namespace)
+    }
+
     /// Returns its UID.
     pub fn submit(&self, spec: &JobSpec) -> String {
         let roles = Vec::from_iter(spec.has_role.then(|| json!({"name": "store", "template": {"spec": pod_spec(0)}})));
@@ -88,13 +95,48 @@ impl<'a> Scenery<'a> {
     }
 
     /// Ends a pod unless it has changed since it was seen. Returns the version at which it ended.
-    pub fn exit(&self, pod: &Object, code: i32) -> Option<u64> {
-        let phase = if code == 0 { "Succeeded" } else { "Failed" };
+    pub fn exit(&self, pod: &Object, exit: Exit) -> Option<u64> {
+        let (phase, container) = match exit {
+            Exit::Success => ("Succeeded", terminated(0, "")),
+            Exit::Error => ("Failed", terminated(1, "")),
+            Exit::OutOfMemory => ("Failed", terminated(137, "").with("state/terminated/reason", "OOMKilled")),
+        };
         let patch = json!({
             "metadata": {"resourceVersion": pod.version.to_string()},
-            "status": {"phase": phase, "containerStatuses": [terminated(code, "")]},
+            "status": {"phase": phase, "containerStatuses": [container]},
         });
         self.site.try_request("PATCH", &self.path(&format!("pods/{}/status", pod.name)), &patch).as_ref().map(version)
+    }
+
+    /// The nodes that have a SuspectNode.
+    pub fn suspect_nodes(&self) -> Vec<String> {
+        let list = self.site.request("GET", &self.suspect_nodes_path(), &Value::Null);
+        list["items"].as_array().unwrap().iter().map(|record| name(record).into()).collect()
+    }
+
+    /// As an administrator would after a repair.
+    pub fn clear_suspicion(&self, node: &str) {
+        self.site.try_request("DELETE", &format!("{}/{node}", self.suspect_nodes_path()), &Value::Null);
+    }
+
+    /// Adds nodes that have no GPUs and are not ready.
+    pub fn add_empty_nodes(&self) {
+        let down = json!([{"type": "Ready", "status": "Unknown", "lastTransitionTime": chrono::Utc::now()}]);
+        for name in self.empty_nodes() {
+            let node = node(&name, &self.namespace, 0).with("status/conditions", down.clone());
+            self.site.request("POST", "/api/v1/nodes", &node.with("spec/unschedulable", true));
+        }
+    }
+
+    pub fn remove_empty_nodes(&self) {
+        for name in self.empty_nodes() {
+            self.site.request("DELETE", &format!("/api/v1/nodes/{name}"), &Value::Null);
+        }
+    }
+
+    /// They come first in a list, so a daemon that lists the nodes again still hears of them before the others.
+    fn empty_nodes(&self) -> impl Iterator<Item = String> {
+        (0..EMPTY_NODES).map(|number| format!("{}-empty{number}", self.namespace))
     }
 
     pub fn set_cordoned(&self, node: &str, is_cordoned: bool) {

@@ -24,6 +24,14 @@ pub struct JobSpec {
     pub autoclean: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Success,
+    Error,
+    /// The job's own fault, which says nothing about the node.
+    OutOfMemory,
+}
+
 /// A `pod` is a place in the list of the job's running pods, and wraps around.
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -35,6 +43,7 @@ pub enum Step {
         job: String,
         pod: usize,
         with_peers: bool,
+        exit: Exit,
     },
     Succeed {
         job: String,
@@ -48,7 +57,18 @@ pub enum Step {
     RemoveForeignPod(String),
     LoseNode(usize),
     Cordon(usize),
+    /// The node under one of the trainers crashes every trainer that starts on it, until it is restored.
+    BreakNode {
+        pod: usize,
+    },
     RestoreNode,
+    /// These nodes are not ready for a while, and then return with their pods still running.
+    Partition {
+        nodes: Vec<usize>,
+        /// So many others are cut off with them that the daemon must give up nothing.
+        is_mass_loss: bool,
+        kills_daemon: bool,
+    },
     Arm(Trap),
     FreezeLeader,
     RestartApiServer,
@@ -66,15 +86,25 @@ impl Story {
     pub fn new(seed: u64) -> Self {
         // The faults that take long come by turns, so that a few seeds in a row have them all.
         let slow_fault = match seed % 6 {
-            1 if seed % 30 == 1 => Some(Fault::ApiServerRestart),
+            // It strikes every seed that is running, and costs as much as several stories.
+            1 if seed % 90 == 1 => Some(Fault::ApiServerRestart),
             2 => Some(Fault::FrozenAtRest),
             3 => Some(Fault::FrozenMidWrite),
             4 => Some(Fault::Timeout),
+            5 => Some(Fault::BadNode),
+            0 => Some(Fault::Partition),
             _ => None,
         };
         let elects_leader = matches!(slow_fault, Some(Fault::FrozenAtRest | Fault::FrozenMidWrite));
-        let mut author = Author { rng: Rng::with_seed(seed), elects_leader, ..Author::default() };
+        let has_bad_node = slow_fault == Some(Fault::BadNode);
+        let mut author = Author { rng: Rng::with_seed(seed), elects_leader, has_bad_node, ..Author::default() };
         let (scenes, slow_scene) = (author.rng.usize(7..=9), author.rng.usize(2..6));
+        // These two make work of their own, so they take the place of scenes.
+        let scenes = match slow_fault {
+            Some(Fault::BadNode) => slow_scene + 1 + usize::from(slow_scene < 4),
+            Some(Fault::Partition) => scenes - 1,
+            _ => scenes,
+        };
         for scene in 0..scenes {
             for _ in 0..author.rng.usize(1..=3) {
                 author.arm_a_quick_fault();
@@ -85,6 +115,8 @@ impl Story {
                     author.steps.push(Step::RestartApiServer);
                 }
                 Some(Fault::FrozenAtRest) => author.freeze_leader(),
+                Some(Fault::BadNode) => author.break_node(),
+                Some(Fault::Partition) => author.partition(seed % 12 == 6),
                 Some(fault) => author.arm(fault),
                 None => {}
             }
@@ -110,6 +142,7 @@ impl fmt::Display for Story {
 struct Author {
     rng: Rng,
     elects_leader: bool,
+    has_bad_node: bool,
     steps: Vec<Step>,
     /// The jobs that run, with their crashes so far.
     jobs: Vec<(JobSpec, u32)>,
@@ -170,6 +203,28 @@ impl Author {
         self.steps.extend([Step::FreezeLeader, Step::Evict { job: self.jobs[0].0.name.clone(), pod: 0 }]);
     }
 
+    fn break_node(&mut self) {
+        self.prepare_outage();
+        self.is_node_out = true;
+        self.steps.push(Step::BreakNode { pod: self.rng.usize(..64) });
+    }
+
+    fn partition(&mut self, is_mass_loss: bool) {
+        self.prepare_outage();
+        let mut nodes = Vec::from_iter(0..NODES);
+        self.rng.shuffle(&mut nodes);
+        nodes.truncate(NODES - usize::from(!is_mass_loss || self.rng.bool()));
+        self.steps.push(Step::Partition { nodes, is_mass_loss, kills_daemon: self.rng.bool() });
+    }
+
+    /// It needs trainers to strike, and all nodes to be in.
+    fn prepare_outage(&mut self) {
+        if self.jobs.is_empty() {
+            self.add_event();
+        }
+        self.steps.extend(std::mem::take(&mut self.is_node_out).then_some(Step::RestoreNode));
+    }
+
     fn add_event(&mut self) {
         let event = std::iter::repeat_with(|| self.try_event()).flatten().next().unwrap();
         self.steps.push(event);
@@ -189,11 +244,17 @@ impl Author {
                 let (spec, crashes) = &mut self.jobs[at];
                 // Independent trainers that fail apart may or may not share a restart.
                 let with_peers = spec.runtime != "Independent" && self.rng.bool();
+                // A bad node's crashes count until the job has run well elsewhere, so it needs restarts to spare.
+                if self.has_bad_node && *crashes > 0 {
+                    return None;
+                }
+                // A second error on one node would be evidence against it, and only a bad node may be blamed.
+                let exit = if *crashes > 0 || self.has_bad_node { Exit::OutOfMemory } else { Exit::Error };
                 *crashes += 1;
                 if *crashes > spec.restart_limit {
                     self.jobs.remove(at);
                 }
-                Some(Step::Crash { job, pod, with_peers })
+                Some(Step::Crash { job, pod, with_peers, exit })
             }
             4 | 5 => Some(Step::Succeed { job: self.jobs.remove(at).0.name, then_delete_pods: self.rng.bool() }),
             6 => Some(Step::Delete(self.jobs.remove(at).0.name)),
@@ -224,7 +285,7 @@ impl Author {
             min: self.rng.u32(1..=spare.min(2)),
             max: self.rng.u32(3..=7),
             has_role: self.rng.u8(..3) == 0,
-            restart_limit: self.rng.choice([0, 1, 1, 5]).unwrap(),
+            restart_limit: if self.has_bad_node { 5 } else { self.rng.choice([0, 1, 1, 5]).unwrap() },
             autoclean: self.rng.bool(),
         };
         self.jobs.push((job.clone(), 0));
