@@ -1378,4 +1378,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.trainers.min
+        statusReplicasPath: .status.trainers.running
       status: {}

@@ -8,6 +8,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod bad_nodes;
+mod budgets;
 mod cannot_start;
 mod chart;
 mod cleanup;
