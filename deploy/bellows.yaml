@@ -50,7 +50,7 @@ rules:
   resources: [persistentvolumes]
   verbs: [get]
 - apiGroups: [storage.k8s.io]
-  resources: [csidrivers]
+  resources: [csidrivers, storageclasses]
   verbs: [get]
 - apiGroups: [bellows.dev]
   resources: [teams]
