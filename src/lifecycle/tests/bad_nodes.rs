@@ -240,3 +240,22 @@ fn evidence_is_offered_until_it_is_recorded_and_goes_when_the_record_is_cleared(
     sim.run(5);
     assert_eq!((sim.state(), sim.blamed()), ((Running, 4, 0), vec![]));
 }
+
+#[test]
+fn a_job_that_keeps_off_a_node_does_not_hold_back_its_like_that_may_use_it() {
+    let sim = on_nodes(2, &spec("Torch", 1, 1));
+    // Only n1 is left for the last two, whether to start or to grow.
+    for (sizes, expected) in [([(2, 2), (2, 2), (2, 2)], [2, 0, 2]), ([(1, 1), (1, 4), (1, 4)], [1, 1, 2])] {
+        let workload = |(at, (min, max)): (usize, (u32, u32))| autoscaler::Workload {
+            key: JobKey { name: at.to_string().into(), uid: at.to_string().as_str().into(), ..JobKey::default() },
+            sizes: Sizes::range(min, max),
+            trainer: sim.requirements(TRAINER),
+            suspect_nodes: if at < 2 { vec!["n1".into()] } else { Vec::new() },
+            ..Default::default()
+        };
+        let jobs = sizes.into_iter().enumerate().map(workload).collect();
+        let snapshot = Snapshot { nodes: sim.nodes.clone(), jobs, ..Snapshot::default() };
+        let targets = autoscaler::plan(&snapshot, &Settings::default(), &Memory::default()).targets;
+        assert_eq!(targets.values().map(|target| target.placement.trainers()).collect::<Vec<_>>(), expected);
+    }
+}

@@ -160,7 +160,8 @@ fn pods_that_could_be_kept_leave_a_node_where_the_job_keeps_crashing() {
             sim.command_fails(1, false);
             sim.run(10);
         }
-        sim.run(40);
+        // Four times the 11 s after which it last crashed.
+        sim.run(44);
         assert_eq!(sim.state(), (Running, 2, 0), "{runtime}");
         assert!(sim.pods.iter().all(|pod| pod.node.as_deref() == Some("n2")));
     }
