@@ -23,7 +23,9 @@ pub fn lost_nodes(
 ) -> BTreeSet<NodeName> {
     let is_mass_loss = LazyCell::new(|| {
         let nodes = all_nodes();
-        let down = nodes.iter().filter(|node| node.down_since.is_some()).count();
+        // Nodes come back one by one, so the last get as long as any node does once the first have.
+        let is_just_back = |node: &Node| node.ready_since.is_some_and(|since| now.since(since) < timeout);
+        let down = nodes.iter().filter(|node| node.down_since.is_some() || is_just_back(node)).count();
         down >= MASS_LOSS.1 && down * 100 >= nodes.len() * MASS_LOSS.0
     });
     let has_timed_out = |pod: &Pod, since: Time| match now.since(since) {
@@ -72,6 +74,19 @@ pub fn take_unreachable(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_last_nodes_to_come_back_from_a_mass_loss_get_the_usual_timeout_from_when_the_others_did() {
+        let at = |seconds| Time::UNIX_EPOCH.plus(Duration::from_secs(seconds));
+        let down = Arc::new(Node { down_since: Some(at(0)), ..Node::default() });
+        let back = Arc::new(Node { ready_since: Some(at(100)), ..Node::default() });
+        for (now, is_lost) in [(129, false), (130, true)] {
+            let pod = Arc::new(Pod { node: Some("down".into()), ..Pod::default() });
+            let all = || [vec![down.clone()], vec![back.clone(); 9]].concat();
+            let lost = lost_nodes(&[pod], |_| Some(down.clone()), all, Duration::from_secs(30), at(now));
+            assert_eq!(!lost.is_empty(), is_lost, "at {now} s");
+        }
+    }
 
     #[test]
     fn trainers_outlast_the_loss_of_most_nodes_for_a_quarter_of_an_hour() {

@@ -17,6 +17,8 @@ pub struct Node {
     pub allocatable: Resources,
     /// When it stopped being ready, if it has.
     pub down_since: Option<Time>,
+    /// When it last became ready, if it is.
+    pub ready_since: Option<Time>,
     /// Its cloud or its autoscaler is about to take it away.
     pub is_leaving: bool,
     /// Only Karpenter is, which first waits for the pods that ask it to.

@@ -56,6 +56,7 @@ impl Decode for Node {
             taints.insert(0, Taint { key, value: String::new(), effect: "NoSchedule".into() });
         }
         let down = status.conditions.iter().find(|condition| condition.kind == "Ready" && condition.status != "True");
+        let up = status.conditions.iter().find(|condition| condition.kind == "Ready" && condition.status == "True");
         let (name, labels) = (Self::key(&metadata), metadata.labels.unwrap_or_default());
         let warnings = || taints.iter().map(|taint| taint.key.as_str()).filter(|key| TERMINATION_TAINTS.contains(key));
         Some(Self {
@@ -69,6 +70,7 @@ impl Decode for Node {
             labels,
             taints,
             allocatable: resources(&status.allocatable),
+            ready_since: up.and_then(|condition| condition.last_transition_time),
             down_since: down.map(|condition| condition.last_transition_time.unwrap_or_default()),
         })
     }
