@@ -89,7 +89,8 @@ impl WhatIf<'_> {
 
     fn preemption(&self, job: &Workload) -> Option<Time> {
         let Snapshot { jobs, teams, now, .. } = self.snapshot;
-        let admissions = jobs.iter().filter(|_| !teams.is_empty()).filter_map(|job| job.admitted);
+        let admissions =
+            jobs.iter().filter(|job| !teams.is_empty() || job.trainer.is_filler()).filter_map(|job| job.admitted);
         let mut times: Vec<_> =
             admissions.map(|time| time.plus(self.settings.min_runtime)).filter(|time| time > now).collect();
         times.sort();

@@ -57,8 +57,10 @@ fn idle_suspects(state: &ClusterState, job: &JobInfo) -> Option<String> {
     let mut nodes = job.avoided.iter().filter(|node| is_idle(**node) && is_suspect(state, job, **node));
     let first = &state.nodes()[*nodes.next()?].name;
     Some(match nodes.count() {
-        0 => format!("it keeps off the suspect node {first}, and other nodes have too little free"),
-        more => format!("it keeps off the suspect nodes {first} and {more} more, and other nodes have too little free"),
+        0 => format!("it keeps off the suspect node {first} for now, and no other has the capacity"),
+        more => {
+            format!("it keeps off the suspect nodes {first} and {more} more for now, and no other has the capacity")
+        }
     })
 }
 

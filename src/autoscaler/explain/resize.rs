@@ -7,7 +7,7 @@ use crate::{
         snapshot::Member,
         state::{ClusterState, JobInfo, MoveCause},
     },
-    model::{ResizeCause, ResizeReason},
+    model::{Mismatch, PodRequirements, ResizeCause, ResizeReason},
 };
 
 /// `first_loss` is the cause of the first pod that the job lost in this plan.
@@ -58,15 +58,27 @@ fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
         let Some(node) = state.node_id(&member.node) else { return true };
         !job.pod_sets.iter().any(|pods| pods.members_on(node).iter().any(|kept| kept.slot == member.slot))
     };
-    let Some(name) = job.workload.members.iter().filter(is_lost).map(|member| &member.node).min() else {
+    let Some((name, slot)) = job.workload.members.iter().filter(is_lost).map(|lost| (&lost.node, &lost.slot)).min()
+    else {
         return "it lost some of its capacity".into();
     };
     if state.node_id(name).is_some_and(|node| is_suspect(state, job, node)) {
         return format!("node {name} is suspect");
     }
-    match state.node_id(name).map(|node| state.nodes()[node]) {
-        Some(node) if node.is_leaving => format!("node {name} is about to be terminated"),
-        Some(node) if node.down_since.is_none() => format!("node {name} no longer has capacity for it"),
-        _ => format!("node {name} was lost"),
+    let pods = job.pod_sets.iter().find(|pods| pods.role == slot.role).unwrap_or(job.trainers());
+    let PodRequirements { constraints, requests, .. } = &*pods.class.requirements;
+    let Some(node) = state.node_id(name).map(|node| state.nodes()[node]) else {
+        return format!("node {name} was lost");
+    };
+    match constraints.mismatch(node) {
+        _ if node.is_leaving => format!("node {name} is about to be terminated"),
+        _ if node.down_since.is_some() => format!("node {name} was lost"),
+        Some(Mismatch::Taint("node.kubernetes.io/unschedulable")) => format!("node {name} is cordoned"),
+        Some(Mismatch::Taint(key)) => format!("node {name} has the taint {key}, which it does not tolerate"),
+        Some(_) => format!("its node selector or affinity no longer allows node {name}"),
+        None if !node.allocatable.covers(requests) => {
+            format!("it asks for {requests}, which node {name} does not have")
+        }
+        None => format!("node {name} no longer has capacity for it"),
     }
 }

@@ -163,3 +163,23 @@ fn a_group_cannot_keep_a_node_from_others_by_making_it_suspect() {
     world.submit("b", 4, 4, gpus(1));
     assert_eq!(world.target("b").placement.trainers(), 4);
 }
+
+#[test]
+fn a_job_that_cannot_go_back_to_its_node_is_told_the_true_reason() {
+    type Change = fn(&mut World);
+    let changes: [(Change, &str); 3] = [
+        (|world| world.cordon("n1"), "node n1 is cordoned"),
+        (|world| world.job("a").trainer = gpus(9).into(), "it asks for 9 GPUs, which node n1 does not have"),
+        (
+            |world| Arc::make_mut(&mut world.job("a").trainer).constraints.selector = [("a".into(), "b".into())].into(),
+            "its node selector or affinity no longer allows node n1",
+        ),
+    ];
+    for (change, message) in changes {
+        let mut world = World::new(1, "1");
+        world.submit("a", 1, 1, gpus(1));
+        world.issue();
+        change(&mut world);
+        assert_eq!(world.target("a").change.unwrap().message, message);
+    }
+}

@@ -86,7 +86,7 @@ fn unschedulable<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Refusal<'a>> {
             None if slot.is_trainer() => Limit::MaxTrainers(count_trainers(job, |pod| pod.node.is_some())),
             None => Limit::MaxTrainers(0),
         };
-        let message = format!("the scheduler could not place {slot}: {}", why.message.trim_end_matches('.'));
+        let message = format!("the scheduler could not place {slot}: {}", why.message.trim_end_matches(['.', ',']));
         Some((limit, Reason::Unschedulable, message))
     })
 }
