@@ -1,6 +1,6 @@
 //! What is read in order to decide about a job that may still train.
 
-use super::{ClassifiedPods, Observed, Timing, invalid::is_invalid, membership};
+use super::{ClassifiedPods, Observed, Timing, membership};
 use crate::model::{Active, History, Pod, RestartCause, Slot, Spec, Target};
 
 /// It borrows the state, so it has to be made again after each change, and `pods` and `target` are never stale.
@@ -20,7 +20,7 @@ impl<'a> ActiveJob<'a> {
         let spec = &*observed.job.spec;
         let pods = ClassifiedPods::new(observed.pods, spec, &state.placement, history);
         let job = Self { observed, timing, spec, state, history, pods, target: None };
-        let applies = match is_invalid(observed) {
+        let applies = match observed.is_invalid() {
             true => timing.target.is_some_and(|target| !target.victims.is_empty()),
             false => history.revision == spec.revision,
         } && observed.handover_wait().is_none()

@@ -2,13 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{ActiveJob, Admission, Observed, exit, membership};
+use super::{ActiveJob, exit, membership};
 use crate::autoscaler::{Member, PodSet, Workload};
 use crate::model::{Pod, Sizes, Slot};
-
-pub fn is_invalid(observed: &Observed) -> bool {
-    observed.problem().is_some() || matches!(observed.admission, Admission::Refused(..))
-}
 
 /// What it needs is what its pods have. `None` if it has no trainer.
 pub fn workload(job: &ActiveJob, common: Workload) -> Option<Workload> {

@@ -79,6 +79,11 @@ impl<'a> Observed<'a> {
         })
     }
 
+    /// Whether its spec, or admission's answer to it, keeps it from making pods.
+    pub(super) fn is_invalid(&self) -> bool {
+        self.problem().is_some() || matches!(self.admission, Admission::Refused(..))
+    }
+
     /// Why the job may have no new pods, if the old operator's are in the way.
     pub(super) fn handover_wait(&self) -> Option<&'a str> {
         match self.predecessor? {

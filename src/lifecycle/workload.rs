@@ -63,7 +63,7 @@ pub fn participation(observed: Observed, requirements: Option<&RoleRequirements>
     let active = ActiveJob::new(&observed, &timing, active, &history);
     let workload = match requirements.filter(|requirements| requirements.revision == spec.revision) {
         _ if observed.handover_wait().is_some() || active.is_finishing() => None,
-        _ if invalid::is_invalid(&observed) => invalid::workload(&active, without_pods(&active)),
+        _ if observed.is_invalid() => invalid::workload(&active, without_pods(&active)),
         requirements => requirements.and_then(|requirements| workload(&active, requirements)),
     };
     workload.map_or(Participation::Untouchable, |workload| Participation::Planned(Box::new(workload)))

@@ -1,7 +1,8 @@
-//! Typed ids, and the table that they index. Only `state` can make an id or turn one into a number.
+//! Typed ids, and the tables that they index. Only `state` can make an id or turn one into a number.
 
 use std::{
     cmp::Ordering,
+    collections::BTreeMap,
     marker::PhantomData,
     ops::{Deref, Index, IndexMut},
 };
@@ -103,4 +104,12 @@ impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
     fn index_mut(&mut self, id: I) -> &mut T {
         &mut self.0[id.position()]
     }
+}
+
+/// A node whose count comes to zero leaves the map.
+pub fn add_to_count(counts: &mut BTreeMap<NodeId, u32>, node: NodeId, change: i32) {
+    match counts.get(&node).copied().unwrap_or(0).saturating_add_signed(change) {
+        0 => counts.remove(&node),
+        count => counts.insert(node, count),
+    };
 }

@@ -21,7 +21,7 @@ use std::{cell::RefMut, collections::BTreeMap, rc::Rc};
 
 pub use build::from_snapshot;
 use free_capacity::{FreeCapacityIndex, FreeNodes};
-use ids::IdVec;
+use ids::{IdVec, add_to_count};
 pub use ids::{JobId, LimitId, NO_TEAM, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TRAINERS};
 pub use job::{JobInfo, PodSetState};
 pub use ledger::{Counter, CounterId, Ledger, Limit, PerCounter, Usage};
@@ -31,7 +31,7 @@ pub use pod_class::PodClass;
 use pod_class::PodClasses;
 pub use pool::{Pool, PoolLoad};
 use tags::{Subject, Tags};
-use victim_index::{VictimIndex, add_to_count};
+use victim_index::VictimIndex;
 
 use super::snapshot::Member;
 use crate::model::{Node, Pod, ResizeCause, Time};

@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use super::{IdVec, NodeId, Usage, add_to_count, ids::TagId};
+use super::{
+    IdVec, NodeId, Usage,
+    ids::{TagId, add_to_count},
+};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Rule {

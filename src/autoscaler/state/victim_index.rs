@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{CounterId, IdVec, JobId, JobInfo, Ledger, NodeId, Usage, ids::TeamId, job::VictimOrder};
+use super::{
+    CounterId, IdVec, JobId, JobInfo, Ledger, NodeId, Usage,
+    ids::{TeamId, add_to_count},
+    job::VictimOrder,
+};
 use crate::model::Fulfilment;
 
 pub struct VictimIndex {
@@ -39,12 +43,4 @@ impl VictimIndex {
             _ => self.jobs_on[node].insert(job.id),
         };
     }
-}
-
-/// A node whose count comes to zero leaves the map.
-pub fn add_to_count(counts: &mut BTreeMap<NodeId, u32>, node: NodeId, change: i32) {
-    match counts.get(&node).copied().unwrap_or(0).saturating_add_signed(change) {
-        0 => counts.remove(&node),
-        count => counts.insert(node, count),
-    };
 }
