@@ -45,10 +45,12 @@ impl Goal {
         for (name, wanted) in &self.jobs {
             let job = record.job(&wanted.uid).ok_or(format!("{name} is missing"))?;
             self.check_job(wanted, job, record).map_err(|what| format!("{name} {what} ({})", job.message))?;
-            let trainers = record.pods_of(&wanted.uid).filter(|(_, pod)| pod.is_trainer() && self.is_usable(&pod.node));
-            sizes.extend(wanted.ending.is_none().then_some((&wanted.spec, trainers.count() as u32)));
+            let trainers = || record.pods_of(&wanted.uid).map(|(_, pod)| pod).filter(|pod| pod.is_trainer());
+            let size = trainers().filter(|pod| self.is_usable(&pod.node)).count() as u32;
+            let lost = trainers().filter(|pod| self.is_on_lost_node(pod)).count() as u32;
+            sizes.extend(wanted.ending.is_none().then_some((&wanted.spec, size, lost)));
         }
-        let mut taken: u32 = sizes.iter().map(|(_, size)| size).sum();
+        let mut taken: u32 = sizes.iter().map(|(_, size, _)| size).sum();
         for (name, uid) in &self.foreign_pods {
             let pod = record.objects.get(uid).and_then(|object| object.as_pod()).filter(|pod| pod.is_bound);
             let pod = pod.ok_or(format!("{name} has no room"))?;
@@ -113,7 +115,7 @@ impl Goal {
         let reachable = record.pods_of(uid).filter(|(_, pod)| pod.is_trainer() && !self.is_on_lost_node(pod)).count();
         for (object, pod) in record.pods_of(uid) {
             // Every minimum fits elsewhere, so only a spare independent trainer can be worth keeping there. The
-            // shares leave it out, so they are fair only if it could not be replaced.
+            // shares leave it out, so they are fair only if those there could not all be replaced.
             let is_spare = !job.is_group && pod.is_trainer() && reachable >= spec.min as usize;
             require!(is_spare || !self.is_on_lost_node(pod), "has {} on a lost node", object.name);
             require!(!self.is_trainer_on_bad_node(pod), "has {} on a bad node", object.name);
@@ -127,15 +129,17 @@ impl Goal {
         Ok(())
     }
 
-    fn check_shares(&self, sizes: &[(&JobSpec, u32)], taken: u32) -> Result<(), String> {
-        let capacity = (NODES - self.unusable_nodes().count()) as u32 * GPUS_PER_NODE;
+    /// Each job comes with its trainers on usable nodes, and those on a lost one.
+    fn check_shares(&self, sizes: &[(&JobSpec, u32, u32)], taken: u32) -> Result<(), String> {
+        let idle = ((NODES - self.unusable_nodes().count()) as u32 * GPUS_PER_NODE).saturating_sub(taken);
         let fulfilment = |job: &JobSpec, size: u32| f64::from(size - job.min) / f64::from(job.max - job.min);
-        for (poor, has) in sizes.iter().filter(|(job, size)| *size < job.max) {
-            require!(taken == capacity, "{} does not grow into {} idle GPUs", poor.name, capacity - taken);
-            for (rich, size) in sizes.iter().filter(|(job, size)| *size > job.min) {
-                let is_fair = fulfilment(poor, has + 1) >= fulfilment(rich, size - 1);
-                require!(is_fair, "{} has {size} trainers, and {} only {has}", rich.name, poor.name);
-            }
+        for (poor, has, lost) in sizes.iter().filter(|(job, size, _)| *size < job.max) {
+            // The trainers on a lost node are replaced together or not at all.
+            let step = (*lost).max(1);
+            require!(idle < step, "{} does not grow into {idle} idle GPUs", poor.name);
+            let owed = sizes.iter().flat_map(|(rich, size, _)| (rich.min..*size).map(|left| fulfilment(rich, left)));
+            let owed = owed.filter(|left| *left > fulfilment(poor, has + step)).count() as u32;
+            require!(idle + owed < step, "{} has only {has} trainers, and others owe it {owed}", poor.name);
         }
         Ok(())
     }
