@@ -1,7 +1,7 @@
 //! What is read in order to decide about a job that may still train.
 
 use super::{ClassifiedPods, Observed, Timing, membership};
-use crate::model::{Active, History, Pod, RestartCause, Slot, Spec, Target};
+use crate::model::{Active, History, Placement, Pod, RestartCause, Slot, Spec, Target};
 
 /// It borrows the state, so it has to be made again after each change, and `pods` and `target` are never stale.
 pub struct ActiveJob<'a> {
@@ -49,7 +49,15 @@ impl<'a> ActiveJob<'a> {
     }
 
     pub fn is_victim(&self, pod: &Pod) -> bool {
-        self.target.is_some_and(|target| target.victims.contains(&pod.uid))
+        self.target.is_some_and(|target| self.is_victim_of(target, pod))
+    }
+
+    /// A later plan may have given an independent trainer's slot and node back, before the job had given them up.
+    pub fn is_victim_of(&self, target: &Target, pod: &Pod) -> bool {
+        let (slot, node) = (&membership(pod).slot, pod.node.as_ref().or(membership(pod).pin.as_ref()));
+        let has_place = |placement: &Placement| node.is_some() && placement.get(slot) == node;
+        let is_wanted_again = || !self.is_group() && has_place(&target.placement) && has_place(&self.state.placement);
+        target.victims.contains(&pod.uid) && !is_wanted_again()
     }
 
     /// Whether all trainers must restart when this slot's pod is replaced.

@@ -121,7 +121,7 @@ fn without_pods(job: &ActiveJob) -> Workload {
     let ActiveJob { observed, timing, spec, state, history, ref pods, .. } = *job;
     let (now, target) = (observed.now, timing.target);
     let is_named =
-        |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| target.victims.contains(&pod.uid));
+        |pod: &&Arc<Pod>| pod.deletion.is_none() && target.is_some_and(|target| job.is_victim_of(target, pod));
     let victims: BTreeSet<_> = observed.pods.iter().filter(is_named).map(|pod| pod.uid.clone()).collect();
 
     let moves = |target: &Target| target.placement != state.placement && placement(job) != state.placement;

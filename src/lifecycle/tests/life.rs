@@ -439,3 +439,12 @@ fn trainers_that_cannot_be_replaced_outlast_their_nodes_silence_for_a_quarter_of
     sim.run(10);
     assert_eq!((sim.state(), sim.pods.len()), ((Phase::Pending, 0, 0), 0));
 }
+
+#[test]
+fn a_trainer_whose_place_was_planned_away_and_back_before_anything_was_done_stays() {
+    let mut sim = Sim::start(&spec("Independent", 1, 4));
+    let pod = sim.trainer(3);
+    sim.target.as_mut().unwrap().victims.insert(pod.clone());
+    sim.run(2);
+    assert_eq!(sim.trainer(3), pod);
+}

@@ -101,6 +101,8 @@ impl<'a> Scenery<'a> {
             Exit::Error => ("Failed", terminated(1, "")),
             Exit::OutOfMemory => ("Failed", terminated(137, "").with("state/terminated/reason", "OOMKilled")),
         };
+        let is_etcd = pod.as_pod().is_some_and(|pod| pod.slot.0 == "etcd");
+        let container = if is_etcd { container.with("name", "etcd") } else { container };
         let patch = json!({
             "metadata": {"resourceVersion": pod.version.to_string()},
             "status": {"phase": phase, "containerStatuses": [container]},
