@@ -116,7 +116,8 @@ fn a_cleared_node_stays_clear_though_the_job_that_blamed_it_is_still_there() {
 #[test]
 fn pods_that_cannot_be_pinned_keep_off_the_node_too() {
     let stage = Stage::new(2, &[]);
-    let apart = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"no": "one"}}}]);
+    let apart =
+        json!([{"topologyKey": "topology.kubernetes.io/zone", "labelSelector": {"matchLabels": {"no": "one"}}}]);
     let rule = "affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
     stage.submit(job("a", "Gang", 1, 1).with_pod(rule, apart));
     let bad = drive_off(&stage, "a", 1, ECC);
