@@ -4,7 +4,7 @@ use super::{
     command::{may_need_supervisor, why_alone},
     reports::report,
 };
-use crate::lifecycle::{ActiveJob, Ending, Observed, membership, running_since, supervision};
+use crate::lifecycle::{ActiveJob, Ending, Observed, exit, membership, running_since, supervision};
 use crate::model::{History, TimeExt};
 use crate::supervisor::protocol::PEER_PATIENCE;
 
@@ -13,15 +13,20 @@ const IF_ON_PURPOSE: &str = "if they are meant to work alone, set spec.runtime t
 /// Once a group has formed, later attempts of the same spec are taken to form one too.
 ///
 /// A trainer that has met nobody may be waiting for a peer that is slow to start, and a very short connection may show at
-/// only one of its ends. So its word counts only once all have run for a while, or the job has its `ending`.
+/// only one of its ends. So its word counts only once all have run for a while, or the job has its `ending` and no
+/// other trainer has ended in doubt.
 pub fn group_formed(job: &ActiveJob, ending: Option<&Ending>) -> Option<bool> {
     let has_had_time = |slot| {
         let since = job.pods.current.get(slot).and_then(|pod| running_since(pod));
         since.is_some_and(|since| job.observed.now.since(since) >= PEER_PATIENCE)
             || job.history.completed.contains(slot)
     };
-    let is_fair =
-        ending.is_some() || job.state.placement.keys().filter(|slot| job.spec.is_ranked(slot)).all(has_had_time);
+    let ended_in_doubt = |slot| {
+        let pod = job.pods.current.get(slot).filter(|pod| exit(pod).is_some());
+        pod.is_some_and(|pod| report(pod).is_none_or(|report| report.has_peers.is_none()))
+    };
+    let mut ranked = job.state.placement.keys().filter(|slot| job.spec.is_ranked(slot));
+    let is_fair = if ending.is_some() { !ranked.any(ended_in_doubt) } else { ranked.all(has_had_time) };
     let verdicts =
         job.pods.current.values().filter_map(|pod| report(pod)?.has_peers.filter(|has_peers| *has_peers || is_fair));
     verdicts.chain(job.history.supervisor.group_formed).max()

@@ -285,6 +285,22 @@ fn a_trainer_that_waits_for_a_slow_peer_is_not_taken_to_be_alone() {
 }
 
 #[test]
+fn a_short_run_counts_as_lone_copies_only_if_every_trainer_is_sure() {
+    for (first, expected) in [(Some(false), Some(false)), (None, None), (Some(true), Some(true))] {
+        let mut sim = Sim::start_with(&supervised("Torch", 2, 2), |_| {});
+        sim.run(5);
+        for (index, has_peers) in [(0, first), (1, Some(false))] {
+            let uid = sim.trainer(index);
+            let report = Report { has_peers, ..sim.supervisors.reports[&uid].clone() };
+            sim.supervisors.read.entry(uid).or_default().report = Some(report);
+            sim.exit(index, 0);
+        }
+        sim.run(5);
+        assert_eq!((sim.status().phase, sim.status().supervisor.group_formed), (Succeeded, expected));
+    }
+}
+
+#[test]
 fn a_shell_script_that_loses_its_supervisors_no_longer_counts_as_connected() {
     let mut spec = supervised("Torch", 2, 2);
     spec["trainers"]["template"]["spec"]["containers"][0]["command"] = json!(["sh", "train.sh"]);

@@ -9,7 +9,8 @@ use std::{
     fs, io,
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::{Child, Command, Stdio},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -23,6 +24,8 @@ const SHORT_RUN: Duration = Duration::from_secs(15);
 /// The time between looks at the connections, and between lookups of the job's addresses: at first, and once a trainer counts as alone.
 const LOOK_EVERY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(2));
 const RESOLVE_EVERY: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
+/// How long the exit of a command that has succeeded may wait for one more lookup.
+const LAST_LOOKUP: Duration = Duration::from_secs(2);
 const ADDRESSES_FILE: &str = "peers";
 const MOST_REMOTES: usize = 4096;
 
@@ -79,7 +82,7 @@ impl Peers {
     pub fn verdict(&mut self, exit: Option<&CommandExit>) -> Option<bool> {
         let has_ended = exit.is_some_and(|exit| exit.code == 0 && !exit.was_stopped);
         if has_ended && !self.has_met && self.size > 1 {
-            self.note_connections();
+            self.take_a_last_look();
         }
         let is_sure = self.remotes.is_empty() || self.addresses.len() >= self.size;
         // The workers of a launcher may come and go between two looks.
@@ -100,11 +103,28 @@ impl Peers {
         self.note_connections();
         if !self.has_met && !self.remotes.is_empty() && is_due(self.last_lookup, RESOLVE_EVERY) {
             self.last_lookup = Some(Instant::now());
-            // In a process of its own, because a static C library may crash on the image's name service modules.
-            let mut lookup = Command::new(self.folder.join(PROGRAM));
-            let _ =
-                lookup.args(["resolve", &self.settings.service]).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+            let _ = self.look_up();
         }
+    }
+
+    /// A connection that was made just before the exit has had no lookup yet, or one that was killed with the command.
+    fn take_a_last_look(&mut self) {
+        self.note_connections();
+        if self.has_met || self.remotes.is_empty() || self.addresses.len() >= self.size {
+            return;
+        }
+        let (Ok(mut lookup), since) = (self.look_up(), Instant::now()) else { return };
+        while lookup.try_wait().is_ok_and(|exit| exit.is_none()) && since.elapsed() < LAST_LOOKUP {
+            thread::sleep(Duration::from_millis(10));
+        }
+        let _ = lookup.kill();
+        self.note_connections();
+    }
+
+    /// In a process of its own, because a static C library may crash on the image's name service modules.
+    fn look_up(&self) -> io::Result<Child> {
+        let mut lookup = Command::new(self.folder.join(PROGRAM));
+        lookup.args(["resolve", &self.settings.service]).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
     }
 
     fn note_connections(&mut self) {

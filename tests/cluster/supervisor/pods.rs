@@ -92,8 +92,9 @@ fn lone_copies_are_caught_and_a_job_never_waits_for_a_supervisor() {
     training.write("idle.py", "import time; time.sleep(999)");
     stage.submit(training.job("launched", "Torch", 2, 2, &["torchrun", "/shared/idle.py"]));
     // They meet on a port of their own choice, so only the addresses show that they are peers.
-    let meet =
-        r#"if [ $RANK = 0 ]; then nc -l -p 7777; else until sleep 3 | nc $MASTER_ADDR 7777; do sleep 0.2; done; fi"#;
+    // A pod that has ended leaves DNS, so they stay until one has been able to tell.
+    let meet = "if [ $RANK = 0 ]; then nc -l -p 7777; else until sleep 3 | nc $MASTER_ADDR 7777; do sleep 0.2; done; fi
+        until [ -e /shared/told ]; do sleep 0.2; done";
     stage.submit(training.shell("joined", 2, meet));
     // This image has no shell.
     let bare = training.job("short", "Torch", 2, 2, &["/bellows", "--version"]).with_gpus(0);
@@ -102,6 +103,11 @@ fn lone_copies_are_caught_and_a_job_never_waits_for_a_supervisor() {
     let short = stage.reaches("short", "Succeeded");
     assert_eq!(condition(&short, "GroupFormed")["status"], "False");
     assert_mentions(&short["message"], "2 trainers finished, but its trainers have not connected");
+    stage.reaches("joined", "Running");
+    let has_peers =
+        |index| training.log(&format!("joined-trainer-{index}")).contains("connected to the other trainers");
+    eventually("a trainer to see its peer", || (0..2).any(has_peers).then_some(()));
+    training.write("told", "");
     assert_eq!(condition(&stage.reaches("joined", "Succeeded"), "GroupFormed")["status"], "True");
 
     assert_eq!(condition(&stage.says("lone", "GroupNotFormed"), "GroupFormed")["status"], "False");
