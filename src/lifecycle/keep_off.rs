@@ -1,8 +1,8 @@
 //! Keeps a pod that cannot be pinned off the nodes that its job avoids. Its scheduler would put it straight back.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{NewPod, failure::bad_nodes::suspect_nodes, manifests::push};
+use super::{NewPod, failure::bad_nodes::suspect_nodes, manifests::require_node_name};
 use crate::{
     model::{Job, Time},
     suspects::Suspects,
@@ -12,16 +12,5 @@ use crate::{
 pub fn keep_off_suspects(spec: &mut Value, job: &Job, pod: &NewPod, suspects: &Suspects, now: Time) {
     let mut nodes = suspect_nodes(suspects, &job.key, &job.status.node_history, now);
     nodes.retain(|node| Some(node) != pod.node.as_ref());
-    for node in nodes {
-        let rule = json!({"key": "metadata.name", "operator": "NotIn", "values": [node]});
-        let required = &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        match required["nodeSelectorTerms"].as_array_mut().filter(|terms| !terms.is_empty()) {
-            // An empty term matches nothing, and stays so.
-            Some(terms) => terms
-                .iter_mut()
-                .filter(|term| !(term["matchExpressions"][0].is_null() && term["matchFields"][0].is_null()))
-                .for_each(|term| push(&mut term["matchFields"], rule.clone())),
-            None => required["nodeSelectorTerms"] = json!([{"matchFields": [rule]}]),
-        }
-    }
+    nodes.iter().for_each(|node| require_node_name(spec, "NotIn", node));
 }

@@ -47,7 +47,7 @@ pub fn admit(state: &mut ClusterState, job: JobId, heeds_reservation: bool) -> R
 /// For pods that share a `ReadWriteOnce` volume, whose first may have gone where the rest do not fit.
 fn nodes_for_all(state: &ClusterState, job: JobId, pod_set: PodSetId, request: &PlacementRequest) -> Vec<NodeId> {
     let PodSetState { class, min, .. } = &state.job(job).pod_sets[pod_set];
-    let at_most = |counter: &Counter| request.free(counter) + counter.used(Usage::Shrinkable);
+    let at_most = |counter: &Counter| request.free_at_most(counter);
     let could_hold = |node: &NodeId| state.ledger().pods_that_fit(&class.amounts, *node, at_most) >= *min;
     let nodes = if class.neighbourhood.keeps_to_one_node() { &class.nodes[..] } else { &[] };
     nodes.iter().copied().filter(could_hold).take(NODES_TRIED).collect()
@@ -83,7 +83,7 @@ fn fill(
         let PodSetState { class, min, size, .. } = &state.job(job).pod_sets[pod_set];
         let is_fragmented =
             matches!(obstacle, Obstacle::Nodes) && relocation::is_fragmented(state, class, min - size, &request);
-        let at_most = |counter: &Counter| request.free(counter) + counter.used(Usage::Shrinkable);
+        let at_most = |counter: &Counter| request.free_at_most(counter);
         let is_ruled_out = |node: &NodeId| {
             state.pods_allowed(class, *node) == 0 && state.ledger().pods_that_fit(&class.amounts, *node, at_most) > 0
         };

@@ -45,8 +45,7 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
     victims::in_order(state, request.victims).next()?;
     let could_help = |node: &NodeId| {
         let could_free = |(resource, amount): &(ResourceId, i128)| {
-            let counter = state.ledger().on_node(*node, *resource);
-            request.free(counter) + counter.used(Usage::Shrinkable) >= *amount
+            request.free_at_most(state.ledger().on_node(*node, *resource)) >= *amount
         };
         class.amounts.iter().all(could_free) && class.can_use(*node) && !request.avoids(state, *node)
     };

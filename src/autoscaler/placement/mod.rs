@@ -83,6 +83,11 @@ impl PlacementRequest {
         counter.free() + filler - if self.heeds_reservation { counter.used(Usage::Reserved) } else { 0 }
     }
 
+    /// What it would have left if no job were above its minimum there.
+    pub fn free_at_most(&self, counter: &Counter) -> i128 {
+        self.free(counter) + counter.used(Usage::Shrinkable)
+    }
+
     pub fn avoids(&self, state: &ClusterState, node: NodeId) -> bool {
         self.keeps_off == Some(node)
             || self.only_on.is_some_and(|only| only != node)

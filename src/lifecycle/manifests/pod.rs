@@ -146,9 +146,13 @@ fn add_shared_memory(spec: &mut Value, size: Option<&str>) {
     }
 }
 
-/// Terms are alternatives, so the pin goes into every one of the user's. An empty term matches nothing, and stays so.
 pub fn pin(spec: &mut Value, node: &str) {
-    let rule = json!({"key": "metadata.name", "operator": "In", "values": [node]});
+    require_node_name(spec, "In", node);
+}
+
+/// Terms are alternatives, so the rule goes into every one of the user's. An empty term matches nothing, and stays so.
+pub fn require_node_name(spec: &mut Value, operator: &str, node: &str) {
+    let rule = json!({"key": "metadata.name", "operator": operator, "values": [node]});
     let terms =
         &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
     match terms.as_array_mut().filter(|terms| !terms.is_empty()) {
