@@ -30,6 +30,7 @@ use progress::{Outlook, record_speed};
 
 const GPU: &str = "nvidia.com/gpu";
 const RUNS: usize = 7;
+const MOST_PLANS: usize = 50;
 
 type Row = HashMap<String, String>;
 
@@ -66,7 +67,7 @@ fn requirements(pod: &Row) -> PodRequirements {
 }
 
 /// Pods are bound to the first node that takes them, or left unschedulable. Jobs copy pods that use whole GPUs.
-fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
+fn cluster(nodes: &[Row], pods: &[Row], copies: usize, has_types: bool) -> Snapshot {
     let (mut snapshot, mut random) = (Snapshot::default(), fastrand::Rng::with_seed(1));
     let shapes: Vec<PodRequirements> = pods.iter().map(requirements).collect();
     let trainers: Vec<&PodRequirements> =
@@ -75,7 +76,14 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
         let node = |row: &Row| {
             let (name, labels) =
                 (format!("{}-{copy}", row["sn"]).into(), [("model".into(), row["model"].clone())].into());
-            Arc::new(Node { name, labels, allocatable: resources(row, number(row, "gpu"), 110), ..Node::default() })
+            let gpu = (has_types && !row["model"].is_empty()).then(|| GpuType::named(&row["model"]));
+            Arc::new(Node {
+                name,
+                labels,
+                gpu,
+                allocatable: resources(row, number(row, "gpu"), 110),
+                ..Node::default()
+            })
         };
         let mut free: Vec<(Arc<Node>, Resources)> =
             nodes.iter().map(node).map(|node| (node.clone(), node.allocatable.clone())).collect();
@@ -105,10 +113,16 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
                 Progress { total: Some(random.u64(1000..1_000_000)), ..Progress::default() },
             );
             let exponent = random.f64();
-            [1, 4]
-                .into_iter()
-                .filter(|_| at % 2 == 0)
-                .for_each(|size| record_speed(&mut progress.speeds, (size, 1), f64::from(size).powf(exponent), None));
+            progress.gpu_type = has_types.then(|| "T4".into());
+            [1, 4].into_iter().filter(|_| at % 2 == 0).for_each(|size| {
+                record_speed(
+                    &mut progress.speeds,
+                    progress.gpu_type.as_deref(),
+                    (size, 1),
+                    f64::from(size).powf(exponent),
+                    None,
+                )
+            });
             snapshot.jobs.push(Workload {
                 key: JobKey {
                     namespace: format!("team-{}", at % 20).into(),
@@ -133,7 +147,9 @@ fn cluster(nodes: &[Row], pods: &[Row], copies: usize) -> Snapshot {
 
 fn carried_out(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
     let mut after = snapshot.clone();
+    after.pods.retain(|pod| pod.owner().is_none());
     for job in &mut after.jobs {
+        (job.members, job.placed_on) = (Vec::new(), plan.targets[&job.key.uid].placed_on.clone());
         for (slot, node) in plan.targets[&job.key.uid].placement.iter() {
             let membership = Some(Box::new(Membership { owner: Some(job.key.clone()), ..Membership::default() }));
             let uid = format!("{}-{slot}", job.key.name).as_str().into();
@@ -158,6 +174,19 @@ fn carried_out(snapshot: &Snapshot, plan: &Plan) -> Snapshot {
     after
 }
 
+/// Carries plans out until one changes nothing.
+fn settled(snapshot: &Snapshot, first: &Plan, settings: &Settings) -> (Snapshot, Memory) {
+    let (mut snapshot, mut memory) = (carried_out(snapshot, first), first.memory.clone());
+    for _ in 0..MOST_PLANS {
+        let plan = autoscaler::plan(&snapshot, settings, &memory);
+        if plan.targets.values().all(|target| target.change.is_none()) {
+            break;
+        }
+        (snapshot, memory) = (carried_out(&snapshot, &plan), plan.memory);
+    }
+    (snapshot, memory)
+}
+
 /// The median time, and the plan.
 fn time(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> (Duration, Plan) {
     let run = |_| {
@@ -177,10 +206,11 @@ fn main() {
         .expect("name the folder with the openb lists")
         .into();
     let nodes = rows(&folder.join("openb_node_list_all_node.csv"));
-    println!("pods       policy  jobs are   1 time     10 times   ratio  trainers");
+    println!("pods       policy  jobs are   1 time     10 times   ratio  with types   ratio  trainers  with types");
     for list in ["default", "gpuspec33"] {
         let pods = rows(&folder.join(format!("openb_pod_list_{list}.csv")));
-        let clusters = [1, 10].map(|copies| cluster(&nodes, &pods, copies));
+        let clusters =
+            [(1, false), (10, false), (1, true)].map(|(copies, has_types)| cluster(&nodes, &pods, copies, has_types));
         for &policy in Policy::ALL {
             let settings = Settings {
                 policy,
@@ -189,15 +219,15 @@ fn main() {
                 ..Settings::default()
             };
             let cold = clusters.each_ref().map(|snapshot| time(snapshot, &settings, &Memory::default()));
-            let settled =
-                [0, 1].map(|at| time(&carried_out(&clusters[at], &cold[at].1), &settings, &cold[at].1.memory));
-            for (state, [(small, plan), (large, _)]) in [("all new", cold), ("settled", settled)] {
-                let trainers: u32 = plan.targets.values().map(|target| target.placement.trainers()).sum();
-                let (policy, ratio) = (policy.name, large.div_duration_f64(small));
+            let settled = [0, 1, 2].map(|at| settled(&clusters[at], &cold[at].1, &settings));
+            let settled = settled.map(|(snapshot, memory)| time(&snapshot, &settings, &memory));
+            for (state, [(small, plan), (large, _), (typed, typed_plan)]) in [("all new", cold), ("settled", settled)] {
+                let [trainers, typed_trainers] = [plan, typed_plan]
+                    .map(|plan| plan.targets.values().map(|target| target.placement.trainers()).sum::<u32>());
+                let [ratio, typed_ratio] = [large, typed].map(|time| time.div_duration_f64(small));
+                let ([small, large, typed], policy) = ([small, large, typed].map(|time| time.as_millis()), policy.name);
                 println!(
-                    "{list:10} {policy:7} {state:8} {:5} ms {:9} ms {ratio:7.1} {trainers:9}",
-                    small.as_millis(),
-                    large.as_millis()
+                    "{list:10} {policy:7} {state:8} {small:5} ms {large:9} ms {ratio:7.1} {typed:8} ms {typed_ratio:7.2} {trainers:9} {typed_trainers:11}"
                 );
             }
         }

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Prints the tables of docs/simulator.md.
 
-Usage: benches/policies.py BELLOWS DATA, where DATA has the folders pollux, itp and elasticflow.
+Usage: benches/policies.py BELLOWS DATA, where DATA has the folders pollux, itp and elasticflow,
+and the file gpu-speeds.csv.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import json
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
@@ -18,6 +20,15 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FAMILIES = ("workloads", "workloads-2.0", "workloads-realistic")
 POLICIES = ("fixed", "tiresias", "optimus", "paddle", "fair", "speed", "speed --hide-totals")
 EXPERIMENT = "--nodes 133x0 --node-cpus 18 --round 5s --until 720s --max-load 0.9"
+MIXED_NODES = "6x4:t4,3x8:rtx,2x8:a100"
+TYPE_CHOICES = (
+    "speed --type-blind",
+    "speed --type-baseline fastest-free",
+    "speed",
+    "speed --type-baseline oracle",
+    "fair --type-blind",
+    "fair",
+)
 
 
 def simulate(bellows: str, trace: Path, flags: str, curves: Path | None = None) -> Any:
@@ -49,6 +60,28 @@ def published_traces(bellows: str, data: Path, policy: str) -> None:
     row(f"`{policy}`", *cells, f"{itp['avg_jct_s']:,.0f}")
 
 
+def gpu_types(bellows: str, data: Path, policy: str) -> None:
+    def mean_time(nodes: str, speeds: Path) -> str:
+        def one(number: int) -> Any:
+            trace = data / "pollux" / "workloads" / f"workload-{number}.csv"
+            flags = f"--policy {policy} --nodes {nodes} --gpu-speeds {speeds}"
+            return simulate(bellows, trace, flags, data / "pollux")
+
+        with ThreadPoolExecutor(2) as pool:
+            return times(list(pool.map(one, range(1, 5))))
+
+    # Under names that say nothing, all that the policy knows of a type is what it has measured.
+    speeds, nodes = (data / "gpu-speeds.csv").read_text(), MIXED_NODES
+    for name, other in (("t4", "x"), ("rtx", "y"), ("a100", "z")):
+        speeds = speeds.replace(f",{name},", f",{other},")
+        nodes = nodes.replace(f":{name}", f":{other}")
+    with tempfile.TemporaryDirectory() as folder:
+        renamed = Path(folder) / "speeds.csv"
+        renamed.write_text(speeds)
+        cells = [mean_time(MIXED_NODES, data / "gpu-speeds.csv"), mean_time(nodes, renamed)]
+    row(f"`{policy}`", *cells)
+
+
 def experiments(bellows: str, policy: str) -> None:
     flags = f"{EXPERIMENT} --policy {policy}"
     traces = [EXAMPLES / f"trace-{name}.csv" for name in ("burst", "service")]
@@ -63,6 +96,10 @@ def main() -> None:
     row("Policy", *(f"`{family}`" for family in FAMILIES), "ITP 03")
     for policy in POLICIES:
         published_traces(bellows, data, policy)
+    print()
+    row("Policy", "With the types' names", "With other names")
+    for policy in TYPE_CHOICES:
+        gpu_types(bellows, data, policy)
     print()
     row("Policy", "Burst", "Service")
     for policy in ("fixed", "paddle", "fair", "fair --regrow-delay 0s"):

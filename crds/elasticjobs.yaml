@@ -536,6 +536,17 @@ spec:
                     - total
                     - perProcess
                     type: object
+                  gpuTypes:
+                    description: >-
+                      The GPU types that the trainers may run on, such as [H100, A100-80GB]. A type
+                      matches if its name has each of those words. By default any type will do.
+                    items:
+                      maxLength: 63
+                      pattern: "[A-Za-z0-9]"
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
                   max:
                     description: >-
                       The most trainers that the job can use. Defaults to min, which makes a job of
@@ -552,6 +563,15 @@ spec:
                     maximum: 5000
                     minimum: 1
                     type: integer
+                  minGpuMemory:
+                    description: >-
+                      The least memory of each GPU, such as 40Gi. Nodes that do not tell theirs are
+                      not used.
+                    maxLength: 32
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: write a size as Kubernetes does, such as 512Mi or 8Gi
+                      rule: "type(self) == int ? self > 0 : self.matches('^[0-9]+([.][0-9]+)?([KMGTP]i|[kMGTP])?$')"
                   onExit:
                     description: >-
                       What a failure of a trainer leads to, by its exit code. The first rule that
@@ -951,6 +971,20 @@ spec:
                 - Failed
                 - Halted
                 type: string
+              placedOn:
+                description: The GPU types and the zones that its trainers were last placed on.
+                properties:
+                  gpuTypes:
+                    description: The types of their GPUs.
+                    items:
+                      type: string
+                    type: array
+                  zones:
+                    description: The zones of their nodes.
+                    items:
+                      type: string
+                    type: array
+                type: object
               placement:
                 additionalProperties:
                   additionalProperties:
@@ -991,6 +1025,9 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  gpuType:
+                    description: The type of GPU that it was on.
+                    type: string
                   pauseSeconds:
                     description: The training time that a resize has cost, the steps done again included.
                     format: int64
@@ -1027,6 +1064,9 @@ spec:
                           format: int64
                           minimum: 0
                           type: integer
+                        gpuType:
+                          description: The type of their GPUs, if the nodes tell.
+                          type: string
                         nodes:
                           description: The nodes that they were on.
                           format: int64
@@ -1287,6 +1327,23 @@ spec:
                         format: date-time
                         type: string
                     type: object
+                type: object
+              tooSmallGpus:
+                description: >-
+                  The GPUs on which it has run out of memory. It keeps off them until its spec is
+                  edited.
+                properties:
+                  bytes:
+                    description: >-
+                      The memory of the largest, if it is known. The job also keeps off other types
+                      that have no more.
+                    format: int64
+                    type: integer
+                  gpuTypes:
+                    description: Their types.
+                    items:
+                      type: string
+                    type: array
                 type: object
               trainers:
                 description: How many trainers the job has.

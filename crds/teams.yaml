@@ -42,7 +42,7 @@ spec:
                   pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[mkMGTP])?$
                   x-kubernetes-int-or-string: true
                 default: {}
-                description: "What the team is entitled to, such as {nvidia.com/gpu: 16}. Others may use it for their minimums, and grow into what is idle."
+                description: "What the team is entitled to, such as {nvidia.com/gpu: 16}, or {gpu.bellows.dev/H100: 8} for one GPU type. Others may use it for their minimums, and grow into what is idle."
                 maxProperties: 16
                 type: object
                 x-kubernetes-validations:

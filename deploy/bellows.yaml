@@ -45,6 +45,10 @@ rules:
 - apiGroups: [""]
   resources: [nodes, pods]
   verbs: [list, watch]
+# So do the devices of dynamic resource allocation.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+  verbs: [list, watch]
 # A volume can tie a job to some nodes.
 - apiGroups: [""]
   resources: [persistentvolumes]
@@ -87,6 +91,9 @@ rules:
   verbs: [get, list, watch, create, delete]
 - apiGroups: [""]
   resources: [resourcequotas]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [pods/log]

@@ -5,6 +5,7 @@ mod autoscaler;
 mod cli;
 mod cluster;
 mod controller;
+mod devices;
 mod edge;
 mod http_client;
 mod kinds;

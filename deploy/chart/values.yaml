@@ -26,6 +26,7 @@ regrowDelay: null
 restartLimit: null
 autoclean: null
 growNodeSelector: null
+topologyLabels: null
 apiQps: null
 workers: null
 logLevel: null

@@ -77,6 +77,12 @@ def _parse_arguments() -> argparse.Namespace:
         action="store_false",
         help="leave out the scheduler and the hollow kubelet, so that pods stay pending",
     )
+    parser.add_argument(
+        "--feature-gates",
+        default="",
+        metavar="GATES",
+        help="for the control plane of hollow nodes, as in DRADeviceTaints=true",
+    )
     parser.add_argument("--object-store", action="store_true", help="also run an S3 server")
     parser.add_argument(
         "--until-stdin-closes", action="store_true", help="also stop when standard input closes"
@@ -86,8 +92,8 @@ def _parse_arguments() -> argparse.Namespace:
         arguments.gpus = _DEFAULT_GPUS
     elif arguments.gpus < 0 or not arguments.kubelet:
         parser.error("--gpus needs --kubelet and a count of 0 or more")
-    if arguments.kubelet and not arguments.scheduler:
-        parser.error("--no-scheduler is for hollow nodes")
+    if arguments.kubelet and (not arguments.scheduler or arguments.feature_gates):
+        parser.error("--no-scheduler and --feature-gates are for hollow nodes")
     if arguments.daemon_image and not (arguments.kubelet and arguments.daemon_image.is_file()):
         parser.error("--daemon-image needs --kubelet and a file that exists")
     return arguments
@@ -98,6 +104,7 @@ def _start_hollow(supervisor: Supervisor, arguments: argparse.Namespace) -> Cont
         supervisor,
         garbage_collector=arguments.garbage_collector,
         scheduler=arguments.scheduler,
+        feature_gates=arguments.feature_gates,
     )
     nodes.create(Api(plane.access), *arguments.nodes)
     if arguments.scheduler:

@@ -11,7 +11,7 @@ from pathlib import Path
 from .api import LOOPBACK, Access, Api
 from .console import ScriptError
 from .processes import Service, Supervisor, output_of
-from .tools import chosen_kubernetes
+from .tools import KUBERNETES, chosen_kubernetes
 
 KUBECONFIG = "components.kubeconfig"
 
@@ -36,11 +36,13 @@ class ControlPlane:
     access: Access
     kubeconfig: Path
     server: Service
+    server_flags: Sequence[str]
 
     def restart_api_server(self, supervisor: Supervisor) -> None:
         """Kills it and starts another, which finds the same certificate in the same folder."""
         supervisor.discard(self.server)
-        self.server = supervisor.start("kube-apiserver", _api_server_command(self.access.port))
+        command = [*_api_server_command(self.access.port), *self.server_flags]
+        self.server = supervisor.start("kube-apiserver", command)
         if not _wins_port(supervisor, self.server):
             raise self.server.failure("someone took the API server's port while it was down")
         _wait_until_ready(supervisor, self.server, Api(self.access))
@@ -52,7 +54,11 @@ def start(
     garbage_collector: bool,
     scheduler: bool = True,
     more_controllers: Sequence[str] = (),
+    feature_gates: str = "",
 ) -> ControlPlane:
+    gates = [f"--feature-gates={feature_gates}"] if feature_gates else []
+    # A component waits for ever for an alpha API that one of its gates needs.
+    server_flags = [*gates, "--runtime-config=api/all=true"] if gates else []
     directory = supervisor.directory
     token = secrets.token_hex(16)
     (directory / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
@@ -71,7 +77,7 @@ def start(
     )
 
     _start_etcd(supervisor)
-    server, port = _start_api_server(supervisor)
+    server, port = _start_api_server(supervisor, server_flags)
     access = Access(port, (directory / "pki" / "apiserver.crt").read_text(), token)
     api = Api(access)
     _wait_until_ready(supervisor, server, api)
@@ -84,10 +90,13 @@ def start(
         "--secure-port=0",
         "--kube-api-qps=5000",
         "--kube-api-burst=5000",
+        *gates,
     ]
     if scheduler:
         supervisor.start("kube-scheduler", [chosen_kubernetes().bin / "kube-scheduler", *client])
     controllers = [*_CONTROLLERS, *more_controllers]
+    if chosen_kubernetes() == KUBERNETES:
+        controllers.append("resourceclaim-controller")
     if garbage_collector:
         controllers.append("garbagecollector")
     manager = supervisor.start(
@@ -106,7 +115,7 @@ def start(
     # Pods are refused until their service account exists.
     account = "/api/v1/namespaces/default/serviceaccounts/default"
     supervisor.wait_for(manager, "the default service account", lambda: api.find(account))
-    return ControlPlane(access, kubeconfig, server)
+    return ControlPlane(access, kubeconfig, server, server_flags)
 
 
 def _start_etcd(supervisor: Supervisor) -> None:
@@ -133,11 +142,11 @@ def _start_etcd(supervisor: Supervisor) -> None:
     supervisor.wait_for(etcd, "etcd to serve", lambda: etcd.has_logged("serving client traffic"))
 
 
-def _start_api_server(supervisor: Supervisor) -> tuple[Service, int]:
+def _start_api_server(supervisor: Supervisor, flags: Sequence[str]) -> tuple[Service, int]:
     """Starts it on a free port, and again on another if someone took that port first."""
     for _ in range(_PORT_ATTEMPTS):
         port = _free_port()
-        server = supervisor.start("kube-apiserver", _api_server_command(port))
+        server = supervisor.start("kube-apiserver", [*_api_server_command(port), *flags])
         if _wins_port(supervisor, server):
             return server, port
         supervisor.discard(server)

@@ -18,7 +18,7 @@ pub struct TeamSpec {
         inner(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
     )]
     namespaces: Vec<String>,
-    /// What the team is entitled to, such as {nvidia.com/gpu: 16}. Others may use it for their minimums, and grow into what is idle.
+    /// What the team is entitled to, such as {nvidia.com/gpu: 16}, or {gpu.bellows.dev/H100: 8} for one GPU type. Others may use it for their minimums, and grow into what is idle.
     #[serde(default)]
     #[schemars(schema_with = "amounts")]
     guaranteed: BTreeMap<String, Value>,

@@ -1,12 +1,15 @@
 //! How full the whole cluster is, and what each team uses. Each job has a ceiling of its own, over the nodes that it can use.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
-use super::max_load::MaxLoad;
-use crate::model::{CPU, Load, Node, Pod, ResourceName, Resources, Team, TeamUse, in_whole_units, is_device};
+use super::{max_load::MaxLoad, type_speeds::TypeSpeeds};
+use crate::model::{
+    CPU, GpuType, GpuTypeLoad, Load, Node, Pod, ResourceName, Resources, SELECTED_DEVICES, Team, TeamUse, gpu_type_in,
+    in_whole_units, is_accelerator, is_device, is_network_device,
+};
 
 /// The pods that hold capacity on a ready node.
 pub fn holders<'a>(nodes: &'a [Arc<Node>], pods: &'a [Arc<Pod>]) -> impl Iterator<Item = &'a Arc<Pod>> {
@@ -17,7 +20,7 @@ pub fn holders<'a>(nodes: &'a [Arc<Node>], pods: &'a [Arc<Pod>]) -> impl Iterato
     pods.iter().filter(is_holding)
 }
 
-/// The resource that matters most comes first: the most plentiful device, or else CPU.
+/// The resource that matters most comes first: the most plentiful accelerator or other device, or else CPU.
 pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<Load> {
     let mut sums: BTreeMap<&ResourceName, (i128, i128)> = BTreeMap::new();
     let ready = nodes.iter().filter(|node| node.down_since.is_none());
@@ -27,9 +30,10 @@ pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<
     for (resource, amount) in holders(nodes, pods).flat_map(|pod| pod.requirements.requests.iter()) {
         sums.entry(resource).and_modify(|(_, requested)| *requested += i128::from(amount));
     }
-    let mut sums: Vec<_> = sums.into_iter().collect();
+    let mut sums: Vec<_> = sums.into_iter().filter(|(name, _)| !name.starts_with(SELECTED_DEVICES)).collect();
     sums.sort_by_key(|(name, (total, _))| {
-        (!name.ends_with("/gpu"), if is_device(name) { -total } else { (&***name != CPU).into() })
+        let kind = (is_network_device(name), !name.ends_with("/gpu"), !is_accelerator(name));
+        (kind, if is_device(name) { -total } else { (&***name != CPU).into() })
     });
     let load = |(resource, (total, requested)): (&ResourceName, (i128, i128))| Load {
         resource: resource.clone(),
@@ -38,6 +42,36 @@ pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<
         ceiling: in_whole_units(resource, max_load.ceiling(resource, total, 1)),
     };
     sums.into_iter().map(load).collect()
+}
+
+/// In order of name. The speeds are those that one namespace's jobs have shown, or any.
+pub fn gpu_type_loads(
+    nodes: &[Arc<Node>],
+    pods: &[Arc<Pod>],
+    speeds: &TypeSpeeds,
+    namespace: Option<&str>,
+) -> Vec<GpuTypeLoad> {
+    let mut requested: HashMap<&str, f64> = HashMap::new();
+    for pod in holders(nodes, pods) {
+        let node = pod.node.as_deref().unwrap_or_default();
+        *requested.entry(node).or_default() += pod.requirements.requests.accelerators() as f64;
+    }
+    let mut loads: BTreeMap<&str, (&GpuType, GpuTypeLoad)> = BTreeMap::new();
+    for node in nodes.iter().filter(|node| node.down_since.is_none()) {
+        let Some(gpu) = &node.gpu else { continue };
+        let empty = || (gpu, GpuTypeLoad { gpu_type: gpu.name.to_string(), ..GpuTypeLoad::default() });
+        let (_, load) = loads.entry(&gpu.name).or_insert_with(empty);
+        load.nodes += 1;
+        load.allocatable += node.allocatable.accelerators() as f64;
+        load.requested += requested.get(&*node.name).unwrap_or(&0.0);
+        load.memory = load.memory.into_iter().chain(gpu.memory).min();
+    }
+    let (types, loads): (Vec<_>, Vec<_>) = loads.into_values().unzip();
+    loads
+        .into_iter()
+        .zip(speeds.measured(&types, namespace))
+        .map(|(load, speed)| GpuTypeLoad { speed, ..load })
+        .collect()
 }
 
 /// In each resource that a team has a guarantee or a limit of, or else in `main`.
@@ -53,13 +87,20 @@ pub fn team_uses(
     for (at, (team, _)) in teams.iter().enumerate().rev() {
         owners.extend(team.namespaces.iter().map(|namespace| (&**namespace, at)));
     }
+    let by_name: HashMap<_, _> = nodes.iter().map(|node| (&node.name, node)).collect();
     for pod in holders(nodes, pods) {
-        owners.get(&*pod.namespace).into_iter().for_each(|at| teams[*at].1.add(&pod.requirements.requests));
+        let Some((team, used)) = owners.get(&*pod.namespace).map(|at| &mut teams[*at]) else { continue };
+        let (requests, node) = (&pod.requirements.requests, pod.node.as_ref().and_then(|name| by_name.get(name)));
+        used.add(requests);
+        for name in team.resources() {
+            if gpu_type_in(name).zip(node).is_some_and(|(wanted, node)| node.has_gpu_type(wanted)) {
+                used.set(name, used.get(name) + requests.accelerators());
+            }
+        }
     }
     let mut uses = Vec::new();
     for (team, used) in &teams {
-        let named = team.guaranteed.iter().map(|(name, _)| name).chain(team.limits.iter().map(|(name, _)| name));
-        let mut resources: BTreeSet<&ResourceName> = named.collect();
+        let mut resources = team.resources();
         resources.extend(main.filter(|_| resources.is_empty()));
         uses.extend(resources.into_iter().map(|resource| {
             let whole = |amount: i64| in_whole_units(resource, amount.into());

@@ -16,6 +16,7 @@ mod settings;
 mod snapshot;
 mod state;
 mod targets;
+mod type_speeds;
 mod what_if;
 
 #[cfg(test)]
@@ -23,13 +24,14 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use admission::{PendingQueue, QueueMemory, unreachable};
-pub use load::{holders, loads, team_uses};
+use admission::{PendingQueue, QueueMemory, spanning, unreachable};
+pub use load::{gpu_type_loads, holders, loads, team_uses};
 pub use max_load::MaxLoad;
 pub use policy::Policy;
 use scaling::{growth, limits, regrow};
 pub use settings::Settings;
 pub use snapshot::{Member, PodSet, Snapshot, Workload, size_before_lending};
+pub use type_speeds::TypeSpeeds;
 pub use what_if::WhatIf;
 
 use crate::model::{Target, Uid};
@@ -45,17 +47,20 @@ pub struct Plan {
     pub memory: Memory,
 }
 
-/// Timers that run from one plan to the next. Losing them changes when something happens, never whether it does.
+/// Timers and estimates that go from one plan to the next. Losing them changes when something happens, never whether it does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
     queue: QueueMemory,
     regrow: regrow::RegrowMemory,
     turns: targets::TurnMemory,
+    pub type_speeds: TypeSpeeds,
 }
 
 pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
     // 1. Count what is there, and what was promised to other people's pods.
-    let mut state = state::from_snapshot(snapshot, &settings.max_load, settings.growth_nodes.as_ref());
+    let Settings { max_load, growth_nodes, topology_labels, .. } = settings;
+    let type_speeds = memory.type_speeds.with(&snapshot.jobs, settings.policy.rules.tries_new_gpu_types());
+    let mut state = state::from_snapshot(snapshot, max_load, growth_nodes.as_ref(), topology_labels, &type_speeds);
     let mut queue = PendingQueue::new(&mut state, &snapshot.pods, settings, &memory.queue);
 
     // 2. Take from each job what it may not have.
@@ -74,6 +79,7 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
         limits::enforce_ceilings(&mut state);
         limits::enforce_team_limits(&mut state);
         let needs_another_round = settings.policy.rules.rebalance(&mut state, round == 0);
+        spanning::move_into_one_domain(&mut state);
         growth::share_out(&mut state, settings.policy);
         queue.admit(&mut state);
         if needs_another_round || (state.moves().len(), queue.nominated_pods()) != before {
@@ -93,5 +99,5 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
     let giving_up = unreachable::jobs_that_give_up(&mut state, settings.policy);
     let mut turns = targets::Turns::new(&state, &memory.turns);
     let targets = targets::build(&mut state, snapshot, settings, awaited_nodes, &giving_up, &mut turns);
-    Plan { targets, memory: Memory { queue, regrow, turns: turns.memory } }
+    Plan { targets, memory: Memory { queue, regrow, turns: turns.memory, type_speeds } }
 }

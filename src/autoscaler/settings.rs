@@ -16,6 +16,8 @@ pub struct Settings {
     pub min_runtime: Duration,
     /// The only nodes for trainers above a job's minimum.
     pub growth_nodes: Option<Term>,
+    /// The node labels of the topology's levels below a zone, widest first. The clouds' own if this is empty.
+    pub topology_labels: Vec<String>,
     /// Pending jobs may ask for nodes.
     pub makes_placeholders: bool,
 }

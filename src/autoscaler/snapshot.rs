@@ -1,14 +1,14 @@
 //! What the autoscaler is given.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
 use crate::{
     model::{
-        JobKey, Labels, Node, NodeName, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff, Sizes,
-        Slot, SlotSet, Team, Time, Uid,
+        JobKey, Labels, Node, NodeName, PlacedOn, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff,
+        Sizes, Slot, SlotSet, Team, Time, TopologyRequest, Uid,
     },
     progress::Outlook,
 };
@@ -40,13 +40,26 @@ pub struct Workload {
     pub trainer: Arc<PodRequirements>,
     /// Those of its trainers.
     pub labels: Labels,
+    pub topology: TopologyRequest,
+    /// Each of its trainers starts a single training process.
+    pub has_one_process: bool,
+    /// Jobs with the same program are expected to gain alike from a GPU type.
+    pub program: Arc<str>,
+    /// Its speed on each GPU type, which only a simulation can know.
+    pub true_speeds: Option<Arc<BTreeMap<Arc<str>, f64>>>,
     pub support: Vec<PodSet>,
+    /// The supporting role that trains with the group.
+    pub leader: Option<Arc<str>>,
     /// The pods that it has been assigned, whether or not they exist yet.
     pub members: Vec<Member>,
     /// Its status records a placement, so it has been admitted.
     pub started: bool,
+    /// Empty if it was last placed by a release that knew no GPU types, or on nodes without labels.
+    pub placed_on: PlacedOn,
     /// When it was last admitted.
     pub admitted: Option<Time>,
+    /// It has been running at some time.
+    pub has_run: bool,
     /// Some of its trainers run.
     pub is_training: bool,
     pub outlook: Outlook,

@@ -12,7 +12,10 @@ use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 pub use super::values::{duration, interval, namespace};
-use super::{storage_flags::StorageFlags, values::label_selector};
+use super::{
+    storage_flags::StorageFlags,
+    values::{label_key, label_selector},
+};
 use crate::{
     api,
     autoscaler::{self, MaxLoad, Policy},
@@ -47,6 +50,10 @@ pub struct RunFlags {
     /// Time between reads of one job's log for its progress. 0s reads none
     #[arg(long, env = "BELLOWS_PROGRESS_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = duration, help_heading = "Scaling")]
     progress_interval: Duration,
+
+    /// The node labels of the levels below a zone, widest first, such as block and rack [default: those of GKE, EKS and NVIDIA]
+    #[arg(long, env = "BELLOWS_TOPOLOGY_LABELS", value_name = "LABELS", value_delimiter = ',', value_parser = label_key, help_heading = "Scaling")]
+    topology_labels: Vec<String>,
 
     /// Put trainers above a job's minimum only on these nodes, as in pool=reserved,!temporary [default: all]
     #[arg(long, env = "BELLOWS_GROW_NODE_SELECTOR", value_name = "LABELS", value_parser = label_selector, help_heading = "Cloud nodes")]
@@ -215,6 +222,7 @@ impl RunFlags {
             reserve_after,
             min_runtime: self.min_runtime,
             growth_nodes: self.grow_node_selector.clone().filter(|term| !term.match_expressions.is_empty()),
+            topology_labels: self.topology_labels.iter().filter(|label| !label.is_empty()).cloned().collect(),
             makes_placeholders: demand.is_some(),
         };
         controller::Config {

@@ -8,7 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{Error, flags::duration, print};
 use crate::{
     autoscaler::MaxLoad,
-    simulator::{self, PolicyName, Report, Setup, Trace},
+    model::printable,
+    simulator::{self, InputError, NodeGroups, PolicyName, Report, Setup, Trace, TypeBaseline},
 };
 
 /// A run that ends sooner shows no progress bar.
@@ -22,9 +23,18 @@ pub struct SimulateFlags {
     /// The folder of measured curves that a Pollux or ITP trace refers to
     #[arg(long, value_name = "DIR")]
     curves: Option<PathBuf>,
-    /// Nodes, and GPUs on each
-    #[arg(long, value_name = "NxG", default_value = "16x4", value_parser = nodes)]
-    nodes: (u32, u32),
+    /// Nodes, and GPUs on each. Several GPU types are written as in 6x4:t4,2x8:a100
+    #[arg(long, value_name = "NxG", default_value = "16x4")]
+    nodes: NodeGroups,
+    /// CSV of application,type,speed: how fast each computes, beside its curves. The policies never see it
+    #[arg(long, value_name = "FILE")]
+    gpu_speeds: Option<PathBuf>,
+    /// Plan as if all GPUs were alike. A group that spans types goes at its slowest
+    #[arg(long)]
+    type_blind: bool,
+    /// Choose GPU types in another way than the daemon does, for comparison
+    #[arg(long, value_name = "NAME", conflicts_with = "type_blind")]
+    type_baseline: Option<TypeBaseline>,
     /// CPUs on each node
     #[arg(long, value_name = "N", default_value = "64", value_parser = value_parser!(u32).range(1..=4096))]
     node_cpus: u32,
@@ -72,8 +82,7 @@ enum Format {
 }
 
 pub fn simulate(flags: &SimulateFlags) -> Result<(), Error> {
-    let trace = simulator::read_trace(&flags.trace, flags.curves.as_deref())
-        .map_err(|error: simulator::InputError| Error::Input(error.0))?;
+    let trace = read(flags).map_err(|error| Error::Input(error.0))?;
     let mut reports = Vec::new();
     for policy in &flags.policy {
         let whole = [MaxLoad::default()];
@@ -87,6 +96,18 @@ pub fn simulate(flags: &SimulateFlags) -> Result<(), Error> {
         (Format::Json, _) => format!("{:#}\n", serde_json::json!(reports)),
         (Format::Svg, _) => simulator::timeline(&reports),
     })
+}
+
+fn read(flags: &SimulateFlags) -> Result<Trace, InputError> {
+    let mut trace = simulator::read_trace(&flags.trace, flags.curves.as_deref())?;
+    if let Some(file) = &flags.gpu_speeds {
+        let missing = trace.add_gpu_speeds(&simulator::read_gpu_speeds(file)?, &flags.nodes);
+        if let Some(first) = missing.first() {
+            let more = if missing.len() > 1 { format!(" and {} more", missing.len() - 1) } else { String::new() };
+            eprintln!("warning: {} has no speed for {}{more}, so 1 is used", file.display(), printable(first));
+        }
+    }
+    Ok(trace)
 }
 
 /// The bar draws only on a terminal.
@@ -106,7 +127,8 @@ fn run(trace: &Trace, setup: &Setup) -> Result<Report, Error> {
 impl SimulateFlags {
     fn setup(&self, policy: PolicyName, max_load: MaxLoad) -> Setup {
         let Self {
-            nodes: (nodes, gpus_per_node),
+            type_blind,
+            type_baseline,
             node_cpus: cpus_per_node,
             round,
             restart_cost,
@@ -120,8 +142,9 @@ impl SimulateFlags {
         } = *self;
         Setup {
             policy,
-            nodes,
-            gpus_per_node,
+            nodes: self.nodes.clone(),
+            type_blind,
+            type_baseline,
             cpus_per_node,
             round,
             restart_cost,
@@ -134,12 +157,6 @@ impl SimulateFlags {
             hide_totals,
         }
     }
-}
-
-fn nodes(text: &str) -> Result<(u32, u32), String> {
-    let size = text.split_once(['x', 'X']).and_then(|(nodes, gpus)| Some((nodes.parse().ok()?, gpus.parse().ok()?)));
-    size.filter(|size| matches!(size, (1..=100_000, ..=1024)))
-        .ok_or("write nodes and GPUs each, as in 16x4, up to 100000x1024".into())
 }
 
 fn round(text: &str) -> Result<Duration, String> {

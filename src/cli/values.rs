@@ -36,6 +36,11 @@ fn requirement(text: &str) -> Option<Requirement> {
     })
 }
 
+pub fn label_key(text: &str) -> Result<String, &'static str> {
+    let is_key = text.trim().chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+    is_key.then(|| text.trim().into()).ok_or("write the keys of node labels, as in example.com/block,example.com/rack")
+}
+
 pub fn duration(text: &str) -> Result<Duration, String> {
     let parsed = humantime::parse_duration(text).map_err(|_| "write a time with its unit, such as 90s, 5m or 1h30m")?;
     if parsed > Duration::from_secs(365 * 24 * 3600) { Err("the longest time is 365d".into()) } else { Ok(parsed) }

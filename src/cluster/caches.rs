@@ -22,13 +22,17 @@ use tokio::sync::watch;
 use super::{
     Client, Context, Error,
     decode::{Decode, Service, Wire, absorb, version},
+    device_caches::{self, DeviceCaches},
     paths,
     store::{Source, Store},
 };
 use crate::{
     api::{INQUIRY, SUSPECT_NODE, TEAM, labels},
     http_client::root_cause,
-    model::{Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, SuspectNode, Team, backoff},
+    model::{
+        DeviceObjects, Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, SuspectNode, Team,
+        backoff,
+    },
 };
 
 const NODES: Resource = Resource::new("v1", "Node", "nodes");
@@ -41,7 +45,7 @@ pub enum CacheEvent<'a> {
     Foreseen(&'a JobKey),
     /// A pod has our finalizer, but no job that would remove it.
     DisownedPod,
-    /// Nodes, quotas, teams or other people's pods.
+    /// Nodes, quotas, teams, devices or other people's pods.
     Capacity,
     Inquiry,
     /// A SuspectNode, or a job with evidence for one.
@@ -57,6 +61,7 @@ pub struct Caches {
     nodes: Store<Node>,
     quotas: Store<Quota>,
     teams: Store<Team>,
+    devices: DeviceCaches,
     pub(super) inquiries: Store<Inquiry>,
     pub(super) suspect_nodes: Store<SuspectNode>,
     lacks_suspect_nodes: AtomicBool,
@@ -114,6 +119,10 @@ impl Caches {
             nodes: store(&on_change, |_| CacheEvent::Capacity),
             quotas: store(&on_change, |_| CacheEvent::Capacity),
             teams: store(&on_change, |_| CacheEvent::Capacity),
+            devices: DeviceCaches::new({
+                let on_change = on_change.clone();
+                move || on_change(CacheEvent::Capacity)
+            }),
             inquiries: store(&on_change, |_| CacheEvent::Inquiry),
             suspect_nodes: store(&on_change, |_| CacheEvent::Evidence),
             lacks_suspect_nodes: AtomicBool::new(false),
@@ -146,6 +155,21 @@ impl Caches {
             self.follow_within(client, &self.teams, &TEAM, None, None).boxed(),
             self.follow_within(client, &self.nodes, &NODES, None, None).boxed(),
         ]);
+        let (devices, lack) = (&self.devices, |error: &Error| self.devices.do_without(error));
+        watches.extend([
+            self.follow_if_possible(client, &devices.slices, &device_caches::SLICES, None, lack),
+            self.follow_if_possible(client, &devices.classes, &device_caches::CLASSES, None, lack),
+            self.follow_if_possible(client, &devices.claims, &device_caches::CLAIMS, None, lack),
+            self.follow_if_possible(
+                client,
+                &devices.templates,
+                &device_caches::TEMPLATES,
+                self.context.scope.as_deref(),
+                lack,
+            ),
+        ]);
+        let rules = devices.taint_rules.iter().zip(&device_caches::TAINT_RULES);
+        watches.extend(rules.map(|(store, resource)| self.follow_if_possible(client, store, resource, None, |_| ())));
         self.unsynced.send_replace(Some(watches.len()));
         select_all(watches).await.0
     }
@@ -163,13 +187,26 @@ impl Caches {
 
     /// The daemon does without them under an earlier release's role or CRDs.
     pub fn follow_suspect_nodes<'a>(&'a self, client: &'a Client, namespace: &'a str) -> Watch<'a> {
+        self.follow_if_possible(client, &self.suspect_nodes, &SUSPECT_NODE, Some(namespace), |error| {
+            tracing::warn!(%error, "each job must find bad nodes for itself; update the CRDs and roles, and restart");
+            self.lacks_suspect_nodes.store(true, Ordering::Relaxed);
+        })
+    }
+
+    fn follow_if_possible<'a, T: Decode>(
+        &'a self,
+        client: &'a Client,
+        store: &'a Store<T>,
+        resource: &'a Resource,
+        namespace: Option<&'a str>,
+        on_refusal: impl FnOnce(&Error) + Send + 'a,
+    ) -> Watch<'a> {
         let watch = async move {
-            let error = self.follow_within(client, &self.suspect_nodes, &SUSPECT_NODE, Some(namespace), None).await;
+            let error = self.follow_within(client, store, resource, namespace, None).await;
             if !error.is_permanent() {
                 return error;
             }
-            tracing::warn!(%error, "each job must find bad nodes for itself; update the CRDs and roles, and restart");
-            self.lacks_suspect_nodes.store(true, Ordering::Relaxed);
+            on_refusal(&error);
             self.note_synced();
             std::future::pending().await
         };
@@ -284,6 +321,11 @@ impl Caches {
 
     pub fn nodes(&self) -> Vec<Arc<Node>> {
         self.nodes.all()
+    }
+
+    /// `None` if the cluster has no such API, or does not let the daemon read it.
+    pub fn devices(&self) -> Option<DeviceObjects> {
+        self.devices.objects()
     }
 
     pub fn teams(&self) -> Vec<Arc<Team>> {

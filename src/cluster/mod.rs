@@ -4,6 +4,7 @@ mod admission;
 mod caches;
 mod client;
 pub mod decode;
+mod device_caches;
 mod error;
 mod events;
 pub mod inquiries;

@@ -17,7 +17,7 @@ use crate::{
         unwatched,
     },
     lifecycle::{self, Action, ActionStage, CreateError, NewPod, ResourceOp, RoleRequirements},
-    model::{Job, Pod, Slot, Uid},
+    model::{Job, Pod, Slot, Target, Uid},
 };
 
 /// Pods handled in one pass. A huge job then goes to the back of the queue, and does not keep a worker from the rest.
@@ -41,6 +41,7 @@ pub struct Executor<'a> {
     pub job: &'a Job,
     pub version: u64,
     pub requirements: Option<&'a RoleRequirements>,
+    pub target: Option<&'a Target>,
 }
 
 impl Executor<'_> {
@@ -140,13 +141,19 @@ impl Executor<'_> {
             Action::CreateService => cluster.create_service(&key.namespace, &lifecycle::service_manifest(job)).await,
             Action::CreatePod(pod) => {
                 let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
-                let can_pin = requirements.is_some_and(|requirements| !requirements.constraints.unmodelled);
+                let mut unpinned = self.target.iter().flat_map(|target| &target.unpinned);
+                let labels = unpinned.find(|(role, _)| *role == pod.slot.role).map(|(_, labels)| labels);
+                let can_pin = labels.is_none() && requirements.is_some_and(|each| !each.constraints.unmodelled);
+                let near = labels.zip(pod.node.as_ref().and_then(|node| cluster.caches.node(node)));
                 let (planned, suspects) = (pod, self.handles.suspects.read().clone());
                 let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
                 let manifest = |name: &str| {
                     let mut manifest = lifecycle::pod_manifest(job, &pod, name, &config.jobs);
                     if !can_pin {
                         lifecycle::keep_off_suspects(&mut manifest["spec"], job, planned, &suspects, now());
+                    }
+                    if let Some((labels, node)) = &near {
+                        lifecycle::keep_near(&mut manifest["spec"], node, labels);
                     }
                     manifest
                 };

@@ -84,7 +84,10 @@ fn work_out(
     question: &Question,
     drafts: Vec<Result<Workload, Start>>,
 ) -> Answer {
-    let (snapshot, settings, memory) = (planner.snapshot(), &handles.config.scaling, planner.memory());
+    let (settings, memory) = (&handles.config.scaling, planner.memory());
+    let mut snapshot = planner.snapshot(drafts.iter().flatten().cloned().collect());
+    let is_draft = |job: &mut Workload| drafts.iter().flatten().any(|draft| draft.key == job.key);
+    let workloads: Vec<Workload> = snapshot.jobs.extract_if(.., is_draft).collect();
     let what_if = WhatIf { snapshot: &snapshot, settings, memory: &memory };
     let loads = autoscaler::loads(&snapshot.nodes, &snapshot.pods, &settings.max_load);
     let main = loads.first().map(|load| &load.resource);
@@ -101,7 +104,6 @@ fn work_out(
         )
     });
 
-    let workloads: Vec<Workload> = drafts.iter().flatten().cloned().collect();
     let (mut starts, shrinks) =
         if workloads.is_empty() { Default::default() } else { what_if.submitted(&workloads, &inquiry.namespace) };
     let start = |draft: Result<Workload, Start>| {
@@ -111,6 +113,12 @@ fn work_out(
     Answer {
         refusal: None,
         loads,
+        gpu_types: autoscaler::gpu_type_loads(
+            &snapshot.nodes,
+            &snapshot.pods,
+            &memory.type_speeds,
+            Some(&inquiry.namespace),
+        ),
         teams,
         suspects,
         prospects,

@@ -13,9 +13,10 @@ use super::{
     supervisors::Supervisors, targets::Targets,
 };
 use crate::{
-    autoscaler::{self, Memory, Snapshot},
+    autoscaler::{self, Memory, Snapshot, Workload},
+    devices::{self, Matcher},
     lifecycle::{self, Admission, Observed, Participation},
-    model::{JobKey, Pod},
+    model::{JobKey, Node, Pod},
 };
 
 /// Cooldowns and delays run out without any object changing. The longer a plan takes, the less often that is looked for.
@@ -37,6 +38,7 @@ pub struct Planner {
     /// What the latest plan left for the next, and when it was made.
     latest: Mutex<(Memory, Option<Instant>)>,
     started: Notify,
+    matcher: Mutex<Matcher>,
 }
 
 impl Planner {
@@ -57,6 +59,7 @@ impl Planner {
             supervisors,
             latest: Mutex::default(),
             started: Notify::new(),
+            matcher: Mutex::default(),
         }
     }
 
@@ -97,7 +100,7 @@ impl Planner {
     }
 
     fn plan(&self) {
-        let (Handles { config, cluster, signals, .. }, snapshot) = (&*self.handles, self.snapshot());
+        let (Handles { config, cluster, signals, .. }, snapshot) = (&*self.handles, self.snapshot(Vec::new()));
         let mut plan = autoscaler::plan(&snapshot, &config.scaling, &self.memory());
         for job in snapshot.jobs.iter().map(|job| &job.key) {
             let Some(target) = plan.targets.remove(&job.uid) else { continue };
@@ -108,7 +111,24 @@ impl Planner {
         *self.latest.lock() = (plan.memory, Some(Instant::now()));
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    /// As a plan sees them.
+    pub fn nodes_and_pods(&self) -> (Vec<Arc<Node>>, Vec<Arc<Pod>>) {
+        let caches = &self.handles.cluster.caches;
+        let mut snapshot = Snapshot { nodes: caches.nodes(), pods: caches.pods(), ..Snapshot::default() };
+        self.count_devices(&mut snapshot);
+        (snapshot.nodes, snapshot.pods)
+    }
+
+    fn count_devices(&self, snapshot: &mut Snapshot) {
+        let objects = self.handles.cluster.caches.devices();
+        for job in devices::count_devices(snapshot, objects.as_ref(), &mut self.matcher.lock()) {
+            self.targets.withhold_clearance(&job);
+            self.handles.signals.replan.notify_one();
+        }
+    }
+
+    /// With the `drafts` of jobs that might be submitted.
+    pub fn snapshot(&self, drafts: Vec<Workload>) -> Snapshot {
         let caches = &self.handles.cluster.caches;
         // Pods before jobs: a status is written before its pods, so no pod is newer than the status that explains it.
         let (now, pods) = (now(), caches.pods());
@@ -121,6 +141,7 @@ impl Planner {
             nodes: caches.nodes(),
             quotas: caches.quotas(),
             teams: caches.teams(),
+            jobs: drafts,
             ..Snapshot::default()
         };
         for job in caches.jobs() {
@@ -148,7 +169,9 @@ impl Planner {
         }
         let unreadable = owned.into_keys().filter(|job| self.collector.is_unreadable(job));
         snapshot.untouchable.extend(unreadable.map(|job| job.uid.clone()));
-        Snapshot { pods, ..snapshot }
+        snapshot.pods = pods;
+        self.count_devices(&mut snapshot);
+        snapshot
     }
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     autoscaler,
-    model::{Job, Load, Node, Pod, Team, Time},
+    model::{GpuTypeLoad, Job, Load, Node, Pod, Team, Time},
     suspects::Suspects,
 };
 
@@ -28,6 +28,7 @@ struct Sources(Weak<Handles>, Weak<Planner>, Arc<Burst>);
 pub struct Overview {
     pub now: Time,
     pub loads: Vec<Load>,
+    pub gpu_types: Vec<GpuTypeLoad>,
     pub jobs: Vec<Arc<Job>>,
     pub nodes: Vec<Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
@@ -60,12 +61,14 @@ impl StateReader {
     }
 
     pub fn overview(&self) -> Option<Overview> {
-        let Sources(handles, _, burst) = self.0.get()?;
+        let Sources(handles, planner, burst) = self.0.get()?;
         let Handles { config, cluster, signals, suspects, extensions, .. } = &*handles.upgrade()?;
-        let (nodes, pods, suspects) = (cluster.caches.nodes(), cluster.caches.pods(), suspects.read().clone());
+        let planner = planner.upgrade()?;
+        let ((nodes, pods), suspects) = (planner.nodes_and_pods(), suspects.read().clone());
         Some(Overview {
             now: now(),
             loads: autoscaler::loads(&nodes, &pods, &config.scaling.max_load),
+            gpu_types: autoscaler::gpu_type_loads(&nodes, &pods, &planner.memory().type_speeds, None),
             jobs: cluster.caches.jobs().iter().map(|job| burst.with_unstored_status(job, &[])).collect(),
             nodes,
             pods,

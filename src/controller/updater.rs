@@ -215,7 +215,10 @@ impl Updater {
         }
         let check = self.checks.get(job);
         let requirements = check.as_ref().and_then(|check| check.requirements.as_ref());
-        Executor { handles: &self.handles, job, version, requirements }.execute(actions, results).await.map(|()| true)
+        Executor { handles: &self.handles, job, version, requirements, target }
+            .execute(actions, results)
+            .await
+            .map(|()| true)
     }
 }
 

@@ -16,9 +16,7 @@ use super::{
     status, storage, success, supervision,
     supervisor::{self, Fallback},
 };
-use crate::model::{
-    Active, Finished, History, JobState, Outcome, Phase, Pod, Reason, Restart, RestartCause, Slot, SupervisorStatus,
-};
+use crate::model::{Active, Finished, History, JobState, Outcome, Phase, Pod, Reason, Restart, RestartCause, Slot};
 
 pub struct Advanced {
     pub state: JobState,
@@ -114,7 +112,9 @@ impl Transition<'_> {
         } else if let Some(report) = self.observed.report {
             history.saves_work = progress::saves_work(report, history);
             history.metrics = progress::metrics(&self.observed.job.spec, report, &history.metrics);
-            if let Some((progress, lost_steps)) = progress::read(report, history, self.observed.now) {
+            if let Some((progress, lost_steps)) =
+                progress::read(report, history, &self.observed.job.spec, self.observed.now)
+            {
                 history.progress = Some(progress);
                 history
                     .resizes
@@ -178,6 +178,12 @@ impl Transition<'_> {
             self.begin_attempt(self.job().next_attempt());
         }
         self.record_restart(response.restart);
+        if let Some((restart, gpus)) =
+            failure::move_to_larger_gpus(&self.job()).map(|(restart, gpus)| (restart, gpus.cloned()))
+        {
+            gpus.iter().for_each(|gpus| self.history.too_small_gpus.add(gpus));
+            self.record_restart(Some(restart));
+        }
         self.record_restart(failure::settle_crash(&self.job())?);
         in_place
     }
@@ -215,7 +221,7 @@ impl Transition<'_> {
         history.completed.retain(Slot::is_trainer);
         // Another program goes at another speed.
         (history.progress, history.saves_work) = (None, None);
-        history.supervisor = SupervisorStatus::default();
+        (history.supervisor, history.too_small_gpus) = Default::default();
         bad_nodes::forget_unconfirmed(&mut history.node_history);
         self.active.backoff = None;
         if !self.active.placement.is_empty() {
@@ -229,12 +235,14 @@ impl Transition<'_> {
         let job = self.job();
         let Some(target) = job.target else { return false };
         let change = resize::adopt(&job, target);
+        let placed_on = change.as_ref().filter(|change| !change.placement.is_empty()).map(|_| target.placed_on.clone());
         self.active.regrow_after = target.regrow_after;
         let Some(change) = change else { return false };
         let admitted = self.active.admission_time.unwrap_or(self.observed.now);
         self.active.admission_time = (!change.placement.is_empty()).then_some(admitted);
         self.active.placement = change.placement;
         self.history.resizes = change.resizes;
+        placed_on.into_iter().for_each(|placed_on| self.history.placed_on = placed_on);
         self.history.inherited = false;
         change.is_resize
     }

@@ -13,7 +13,6 @@ mod ending;
 mod failure;
 mod first_start;
 mod invalid;
-mod keep_off;
 mod lost_nodes;
 mod manifests;
 mod naming;
@@ -28,6 +27,7 @@ mod storage;
 mod success;
 mod supervisor;
 mod target;
+mod unpinned;
 mod watch;
 mod workload;
 
@@ -36,7 +36,6 @@ mod tests;
 
 pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
 pub use first_start::{is_unrecorded, recover};
-pub use keep_off::keep_off_suspects;
 pub use lost_nodes::{lost_nodes, take_unreachable};
 pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
 pub use naming::{own_name, pod_name, spare_pod_name};
@@ -46,6 +45,7 @@ pub use reconcile::{Reconciliation, reconcile};
 pub use status::{Event, events, notification};
 pub use storage::{adoption, claim_manifest, has_inputs, lacks_volume};
 pub use supervisor::{ReportWanted, can_supervise, why_pods_are_replaced, with_reports};
+pub use unpinned::{keep_near, keep_off_suspects};
 pub use watch::Watch;
 pub use workload::{Participation, RoleRequirements, participation};
 

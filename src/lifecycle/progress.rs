@@ -42,6 +42,7 @@ pub fn saves_work(ProgressReport { layout, reading, pod }: &ProgressReport, hist
 pub fn read(
     ProgressReport { layout, reading, pod }: &ProgressReport,
     history: &History,
+    spec: &Spec,
     now: Time,
 ) -> Option<(Progress, Option<u64>)> {
     let (before, attempt) = (history.progress.clone().unwrap_or_default(), membership(pod).attempt);
@@ -67,8 +68,13 @@ pub fn read(
         Some((resize, began)) if is_new_attempt => after_resize(before.clone(), resize, &position, began),
         _ => (before.clone(), None),
     };
-    if let Some(speed) = reading.speed {
-        record_speed(&mut progress.speeds, *layout, speed, position.counter_length);
+    // The job may have been placed anew since the attempt ran. Independent trainers come and go on any type.
+    let is_known_attempt = history.progress.is_some() && !is_new_attempt;
+    let placed_on = history.placed_on.gpu_type().filter(|_| spec.runtime.is_group);
+    let gpu_type = if is_known_attempt { before.gpu_type.clone() } else { placed_on };
+    if let Some(speed) = reading.speed.filter(|_| is_known_attempt || gpu_type.is_none() || attempt == history.attempt)
+    {
+        record_speed(&mut progress.speeds, gpu_type.as_deref(), *layout, speed, position.counter_length);
     }
     let earlier = before.checkpoint.as_ref();
     if let Some((step, time)) = reading.checkpoint.filter(|(_, time)| earlier.is_none_or(|known| known.time < *time)) {
@@ -78,7 +84,8 @@ pub fn read(
         let interval_seconds = interval.or(earlier.and_then(|earlier| earlier.interval_seconds));
         progress.checkpoint = Some(Checkpoint { step, time, interval_seconds });
     }
-    let measured = progress.speeds.iter().find(|speed| (speed.trainers, speed.nodes) == *layout);
+    let measured =
+        progress.speeds.iter().find(|speed| (speed.trainers, speed.nodes) == *layout && speed.gpu_type == gpu_type);
     let speed = measured.map(|speed| speed.steps_per_second);
     let left = position.total.map(|total| total.saturating_sub(position.step));
     let progress = Progress {
@@ -88,6 +95,7 @@ pub fn read(
         steps_per_second: speed,
         seconds_left: left.zip(speed).map(|(steps, speed)| (steps as f64 / speed).min(1e15) as u64),
         trainers: layout.0,
+        gpu_type,
         attempt,
         counter_length: position.counter_length,
         time: reading.time,

@@ -6,6 +6,8 @@ use std::{
     time::Duration,
 };
 
+use serde_json::Value;
+
 use super::{
     ActiveJob, Observed, Timing,
     deadline::start_time,
@@ -17,7 +19,8 @@ use super::{
 };
 use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
 use crate::model::{
-    History, Job, JobState, Labels, Placement, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, Target, TimeExt,
+    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, Target,
+    TimeExt, TopologyRequest, fingerprint,
 };
 use crate::progress::{Outlook, UnsavedWork};
 
@@ -33,13 +36,24 @@ pub struct RoleRequirements {
     pub revision: String,
     pub by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>,
     labels: BTreeMap<Arc<str>, Labels>,
+    program: Arc<str>,
 }
 
 impl RoleRequirements {
     pub fn new(job: &Job, by_role: BTreeMap<Arc<str>, Arc<PodRequirements>>) -> Self {
         let labels = job.spec.all_roles().map(|role| (role.name.clone(), pod_labels(job, role))).collect();
-        Self { revision: job.spec.revision.clone(), by_role, labels }
+        Self { revision: job.spec.revision.clone(), by_role, labels, program: program(&job.spec.trainers.template) }
     }
+}
+
+/// The image and the script, or the command if that names no script. Arguments differ from run to run.
+fn program(template: &Value) -> Arc<str> {
+    let container = &template["spec"]["containers"][0];
+    let arguments = ["command", "args"].into_iter().flat_map(|field| container[field].as_array()).flatten();
+    let words: Vec<_> = arguments.filter_map(Value::as_str).flat_map(str::split_whitespace).collect();
+    let module = words.windows(2).find(|pair| pair[0] == "-m").map(|pair| &pair[1]);
+    let script = words.iter().find(|word| word.ends_with(".py") || word.ends_with(".sh")).or(module).or(words.first());
+    fingerprint(&format!("{} {}", container["image"], script.unwrap_or(&""))).into()
 }
 
 pub enum Participation {
@@ -98,17 +112,28 @@ fn workload(job: &ActiveJob, requirements: &RoleRequirements) -> Option<Workload
         }
     };
 
+    let gpus = AcceptedGpus { too_small: history.too_small_gpus.clone(), ..spec.gpus.clone() };
+    let of_role = |role: &str| {
+        let mut pod = requirements.by_role.get(role)?.clone();
+        let trains = role == TRAINER
+            || (spec.is_leader(&Slot { role: role.into(), index: 0 }) && pod.requests.accelerators() > 0);
+        if !gpus.is_any() && trains {
+            Arc::make_mut(&mut pod).constraints.gpus = gpus.clone();
+        }
+        Some(pod)
+    };
     let pod_set = |role: &Role| {
         let is_open = |index: &u32| !history.completed.contains(&Slot { role: role.name.clone(), index: *index });
         Some(PodSet {
             role: role.name.clone(),
             indexes: (0..role.replicas).filter(is_open).collect(),
-            requirements: requirements.by_role.get(&role.name)?.clone(),
+            requirements: of_role(&role.name)?,
             labels: requirements.labels.get(&role.name)?.clone(),
         })
     };
     Some(Workload {
-        trainer: requirements.by_role.get(TRAINER)?.clone(),
+        trainer: of_role(TRAINER)?,
+        program: requirements.program.clone(),
         labels: requirements.labels.get(TRAINER)?.clone(),
         support: spec.roles.iter().map(pod_set).collect::<Option<_>>()?,
         members: placement(job).iter().map(member).collect(),
@@ -141,7 +166,12 @@ fn without_pods(job: &ActiveJob) -> Workload {
         waiting_since: start_time(observed, state, history),
         sizes: sizes_left(job),
         is_group: job.is_group(),
+        topology: TopologyRequest::of(&spec.trainers.template),
+        leader: spec.leader().map(|slot| slot.role),
+        has_run: history.first_run_time.is_some(),
+        has_one_process: spec.processes == 1,
         started,
+        placed_on: history.placed_on.clone(),
         admitted: state.admission_time,
         is_training: pods.running_trainers() > 0,
         // A resize that is about to begin loses that work anyway.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Node, Taint};
+use super::{AcceptedGpus, DeviceConstraints, Node, Taint};
 
 /// The rules of a pod that pick nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -13,6 +13,8 @@ pub struct Constraints {
     /// A node must match one term of every entry: the pod's own affinity, and each of its volumes'.
     pub affinities: Vec<Vec<Term>>,
     pub tolerations: Vec<Toleration>,
+    pub gpus: AcceptedGpus,
+    pub devices: DeviceConstraints,
     /// The pod has further rules that only the scheduler can judge, so it cannot be pinned.
     pub unmodelled: bool,
 }
@@ -21,6 +23,8 @@ pub struct Constraints {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mismatch<'a> {
     Selector,
+    GpuType,
+    Devices,
     NotReady,
     Leaving,
     Taint(&'a str),
@@ -30,6 +34,13 @@ impl Constraints {
     pub fn mismatch<'a>(&self, node: &'a Node) -> Option<Mismatch<'a>> {
         if !self.selects(node) {
             return Some(Mismatch::Selector);
+        }
+        if !self.gpus.accepts(node.gpu.as_ref()) {
+            return Some(Mismatch::GpuType);
+        }
+        let DeviceConstraints { sets, problem, .. } = &self.devices;
+        if problem.is_some() || sets.iter().any(|set| node.device_sets.binary_search(set).is_err()) {
+            return Some(Mismatch::Devices);
         }
         if node.down_since.is_some() {
             return Some(Mismatch::NotReady);
@@ -108,7 +119,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
-    fn tolerates(&self, taint: &Taint) -> bool {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator.as_str() {

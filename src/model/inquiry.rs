@@ -42,6 +42,7 @@ pub struct Answer {
     /// Why the rest is empty.
     pub refusal: Option<String>,
     pub loads: Vec<Load>,
+    pub gpu_types: Vec<GpuTypeLoad>,
     pub teams: Vec<TeamUse>,
     pub suspects: Vec<SuspectSummary>,
     pub prospects: Option<Prospects>,
@@ -61,7 +62,21 @@ pub struct Load {
     pub ceiling: f64,
 }
 
-/// A team's use of one resource, in the same units.
+/// The GPUs of one type on the ready nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct GpuTypeLoad {
+    pub gpu_type: String,
+    pub nodes: u32,
+    pub allocatable: f64,
+    pub requested: f64,
+    /// Of one GPU, in bytes.
+    pub memory: Option<i64>,
+    /// Beside the slowest type's, as far as jobs have been measured on it and on another.
+    pub speed: Option<f64>,
+}
+
+/// A team's use of one resource, in the units of a [`Load`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TeamUse {

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Coupling, ExitAction, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER, Time,
+    AcceptedGpus, Coupling, ExitAction, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER,
+    Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +60,7 @@ pub struct Spec {
     pub runtime: RuntimeId,
     pub sizes: Sizes,
     pub global_batch: Option<GlobalBatch>,
+    pub gpus: AcceptedGpus,
     /// Training processes in each trainer.
     pub processes: u32,
     /// The size of `/dev/shm` as a quantity, if the owner chose.
@@ -99,6 +101,7 @@ impl Default for Spec {
             runtime: RuntimeId::default(),
             sizes: Sizes::range(1, 1),
             global_batch: None,
+            gpus: AcceptedGpus::default(),
             processes: 1,
             shared_memory: None,
             trainers: Role { name: TRAINER.into(), ..Role::default() },

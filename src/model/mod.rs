@@ -5,6 +5,8 @@
 mod colocation;
 mod constraints;
 mod convention;
+mod device;
+mod gpu;
 mod inquiry;
 mod job;
 mod kind;
@@ -28,12 +30,20 @@ mod target;
 mod team;
 mod text;
 mod time;
+mod topology;
 mod transfer;
 
 pub use colocation::{Access, Claim, Colocation, HOSTNAME, HostPort, Labels, PodSelector, Spread};
 pub use constraints::{Constraints, Mismatch, Requirement, Term, Toleration};
 pub use convention::{PodConvention, ServerVersion};
-pub use inquiry::{Answer, Draft, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse};
+pub use device::{
+    Allocation, ClaimSpec, ClaimTemplate, Device, DeviceClaim, DeviceClass, DeviceConstraints, DeviceCount,
+    DeviceObjects, DeviceProperty, DeviceRequest, DeviceSlice, DeviceTaintRule, PodClaim,
+};
+pub use gpu::{AcceptedGpus, GpuType, TooSmallGpus};
+pub use inquiry::{
+    Answer, Draft, GpuTypeLoad, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse,
+};
 pub use job::{GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
 pub use kind::{DynEq, Kind, Resource};
 pub use node::{BadCondition, Node, NodeName, Taint};
@@ -47,7 +57,8 @@ pub use progress::{Checkpoint, Progress, ProgressSpec, Speed, WorkPerStep};
 pub use quota::{Quota, Scope};
 pub use reason::{Reason, ResizeCause, RestartCause};
 pub use resources::{
-    CPU, MEMORY, PODS, ResourceName, Resources, describe_amount, in_whole_units, is_device, parse_quantity,
+    CLASS_QUOTA, CPU, MEMORY, PODS, ResourceName, Resources, SELECTED_DEVICES, describe_amount, gpu_type_in,
+    in_whole_units, is_accelerator, is_device, is_network_device, parse_quantity,
 };
 pub use role::{Coupling, ExitAction, ExitRule, InPlace, PLACEHOLDER, Role};
 pub use sizes::{Fulfilment, Sizes};
@@ -63,10 +74,11 @@ pub use supervision::{
     GROUP_FORMED, Installation, SUPERVISOR_CONTAINER, Supervision, SupervisorLog, SupervisorStatus, Unavailable,
 };
 pub use suspect::{NodeEvidence, SuspectNode, SuspectSummary};
-pub use target::{ResizeReason, Target};
+pub use target::{ResizeReason, SmallerGpus, Target};
 pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
+pub use topology::{PlacedOn, TopologyRequest, ZONE};
 pub use transfer::{
     Bucket, Fault, Folder, PLAN_VARIABLE, Place, RESULT_FILE, TURN_FILE, Task, TransferPlan, TransferResult,
     TransferStep, check_web_address, is_plain_path,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
-use super::{Resources, Time};
+use super::{GpuType, Resources, Time, gpu_type_in};
 
 pub type NodeName = Arc<str>;
 
@@ -15,6 +15,9 @@ pub struct Node {
     /// Includes the taint that stands for a cordon.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
+    pub gpu: Option<GpuType>,
+    /// The sets of DRA devices that it has some of, in order. They are numbered anew for each snapshot.
+    pub device_sets: Vec<usize>,
     /// When it stopped being ready, if it has.
     pub down_since: Option<Time>,
     /// When it last became ready, if it is.
@@ -26,6 +29,21 @@ pub struct Node {
     /// Its cloud may do so at any time.
     pub is_spot: bool,
     pub bad_condition: Option<BadCondition>,
+}
+
+impl Node {
+    /// Also of a resource that stands for a GPU type.
+    pub fn capacity(&self, resource: &str) -> i64 {
+        match gpu_type_in(resource) {
+            Some(wanted) if self.has_gpu_type(wanted) => self.allocatable.accelerators(),
+            Some(_) => 0,
+            None => self.allocatable.get(resource),
+        }
+    }
+
+    pub fn has_gpu_type(&self, wanted: &str) -> bool {
+        self.gpu.as_ref().is_some_and(|gpu| gpu.is(wanted))
+    }
 }
 
 /// A condition by which a health monitor says that the node is broken, though it may be ready.

@@ -3,8 +3,8 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use super::{
-    Colocation, Constraints, DOWNLOAD, DynEq, JobKey, Labels, NodeName, Resources, Slot, Supervision, Time, TimeExt,
-    UPLOAD, Uid,
+    Colocation, Constraints, DOWNLOAD, DynEq, JobKey, Labels, NodeName, PodClaim, Resources, Slot, Supervision, Time,
+    TimeExt, UPLOAD, Uid,
 };
 
 /// How long past its grace period a pod may linger before nobody waits for it any more.
@@ -25,6 +25,7 @@ pub struct PodRequirements {
     pub runs_to_completion: bool,
     pub constraints: Constraints,
     pub colocation: Colocation,
+    pub device_claims: Vec<PodClaim>,
 }
 
 impl PodRequirements {

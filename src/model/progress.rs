@@ -47,6 +47,9 @@ pub struct Progress {
     pub seconds_left: Option<u64>,
     /// The job's size when this was read.
     pub trainers: u32,
+    /// The type of GPU that it was on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_type: Option<String>,
     /// The attempt whose log this is from.
     pub attempt: u32,
     /// The length of the log's counter, which is one epoch if it starts again for each.
@@ -96,6 +99,9 @@ pub struct Speed {
     pub trainers: u32,
     /// The nodes that they were on.
     pub nodes: u32,
+    /// The type of their GPUs, if the nodes tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpu_type: Option<String>,
     /// A mean of the readings, in which older ones fade.
     pub steps_per_second: f64,
     /// How many readings there were.

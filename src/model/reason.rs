@@ -79,12 +79,13 @@ pub enum ResizeCause {
     Guarantee,
     TeamLimit,
     Preempted,
+    BetterNodes,
     #[serde(untagged)]
     Unknown(Word),
 }
 
 impl ResizeCause {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::IdleCapacity,
         Self::FairShare,
         Self::Priority,
@@ -99,12 +100,19 @@ impl ResizeCause {
         Self::Guarantee,
         Self::TeamLimit,
         Self::Preempted,
+        Self::BetterNodes,
     ];
     /// Whether nothing is lost if the resize comes later.
     pub fn is_optional(self) -> bool {
         matches!(
             self,
-            Self::IdleCapacity | Self::FairShare | Self::Priority | Self::Speed | Self::NoGain | Self::TeamShare
+            Self::IdleCapacity
+                | Self::FairShare
+                | Self::Priority
+                | Self::Speed
+                | Self::NoGain
+                | Self::TeamShare
+                | Self::BetterNodes
         )
     }
     /// Whether capacity given up for this cause is subject to the regrow delay.

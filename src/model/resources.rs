@@ -11,6 +11,14 @@ pub const MEMORY: &str = "memory";
 /// A pod's slot on its node. Every pod requests one.
 pub const PODS: &str = "pods";
 
+/// A Team's guarantee or limit of this and a name is for one GPU type.
+const OF_GPU_TYPE: &str = "gpu.bellows.dev/";
+/// This and a number count the devices that a claim's selectors pick from among their like.
+pub const SELECTED_DEVICES: &str = "devices.bellows.dev/selected-";
+/// A DeviceClass's name and this are a ResourceQuota's cap on its devices.
+pub const CLASS_QUOTA: &str = ".deviceclass.resource.k8s.io/devices";
+const NEURON_CORES: &str = "aws.amazon.com/neuroncore";
+
 /// Amounts are capped here (an exbibyte), so that adding a few cannot overflow.
 const LARGEST: i64 = 1 << 60;
 
@@ -50,6 +58,12 @@ impl Resources {
         }
     }
 
+    /// How many accelerators these are. A Neuron node offers the same chips by the core too.
+    pub fn accelerators(&self) -> i64 {
+        let whole = self.iter().filter(|(name, _)| is_accelerator(name) && &***name != NEURON_CORES);
+        whole.map(|(_, amount)| amount).reduce(i64::saturating_add).unwrap_or_else(|| self.get(NEURON_CORES))
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         other.iter().all(|(name, amount)| self.get(name) >= amount)
     }
@@ -69,7 +83,8 @@ impl fmt::Display for Resources {
     /// "1 GPU, 2 CPUs". The pod slot goes without saying, unless it is all there is.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut shown: Vec<_> = self.iter().filter(|(name, _)| &***name != PODS || self.0.len() == 1).collect();
-        shown.sort_by_key(|(name, _)| !is_device(name));
+        shown.retain(|(name, _)| !name.starts_with(SELECTED_DEVICES));
+        shown.sort_by_key(|(name, _)| (!is_accelerator(name), !is_device(name)));
         f.write_str(&shown.iter().map(|(name, amount)| describe_amount(name, *amount)).collect::<Vec<_>>().join(", "))
     }
 }
@@ -77,6 +92,28 @@ impl fmt::Display for Resources {
 /// Whether this is an extended resource, which comes in whole pieces.
 pub fn is_device(name: &str) -> bool {
     name.contains('/')
+}
+
+/// Whether this is a GPU, a part of one, or another chip that trains.
+pub fn is_accelerator(name: &str) -> bool {
+    const KINDS: [&str; 7] = ["gpu", "mig-", "neuron", "gaudi", "tpu", "npu", "Ascend"];
+    name.split_once('/').is_some_and(|(domain, kind)| {
+        // Sharing plug-ins count a GPU's memory and cores under names such as gpumem and gpu-core.
+        let is_a_measure = kind.contains("mem") || (kind.starts_with("gpu") && kind.contains("core"));
+        let is_intel = domain == "gpu.intel.com" && ["i915", "xe"].contains(&kind);
+        is_intel || (KINDS.iter().any(|known| kind.starts_with(known)) && !is_a_measure && gpu_type_in(name).is_none())
+    })
+}
+
+pub fn is_network_device(name: &str) -> bool {
+    const WORDS: [&str; 10] =
+        ["/efa", "rdma", "roce", "sriov", "mlnx", "mellanox", "hostdev", "infiniband", "network", "/pod-eni"];
+    is_device(name) && WORDS.iter().any(|word| name.contains(word))
+}
+
+/// The GPU type that a Team's resource stands for.
+pub fn gpu_type_in(resource: &str) -> Option<&str> {
+    resource.strip_prefix(OF_GPU_TYPE)
 }
 
 /// In cores, bytes or pieces.
@@ -90,6 +127,9 @@ pub fn describe_amount(name: &str, amount: i64) -> String {
         CPU if amount % 1000 == 0 => count(amount / 1000, "CPU"),
         CPU => format!("{} CPUs", amount as f64 / 1000.0),
         PODS => count(amount, "pod slot"),
+        _ if let Some(gpu_type) = gpu_type_in(name) => count(amount, &format!("{gpu_type} GPU")),
+        _ if let Some(class) = name.strip_suffix(CLASS_QUOTA) => count(amount, &format!("{class} device")),
+        _ if name.starts_with(SELECTED_DEVICES) => count(amount, "matching device"),
         _ if name.ends_with("/gpu") => count(amount, "GPU"),
         _ if is_device(name) => format!("{amount} {name}"),
         _ => {
@@ -150,6 +190,19 @@ mod tests {
         for text in ["", "Gi", "1GB", "-1", "1.2.3", "1 Gi", "é"] {
             assert_eq!(parse_quantity(MEMORY, text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn accelerators_are_told_from_network_devices_and_counted_once() {
+        let chips = ["amd.com/gpu", "nvidia.com/mig-1g.5gb", "habana.ai/gaudi", "google.com/tpu", NEURON_CORES];
+        assert!(chips.into_iter().all(|name| is_accelerator(name) && !is_network_device(name)));
+        let cards = ["vpc.amazonaws.com/efa", "rdma/hca_shared_devices_a", "nvidia.com/hostdev", "nvidia.com/mlnxnics"];
+        assert!(cards.into_iter().all(|name| !is_accelerator(name) && is_network_device(name)));
+        let trainium = [("aws.amazon.com/neuron", 16), (NEURON_CORES, 32), ("vpc.amazonaws.com/efa", 8)];
+        assert_eq!(
+            [&trainium[..], &trainium[1..]].map(|all| Resources::from_iter(all.to_vec()).accelerators()),
+            [16, 32]
+        );
     }
 
     #[test]

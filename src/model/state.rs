@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::{
-    Failure, NodeHistory, Origin, Outcome, Phase, Placement, Progress, Reason, Resize, Restart, SchedulingBackoff,
-    SlotSet, Status, SupervisorStatus, Time, Volume,
+    Failure, NodeHistory, Origin, Outcome, Phase, PlacedOn, Placement, Progress, Reason, Resize, Restart,
+    SchedulingBackoff, SlotSet, Status, SupervisorStatus, Time, TooSmallGpus, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -142,6 +142,8 @@ pub struct History {
     pub interruptions: u32,
     pub last_failure: Option<Failure>,
     pub node_history: NodeHistory,
+    pub placed_on: PlacedOn,
+    pub too_small_gpus: TooSmallGpus,
     pub resizes: Vec<Resize>,
     pub progress: Option<Progress>,
     pub saves_work: Option<bool>,
@@ -170,7 +172,7 @@ macro_rules! stored_fields {
 
 stored_fields! {
     start_time, first_run_time, revision, attempt, completed, restarts, interruptions, last_failure, resizes, progress,
-    saves_work, metrics, volume, inherited, supervisor, node_history
+    saves_work, metrics, volume, inherited, supervisor, node_history, placed_on, too_small_gpus
 }
 
 impl History {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ErrorCode, GROUP_FORMED, NodeCrash, NodeHistory, Outcome, Phase, Placement, Progress, Reason, ResizeCause,
-    RestartCause, SlotSet, Stage, SupervisorStatus, Time, Volume,
+    ErrorCode, GROUP_FORMED, NodeCrash, NodeHistory, Outcome, Phase, PlacedOn, Placement, Progress, Reason,
+    ResizeCause, RestartCause, SlotSet, Stage, SupervisorStatus, Time, TooSmallGpus, Volume,
 };
 
 /// What the job is doing, and why. Written by Bellows.
@@ -77,6 +77,12 @@ pub struct Status {
     #[serde(skip_serializing_if = "Placement::is_empty")]
     #[schemars(with = "BTreeMap<String, BTreeMap<String, String>>")]
     pub placement: Placement,
+    /// The GPU types and the zones that its trainers were last placed on.
+    #[serde(skip_serializing_if = "PlacedOn::is_empty")]
+    pub placed_on: PlacedOn,
+    /// The GPUs on which it has run out of memory. It keeps off them until its spec is edited.
+    #[serde(skip_serializing_if = "TooSmallGpus::is_empty")]
+    pub too_small_gpus: TooSmallGpus,
     /// For each role, the indexes that have finished their work.
     #[serde(skip_serializing_if = "SlotSet::is_empty")]
     #[schemars(with = "BTreeMap<String, String>")]

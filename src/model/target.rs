@@ -1,8 +1,8 @@
 //! What the autoscaler asks of one job.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use super::{Placement, Reason, ResizeCause, Time, Uid};
+use super::{GpuType, NodeName, PlacedOn, Placement, Reason, ResizeCause, Time, Uid};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Target {
@@ -10,6 +10,11 @@ pub struct Target {
     pub generation: i64,
     /// Every pod that the job should have. Empty while it waits.
     pub placement: Placement,
+    pub placed_on: PlacedOn,
+    /// The roles whose pods cannot be pinned, each with the labels that a pod's node must share with its planned one.
+    pub unpinned: Vec<(Arc<str>, Vec<String>)>,
+    /// The smallest GPUs that its trainers are on, if its minimum would also fit on larger ones.
+    pub smaller_gpus: Option<SmallerGpus>,
     /// Pods that must go, even where their slot stays.
     pub victims: BTreeSet<Uid>,
     /// The capacity for the pods still to be made is free now, not merely promised.
@@ -29,6 +34,12 @@ pub struct Target {
     pub message: String,
     /// Until when capacity that the job gave up stays free.
     pub regrow_after: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SmallerGpus {
+    pub gpu: GpuType,
+    pub nodes: Vec<NodeName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

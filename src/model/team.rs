@@ -1,6 +1,6 @@
 //! Namespaces that share a guarantee, a limit and a weight.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{ResourceName, Resources};
 
@@ -13,4 +13,11 @@ pub struct Team {
     pub limits: Vec<(ResourceName, i64)>,
     /// At least 1.
     pub weight: u32,
+}
+
+impl Team {
+    /// Those that it has a guarantee or a limit of.
+    pub fn resources(&self) -> BTreeSet<&ResourceName> {
+        self.guaranteed.iter().map(|(name, _)| name).chain(self.limits.iter().map(|(name, _)| name)).collect()
+    }
 }

@@ -6,6 +6,7 @@ mod marks;
 mod meter;
 mod outlook;
 mod reader;
+mod speeds;
 mod unsaved;
 
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod tests;
 
 pub use group::{Candidates, GroupReader};
 pub use marks::Patterns;
-pub use outlook::{LEAST_GAIN, Layout, Outlook, record_speed};
+pub use outlook::{LEAST_GAIN, Layout, Outlook};
 pub use reader::{Position, Reader, Reading};
+pub use speeds::record_speed;
 pub use unsaved::UnsavedWork;

@@ -1,13 +1,10 @@
 //! Learns a job's speed at every size from noisy readings at a few. The daemon and the simulator share this.
 
-use super::unsaved::UnsavedWork;
-use crate::model::{Progress, Sizes, Speed, WorkPerStep};
+use std::collections::BTreeSet;
 
-/// Beyond this many readings at one size, older ones fade.
-const MEMORY: u32 = 12;
-/// A reading that is further than this from the mean, as over a silent validation, counts as only this far.
-const OUTLIER: f64 = 1.3;
-const MOST_SIZES: usize = 24;
+use super::unsaved::UnsavedWork;
+use crate::model::{PlacedOn, Progress, Sizes, Speed, WorkPerStep};
+
 /// Growth stops where doubling the size gains less than this.
 pub const LEAST_GAIN: f64 = 1.07;
 /// The error of one reading.
@@ -24,49 +21,20 @@ const RAGGED: f64 = 0.85;
 /// A doubling that has not been tried is hoped to gain 19%, which repays a long job's resize and not a short one's.
 const HOPED_EXPONENT: f64 = 0.25;
 
-/// Adds a reading to the speeds that a status stores.
-pub fn record_speed(
-    speeds: &mut Vec<Speed>,
-    (trainers, nodes): (u32, u32),
-    steps_per_second: f64,
-    counter_length: Option<u64>,
-) {
-    if !(1e-9..1e12).contains(&steps_per_second) {
-        return;
-    }
-    let at = speeds.partition_point(|speed| (speed.trainers, speed.nodes) < (trainers, nodes));
-    if speeds.get(at).is_none_or(|speed| (speed.trainers, speed.nodes) != (trainers, nodes)) {
-        speeds.insert(at, Speed { trainers, nodes, steps_per_second, readings: 0, counter_length });
-    }
-    let speed = &mut speeds[at];
-    // The earlier readings were of another counter.
-    speed.readings *= u32::from(speed.counter_length == counter_length);
-    speed.readings = speed.readings.saturating_add(1);
-    let reach = if speed.readings > 2 { OUTLIER } else { f64::INFINITY };
-    let ratio = (steps_per_second / speed.steps_per_second).clamp(1.0 / reach, reach);
-    let mean = speed.steps_per_second * ratio.powf(1.0 / f64::from(speed.readings.min(MEMORY)));
-    speed.steps_per_second = format!("{mean:.3e}").parse().unwrap_or(steps_per_second);
-    speed.counter_length = counter_length;
-    if speeds.len() > MOST_SIZES {
-        // The size that says least is the one nearest to its neighbours.
-        let gap = |at: &usize| u64::from(speeds[at + 1].trainers) * 1000 / u64::from(speeds[at - 1].trainers.max(1));
-        let inner = (1..speeds.len() - 1).filter(|other| *other != at);
-        if let Some(needless) = inner.min_by_key(gap) {
-            speeds.remove(needless);
-        }
-    }
-}
-
 /// What is known and guessed of a job's future.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outlook {
     pub preferred: Option<u32>,
     /// It has readings, or is expected to have one soon.
     pub is_watched: bool,
-    /// By size, and then by nodes.
+    /// By size, and then by nodes. They are all of one GPU type, at first that of the latest reading.
     all: Vec<Measurement>,
     /// For each size, the one on the fewest nodes.
     measured: Vec<Measurement>,
+    /// The same as `all` for each GPU type that it has run on by itself.
+    by_type: Vec<(String, Vec<Measurement>)>,
+    /// How much faster than usual its GPUs are, which matters only until it has a reading.
+    gpu_speed: f64,
     /// In the units of a measurement's rate.
     work_done: f64,
     work_left: Option<f64>,
@@ -112,15 +80,27 @@ impl Outlook {
             rate: speed.steps_per_second * work(speed.trainers),
             readings: speed.readings.max(1),
         };
-        let mut all: Vec<Measurement> = sound.map(measure).collect();
-        all.sort_by_key(|point| (point.size, point.nodes));
-        let mut measured = all.clone();
-        measured.dedup_by_key(|point| point.size);
+        let on = |gpu_type: Option<&String>| {
+            let of_type = sound.clone().filter(|speed| speed.gpu_type.as_ref() == gpu_type);
+            let mut points: Vec<Measurement> = of_type.map(measure).collect();
+            points.sort_by_key(|point| (point.size, point.nodes));
+            points
+        };
+        // Just after a move, it has no reading yet on the type that it is on.
+        let present = sound.clone().find(|speed| speed.gpu_type == progress.gpu_type);
+        let all = on(present
+            .or_else(|| sound.clone().max_by_key(|speed| speed.readings))
+            .and_then(|speed| speed.gpu_type.as_ref()));
+        let measured = on_fewest_nodes(&all);
+        let types: BTreeSet<_> = sound.clone().filter_map(|speed| speed.gpu_type.as_ref()).collect();
+        let types = types.into_iter().filter(|name| !name.contains(PlacedOn::TYPE_SEPARATOR));
         Self {
             preferred,
             is_watched: !measured.is_empty(),
             all,
             measured,
+            by_type: types.map(|name| (name.clone(), on(Some(name)))).collect(),
+            gpu_speed: 1.0,
             work_done: progress.step as f64 * work(progress.trainers),
             work_left: progress.total.map(|total| total.saturating_sub(progress.step) as f64 * work(progress.trainers)),
             pause_seconds: progress.pause_seconds.map_or(UNKNOWN_PAUSE, f64::from),
@@ -134,6 +114,53 @@ impl Outlook {
 
     pub fn with_unsaved_work(self, unsaved: Option<UnsavedWork>) -> Self {
         Self { unsaved, ..self }
+    }
+
+    /// Whether it can tell one GPU type from another. It cannot if its readings do not say which they are from.
+    pub fn knows_its_types(&self) -> bool {
+        !self.has_readings() || !self.by_type.is_empty()
+    }
+
+    /// The one whose readings it goes by.
+    pub fn gpu_type(&self) -> Option<&str> {
+        self.by_type.iter().find(|(_, points)| *points == self.all).map(|(name, _)| &**name)
+    }
+
+    /// Its future on one GPU type. For a type that it has not met, the readings of another are scaled by `speed_of` the two.
+    pub fn on(&self, gpu_type: &str, speed_of: impl Fn(&str) -> f64) -> Self {
+        let own = self.by_type.iter().find(|(name, _)| name == gpu_type);
+        let Some((source, points)) = own.or_else(|| self.best_known_type()) else {
+            return Self { gpu_speed: speed_of(gpu_type), ..self.clone() };
+        };
+        let ratio = speed_of(gpu_type) / speed_of(source);
+        let all: Vec<_> = points.iter().map(|point| Measurement { rate: point.rate * ratio, ..*point }).collect();
+        self.with_measurements(all)
+    }
+
+    fn with_measurements(&self, all: Vec<Measurement>) -> Self {
+        let (measured, work_left) = (on_fewest_nodes(&all), Some(self.work_left()));
+        Self { all, measured, work_left, by_type: Vec::new(), ..*self }
+    }
+
+    fn best_known_type(&self) -> Option<&(String, Vec<Measurement>)> {
+        self.by_type.iter().max_by_key(|(_, points)| points.len())
+    }
+
+    /// Its speed on each GPU type beside that on one of them, if it has met several.
+    pub fn speeds_by_type(&self) -> Vec<(&str, f64)> {
+        let Some((_, known)) = self.best_known_type().filter(|_| self.by_type.len() > 1) else { return Vec::new() };
+        let reference = self.with_measurements(known.clone());
+        // The nearer two sizes are, the less the guess at its scaling matters. At small ones the network matters least.
+        let distance = |point: &&Measurement| {
+            let gap = |a: u32, b: u32| u64::from(a.max(b)) * 100 / u64::from(a.min(b));
+            let gaps = known.iter().map(|other| gap(point.size, other.size));
+            (gaps.min(), point.size)
+        };
+        let ratio = |points: &[Measurement]| {
+            let &Measurement { size, nodes, rate, .. } = points.iter().min_by_key(distance)?;
+            Some(rate / reference.rate(Layout { size, nodes, per_node: size.div_ceil(nodes) }))
+        };
+        self.by_type.iter().filter_map(|(name, points)| Some((&**name, ratio(points)?))).collect()
     }
 
     /// The training time that a restart costs.
@@ -226,7 +253,7 @@ impl Outlook {
                     .map(|next| corrected(through(above, next)).min(above.rate));
                 corrected(error(above)).max(trend.unwrap_or(0.0))
             }
-            ([], []) => corrected(0.0),
+            ([], []) => corrected(0.0) * self.gpu_speed,
         }
     }
 
@@ -248,6 +275,10 @@ impl Outlook {
     pub fn seconds_left(&self, layout: Layout) -> f64 {
         self.work_left() / self.rate(layout)
     }
+}
+
+fn on_fewest_nodes(all: &[Measurement]) -> Vec<Measurement> {
+    all.chunk_by(|a, b| a.size == b.size).map(|of_size| of_size[0]).collect()
 }
 
 /// Between sizes that are closer, noise would pass for a trend.

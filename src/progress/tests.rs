@@ -412,7 +412,7 @@ fn a_jobs_own_patterns_replace_the_built_in_ones() {
 fn outlook(readings: &[(u32, f64, Option<u64>)], work_per_step: Option<WorkPerStep>) -> Outlook {
     let mut progress = Progress::default();
     for (size, speed, length) in readings.repeat(8) {
-        record_speed(&mut progress.speeds, (size, 1), speed, length);
+        record_speed(&mut progress.speeds, None, (size, 1), speed, length);
     }
     Outlook::new(Some(&progress), None, work_per_step)
 }
@@ -439,9 +439,9 @@ fn steps_that_grow_with_the_job_are_declared_or_seen_from_the_counter() {
 #[test]
 fn the_stored_speeds_are_bounded_and_forget_another_counter() {
     let mut speeds = Vec::new();
-    (1..200).for_each(|size| record_speed(&mut speeds, (size, 1), 1000.0, Some(90_000)));
-    record_speed(&mut speeds, (199, 1), 2.0, Some(500));
-    record_speed(&mut speeds, (199, 1), f64::NAN, Some(500));
+    (1..200).for_each(|size| record_speed(&mut speeds, None, (size, 1), 1000.0, Some(90_000)));
+    record_speed(&mut speeds, None, (199, 1), 2.0, Some(500));
+    record_speed(&mut speeds, None, (199, 1), f64::NAN, Some(500));
     assert_eq!((speeds.len(), speeds[0].trainers, speeds[23].steps_per_second), (24, 1, 2.0));
 }
 
@@ -459,7 +459,7 @@ fn a_long_validation_does_not_lower_the_speed_and_a_silent_one_hardly_does() {
     let log = (1..=10).map(step).chain([(11.0, "eval step 1/5".into())]).chain((11..=20).map(step));
     assert_eq!(read(&lines(log)).speed, Some(1.0));
     let mut speeds = Vec::new();
-    [10.0; 12].into_iter().chain([1.0]).for_each(|speed| record_speed(&mut speeds, (1, 1), speed, None));
+    [10.0; 12].into_iter().chain([1.0]).for_each(|speed| record_speed(&mut speeds, None, (1, 1), speed, None));
     assert!(speeds[0].steps_per_second > 9.7);
 }
 

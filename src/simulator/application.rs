@@ -93,7 +93,9 @@ impl Application {
     }
 
     /// The time of one iteration with these GPUs on each node, and the batch that it really has.
-    pub fn iteration(&self, batch: u32, nodes: &[u32]) -> (f64, f64) {
+    ///
+    /// `speed` divides the time spent computing, and leaves that spent exchanging gradients.
+    pub fn iteration(&self, batch: u32, nodes: &[u32], speed: f64) -> (f64, f64) {
         let gpus = nodes.iter().sum::<u32>().max(1);
         let local = batch.div_ceil(gpus);
         let micro_steps =
@@ -112,7 +114,7 @@ impl Application {
             }),
         };
         (
-            step + f64::from(micro_steps - 1) * (step - sync),
+            step + (f64::from(micro_steps) / speed - 1.0) * (step - sync),
             f64::from(gpus) * f64::from(micro_steps) * f64::from(micro_batch),
         )
     }

@@ -3,6 +3,7 @@
 //! Time goes in rounds. At each, the policy decides who has which nodes; until the next, jobs train on what they have.
 
 mod application;
+mod gpus;
 mod policies;
 mod report;
 mod table;
@@ -16,6 +17,7 @@ mod tests;
 
 use std::time::Duration;
 
+pub use gpus::{NodeGroups, TypeBaseline, read_gpu_speeds};
 pub use policies::PolicyName;
 pub use report::{Report, table_of};
 pub use table::InputError;
@@ -31,8 +33,10 @@ const MOST_ROUNDS: u64 = 5_000_000;
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub policy: PolicyName,
-    pub nodes: u32,
-    pub gpus_per_node: u32,
+    pub nodes: NodeGroups,
+    /// The daemon's policies are not told the nodes' GPU types.
+    pub type_blind: bool,
+    pub type_baseline: Option<TypeBaseline>,
     pub cpus_per_node: u32,
     pub round: Duration,
     pub restart_cost: Duration,
@@ -50,7 +54,8 @@ pub struct Setup {
 
 /// `on_progress` is told how many of the trace's jobs have finished.
 pub fn simulate(trace: &Trace, setup: &Setup, mut on_progress: impl FnMut(usize)) -> Result<Report, String> {
-    let (mut world, mut policy) = (World::new(trace, setup)?, setup.policy.start(setup));
+    let mut world = World::new(trace, setup)?;
+    let mut policy = setup.policy.start(&world);
     let (round, end) = (setup.round.as_secs_f64(), setup.until.map_or(f64::INFINITY, |until| until.as_secs_f64()));
     let mut idle_since = 0.0;
     for _ in 0..MOST_ROUNDS {

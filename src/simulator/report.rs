@@ -59,7 +59,7 @@ impl Report {
             from,
             until,
             unit: world.unit(),
-            capacity: world.measure(world.capacity) * f64::from(world.setup.nodes),
+            capacity: world.measure(world.capacity()),
             services: world.service_use.clone(),
             jobs: world.jobs.iter().map(|job| (job.spec.name.clone(), job.history.clone())).collect(),
         };

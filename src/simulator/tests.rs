@@ -22,8 +22,9 @@ fn setup(policy: PolicyName, nodes: u32) -> Setup {
     let seconds = Duration::from_secs;
     Setup {
         policy,
-        nodes,
-        gpus_per_node: 4,
+        nodes: format!("{nodes}x4").parse().unwrap(),
+        type_blind: false,
+        type_baseline: None,
         cpus_per_node: 18,
         round: seconds(60),
         restart_cost: seconds(30),
@@ -178,9 +179,53 @@ fn polluxs_jobs_take_as_long_as_in_its_own_simulator() {
                 .unwrap();
         let work: &Work = &trace.jobs[0].work;
         assert_eq!(
-            work.advance(&mut Position::default(), work.pace(nodes), 1e9).unwrap() + 30.0,
+            work.advance(&mut Position::default(), work.pace(nodes, 1.0), 1e9).unwrap() + 30.0,
             seconds,
             "{application}"
         );
     }
+}
+
+#[test]
+fn a_job_goes_at_the_speed_of_its_slowest_gpu() {
+    let trace = "submit,duration,trainers,speed_a100,Speed T4\n0,8000,8,4,0.5\n";
+    let jct = |nodes: &str, type_blind| {
+        run(trace, &Setup { nodes: nodes.parse().unwrap(), type_blind, ..setup(ours("fair"), 1) }).avg_jct_s.unwrap()
+    };
+    // Each also waits a round, and pays for its start.
+    assert_eq!(
+        [jct("1x4:t4,2x4:A100", false), jct("1x4:t4,2x4:A100", true), jct("2x4:other", false)],
+        [2090.0, 16090.0, 8090.0]
+    );
+}
+
+#[test]
+fn the_speed_policy_learns_which_of_two_unknown_types_is_the_faster() {
+    let jobs: String = (0..12).map(|at| format!("{},20000,4,1,8,same,4\n", at * 3000)).collect();
+    let trace = format!("submit,duration,trainers,min,max,application,speed_y\n{jobs}");
+    let jct = |type_blind, type_baseline| {
+        let setup =
+            Setup { nodes: "2x8:x,2x8:y".parse().unwrap(), type_blind, type_baseline, ..setup(ours("speed"), 1) };
+        run(&trace, &setup).avg_jct_s.unwrap()
+    };
+    let [learnt, blind, told] = [jct(false, None), jct(true, None), jct(false, Some(TypeBaseline::Oracle))];
+    assert!(learnt < 0.7 * blind && learnt < 1.1 * told, "{learnt} {blind} {told}");
+}
+
+#[test]
+fn gpu_speeds_fill_in_what_a_trace_leaves_out_and_bad_ones_are_refused() {
+    let speeds = |text: &str| gpus::from_table(&Table::parse("s.csv", text.as_bytes(), &["application"])?);
+    let mut trace = parse("submit,duration,trainers,application,speed_t4\n0,1,1,bert,3\n").unwrap();
+    let listed = speeds("application,type,speed\nBERT,T4,1\nbert,a100-80gb,9\n").unwrap();
+    let missing = trace.add_gpu_speeds(&listed, &"1x1:t4,1x1:A100-80GB,1x1:l4".parse().unwrap());
+    assert_eq!(["t4", "a100_80gb"].map(|name| trace.jobs[0].speed_on(Some(name))), [3.0, 9.0]);
+    assert_eq!(Vec::from_iter(missing), ["bert on l4"]);
+    for rows in ["bert,t4,0", "bert,,1", "bert,t4,1\nbert,t4,2"] {
+        assert!(speeds(&format!("application,type,speed\n{rows}\n")).is_err(), "{rows}");
+    }
+    assert!(
+        ["", "4", "0x4", "2x4:", "2x4:t4,", "2x4:a/b", "100000x1,1x1"]
+            .iter()
+            .all(|text| text.parse::<NodeGroups>().is_err())
+    );
 }

@@ -58,16 +58,18 @@ impl Work {
         }
     }
 
-    /// `nodes` has the trainers on each node.
-    pub fn pace(&self, nodes: &[u32]) -> Pace {
+    /// `nodes` has the trainers on each node, and `speed` is that of the slowest GPU among them.
+    pub fn pace(&self, nodes: &[u32], speed: f64) -> Pace {
         let size: u32 = nodes.iter().sum();
         let (iterations_per_second, batch) = match self {
             _ if size == 0 => (0.0, 0.0),
-            Self::Amdahl { serial, .. } => (ITERATIONS_PER_SECOND * speed_up(*serial, size), 0.0),
+            Self::Amdahl { serial, .. } => (ITERATIONS_PER_SECOND * speed_up(*serial, size) * speed, 0.0),
             // Trainers beyond a size that was measured stand idle.
-            Self::Listed { speeds, .. } => (speeds.range(..=size).next_back().map_or(0.0, |(_, speed)| *speed), 0.0),
+            Self::Listed { speeds, .. } => {
+                (speeds.range(..=size).next_back().map_or(0.0, |(_, listed)| listed * speed), 0.0)
+            }
             Self::Epochs { application, batch, .. } => {
-                let (seconds, batch) = application.iteration(*batch, nodes);
+                let (seconds, batch) = application.iteration(*batch, nodes, speed);
                 (1.0 / seconds, batch)
             }
         };

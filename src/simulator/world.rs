@@ -1,9 +1,10 @@
 //! The simulated cluster: who has which nodes, and what comes of it as time passes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Setup,
+    gpus::NodeGroup,
     trace::{Needs, Service, Trace, TraceJob},
     work::{Pace, Position},
 };
@@ -21,7 +22,9 @@ pub struct World<'a> {
     /// Those that have not finished.
     pub active: Vec<JobId>,
     pub services: Vec<ServicePod>,
-    pub capacity: Needs,
+    /// Of each node.
+    pub capacities: Vec<Needs>,
+    pub gpu_types: Vec<Option<&'a Arc<str>>>,
     pub free: Vec<Needs>,
     /// What the services used from each time on, in the resource that [`World::measure`] picks.
     pub service_use: Vec<(f64, f64)>,
@@ -68,8 +71,14 @@ impl Job<'_> {
 
 impl<'a> World<'a> {
     pub fn new(trace: &'a Trace, setup: &'a Setup) -> Result<Self, String> {
-        let capacity = Needs { gpus: setup.gpus_per_node.into(), millicores: i64::from(setup.cpus_per_node) * 1000 };
-        let most = |job: &TraceJob| job.trainer.times_in(capacity).saturating_mul(setup.nodes);
+        let capacity =
+            |group: &NodeGroup| Needs { gpus: group.gpus.into(), millicores: i64::from(setup.cpus_per_node) * 1000 };
+        let nodes = || setup.nodes.0.iter().flat_map(|group| std::iter::repeat_n(group, group.nodes as usize));
+        let most = |job: &TraceJob| {
+            let by_group =
+                setup.nodes.0.iter().map(|group| job.trainer.times_in(capacity(group)).saturating_mul(group.nodes));
+            by_group.fold(0, u32::saturating_add)
+        };
         if let Some(job) = trace.jobs.iter().find(|job| most(job) < setup.policy.least_size(job)) {
             let (name, needs) = (&job.name, setup.policy.least_size(job));
             return Err(format!(
@@ -87,13 +96,21 @@ impl<'a> World<'a> {
             jobs: Vec::new(),
             active: Vec::new(),
             services: Vec::new(),
-            capacity,
-            free: vec![capacity; setup.nodes as usize],
+            capacities: nodes().map(capacity).collect(),
+            gpu_types: nodes().map(|group| group.gpu_type.as_ref()).collect(),
+            free: nodes().map(capacity).collect(),
             service_use: Vec::new(),
             services_begun: vec![false; trace.services.len()],
             pods_made: 0,
             has_gpu_jobs: trace.jobs.iter().any(|job| job.trainer.gpus > 0),
         })
+    }
+
+    /// The whole cluster, as if it were one node.
+    pub fn capacity(&self) -> Needs {
+        let mut total = Needs::default();
+        self.capacities.iter().for_each(|node| total.add(*node, 1));
+        total
     }
 
     /// GPUs, or CPUs if no job uses a GPU.
@@ -206,7 +223,9 @@ impl<'a> World<'a> {
         }
         job.resizes += u32::from(is_restart && job.started.is_some());
         job.pause_left = if is_restart { self.setup.restart_cost.as_secs_f64() } else { job.pause_left };
-        job.pace = job.spec.work.pace(&trainers.values().copied().collect::<Vec<_>>());
+        let speeds = trainers.keys().map(|node| job.spec.speed_on(self.gpu_types[*node].map(|name| &**name)));
+        job.pace =
+            job.spec.work.pace(&trainers.values().copied().collect::<Vec<_>>(), speeds.reduce(f64::min).unwrap_or(1.0));
         self.hold(id, trainers, support, self.now);
         let job = &mut self.jobs[id];
         job.started = job.started.or(job.is_whole().then_some(self.now));

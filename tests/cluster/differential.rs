@@ -1,4 +1,5 @@
-//! The planner against the real scheduler, on random nodes and pods. `BELLOWS_SCHEDULER_SEEDS=1..500` chooses the cases.
+//! The planner against the real scheduler, on random nodes and pods, a third of them with resource claims.
+//! `BELLOWS_SCHEDULER_SEEDS=1..500` chooses the cases.
 //!
 //! The scheduler first gets the job's pods unpinned, one by one, until it refuses one. Bellows must then run exactly as
 //! many trainers as the scheduler bound, each on the node that it planned.
@@ -10,7 +11,7 @@ use std::sync::{
 
 use fastrand::Rng;
 
-use crate::{harness::*, placement::*};
+use crate::{dra, harness::*, placement::*};
 
 const MOST_TRAINERS: usize = 7;
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -19,6 +20,9 @@ struct Case {
     stage: Stage,
     rng: Rng,
     nodes: usize,
+    /// The devices that each node has in a ResourceSlice, if they have any.
+    devices: usize,
+    claims_made: usize,
 }
 
 impl Case {
@@ -40,13 +44,40 @@ impl Case {
             let taint = json!({"key": "dedicated", "effect": self.pick(&["NoSchedule", "PreferNoSchedule"])});
             node["spec"] = json!({"taints": self.one_in(4).then_some([taint]), "unschedulable": self.one_in(12)});
             self.stage.cluster.post("/api/v1/nodes", &node);
+            let large = self.pick(&[0, 1, 4, 4]);
+            let device = |at| if at < large { dra::device(at, "H100", "80Gi") } else { dra::device(at, "T4", "15Gi") };
+            if self.devices > 0 {
+                dra::add_slice(&self.stage, name(&node), (0..self.devices).map(device).collect());
+            }
         }
         // One watch tells the scheduler of all nodes. Once it binds a pod to a newer one, it knows these too.
         let last = format!("{}-last", self.stage.namespace);
         self.stage.cluster.post("/api/v1/nodes", &node(&last, &self.stage.namespace, 0));
-        let probe = self.add("probe", &json!({}), pod_spec(0).with("nodeSelector", json!({HOSTNAME: last})));
+        let mut probe = pod_spec(0).with("nodeSelector", json!({HOSTNAME: last}));
+        if self.devices > 0 {
+            // The same goes for slices.
+            dra::add_class(&self.stage, None);
+            dra::add_slice(&self.stage, &last, (0..self.devices).map(|at| dra::device(at, "T4", "15Gi")).collect());
+            let request = json!({"exactly": dra::request(&self.stage, 1, None)});
+            probe["resourceClaims"] = dra::add_template(&self.stage, "probe", request);
+        }
+        let probe = self.add("probe", &json!({}), probe);
         eventually("the probe", || self.stage.cluster.get(&self.stage.pod_path(&probe)).filter(is_running));
         self.remove(&[probe]);
+    }
+
+    fn claims(&mut self) -> Value {
+        let is_large = "device.capacity['DRIVER'].memory.compareTo(quantity('40Gi')) >= 0";
+        let (selector, count) = (self.one_in(2).then_some(is_large), self.pick(&[1, 1, 2]));
+        let of = |count, selector| dra::request(&self.stage, count, selector);
+        let is_small = Some("device.attributes['DRIVER'].productName.lowerAscii().matches('^t4$')");
+        let request = match self.rng.u8(..6) {
+            0 => json!({"exactly": of(0, None).with("count", Value::Null).with("allocationMode", "All")}),
+            1 => json!({"firstAvailable": [of(1, selector).with("name", "a"), of(1, is_small).with("name", "b")]}),
+            _ => json!({"exactly": of(count, selector)}),
+        };
+        self.claims_made += 1;
+        dra::add_template(&self.stage, &format!("t{}", self.claims_made), request)
     }
 
     fn selector(&mut self) -> Value {
@@ -76,6 +107,9 @@ impl Case {
                 _ => {}
             }
             spec["affinity"]["podAntiAffinity"][REQUIRED] = json!([term]);
+        }
+        if self.devices > 0 && !self.one_in(4) {
+            spec["resourceClaims"] = self.claims();
         }
         if self.one_in(5) {
             let needs = json!({"requests": {"cpu": "3"}});
@@ -126,6 +160,13 @@ impl Case {
     fn remove(&self, pods: &[Value]) {
         pods.iter()
             .for_each(|pod| self.stage.cluster.delete(&format!("{}?gracePeriodSeconds=0", self.stage.pod_path(pod))));
+        let claims = format!("/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims", self.stage.namespace);
+        let is_held = |claim: &Value| {
+            let owner = text(&claim["metadata"]["ownerReferences"][0]["uid"]);
+            claim["status"]["allocation"].is_object() && pods.iter().any(|pod| uid(pod) == owner)
+        };
+        let are_free = || self.devices == 0 || !self.stage.cluster.list(&claims).iter().any(is_held);
+        eventually("their devices to be freed", || are_free().then_some(()));
     }
 
     /// Makes pods with these labels and specs, and returns those that the scheduler bound.
@@ -133,7 +174,13 @@ impl Case {
         let mut bound = Vec::new();
         for (number, (labels, spec)) in pods.into_iter().enumerate() {
             let path = self.stage.pod_path(&self.add(&format!("{prefix}-{number}"), &labels, spec));
-            let is_judged = |pod: &Value| !node_of(pod).is_empty() || is_unschedulable(pod);
+            // A pod is also refused while the scheduler has yet to see its claim.
+            let lacks_claim = |pod: &Value| {
+                ["resourceclaim", "ResourceClaim", "does not exist"]
+                    .iter()
+                    .any(|words| pod["status"]["conditions"].to_string().contains(words))
+            };
+            let is_judged = |pod: &Value| !node_of(pod).is_empty() || (is_unschedulable(pod) && !lacks_claim(pod));
             let pod = eventually("the scheduler", || self.stage.cluster.get(&path).filter(is_judged));
             if node_of(&pod).is_empty() {
                 self.remove(&[pod]);
@@ -190,6 +237,9 @@ impl Case {
         self.stage.has_no_pods("a");
         cluster.delete(&self.stage.path("pods?gracePeriodSeconds=0"));
         cluster.delete(&format!("/api/v1/nodes?labelSelector=stage%3D{}", self.stage.namespace));
+        if self.devices > 0 {
+            dra::remove_slices(&self.stage);
+        }
     }
 }
 
@@ -201,7 +251,9 @@ fn bellows_runs_as_many_trainers_as_the_scheduler_can_bind_and_they_go_where_it_
     let by_size: [AtomicUsize; MOST_TRAINERS + 1] = Default::default();
     let play = |seed: u64| {
         let mut rng = Rng::with_seed(seed);
-        let mut case = Case { stage: Stage::new(0, &["--max-load", "1"]), nodes: rng.usize(2..6), rng };
+        let stage = Stage::new(0, &["--max-load", "1"]);
+        let devices = if seed.is_multiple_of(3) && dra::has_dra(&stage) { rng.usize(2..5) } else { 0 };
+        let mut case = Case { stage, nodes: rng.usize(2..6), devices, claims_made: 0, rng };
         by_size[case.play()].fetch_add(1, Ordering::Relaxed);
         case.clean_up();
     };

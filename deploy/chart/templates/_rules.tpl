@@ -4,6 +4,10 @@
 - apiGroups: [""]
   resources: [nodes, pods]
   verbs: [list, watch]
+# So do the devices of dynamic resource allocation.
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses, devicetaintrules, resourceclaims, resourceslices]
+  verbs: [list, watch]
 # A volume can tie a job to some nodes.
 - apiGroups: [""]
   resources: [persistentvolumes]
@@ -66,6 +70,9 @@
   verbs: [get, list, watch, create, delete]
 - apiGroups: [""]
   resources: [resourcequotas]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [pods/log]

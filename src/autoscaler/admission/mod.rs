@@ -2,9 +2,12 @@
 
 pub mod minimum;
 mod nomination;
+mod one_domain;
 mod preemption;
 mod queue;
 mod reservation;
+pub mod spanning;
 pub mod unreachable;
+pub mod within;
 
 pub use queue::{PendingQueue, QueueMemory};

@@ -8,7 +8,7 @@ use std::{
 use super::{
     minimum::{admit, evict, usage_at_minimums},
     nomination::{self, Nominations, PendingPod},
-    preemption::{is_within_guarantee, preempt_for},
+    preemption::{guarantees_with_room, preempt_for},
     reservation::{self, QueueHead},
 };
 use crate::{
@@ -48,7 +48,7 @@ impl<'a> PendingQueue<'a> {
         let mut pending: Vec<JobId> = state.jobs().iter().filter(|job| is_pending(job)).map(|job| job.id).collect();
         if state.namespaces().has_teams() {
             let used = usage_at_minimums(state);
-            pending.sort_by_key(|job| !is_within_guarantee(state, &used, state.job(*job)));
+            pending.sort_by_cached_key(|job| guarantees_with_room(state, &used, state.job(*job)).is_empty());
         }
         self.admit_oldest(state, &pending);
         self.admit_in_order(state, &pending);

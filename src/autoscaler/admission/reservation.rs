@@ -1,14 +1,20 @@
 //! Keeps small jobs from passing a large one for ever, by reserving capacity for the job that has been pending longest.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+};
 
 use super::minimum::usage_at_minimums;
 use crate::{
     autoscaler::state::{
-        ClusterState, Counter, CounterId, JobId, JobInfo, NodeId, PerCounter, PodSetState, Reservation, Rule, Usage,
+        CLUSTER, ClusterState, Counter, CounterId, DomainId, JobId, JobInfo, NodeId, PerCounter, PodSetState,
+        Reservation, Rule, Usage,
     },
     model::{Time, Uid},
 };
+
+const DOMAINS_TRIED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct QueueHead {
@@ -64,10 +70,30 @@ fn eventually_allowed(state: &ClusterState, pods: &PodSetState, node: NodeId) ->
 
 /// Where the job's minimum would go with everything gone that ends by itself, on the nodes that are nearest to free.
 fn eventual_place(state: &ClusterState, used: &PerCounter<i128>, job: &JobInfo) -> Option<BTreeMap<CounterId, i128>> {
+    let Some(confinement) = &job.confinement else { return eventual_place_in(state, used, job, CLUSTER) };
+    let PodSetState { class, min, .. } = job.trainers();
+    let mut domains: Vec<_> = confinement.domains.iter().filter(|domain| domain.holds >= u64::from(*min)).collect();
+    domains.sort_by_cached_key(|domain| {
+        let free = |node: &NodeId| {
+            let needs = class.amounts.iter().map(|(resource, amount)| (CounterId::Node(*node, *resource), amount));
+            needs.map(|(id, amount)| (state.ledger().counter(id).capacity() - used[id]).max(0) / amount).min()
+        };
+        Reverse(class.nodes_among(state.topology().nodes(domain.id)).iter().filter_map(free).sum::<i128>())
+    });
+    let domains = domains.iter().take(DOMAINS_TRIED).map(|domain| domain.id);
+    domains.chain((!confinement.is_required).then_some(CLUSTER)).find_map(|id| eventual_place_in(state, used, job, id))
+}
+
+fn eventual_place_in(
+    state: &ClusterState,
+    used: &PerCounter<i128>,
+    job: &JobInfo,
+    domain: DomainId,
+) -> Option<BTreeMap<CounterId, i128>> {
     let (ledger, mut taken) = (state.ledger(), BTreeMap::new());
     for pods in job.pod_sets.iter() {
-        let mut nodes: Vec<NodeId> =
-            pods.class.nodes.iter().copied().filter(|node| !job.avoided.contains(node)).collect();
+        let usable = pods.class.nodes_among(state.topology().nodes(if pods.is_confined { domain } else { CLUSTER }));
+        let mut nodes: Vec<NodeId> = usable.iter().copied().filter(|node| !job.avoided.contains(node)).collect();
         // By what they lack, in thousandths of one pod, of the resource that is furthest off.
         nodes.sort_by_cached_key(|node| {
             let needs = pods.class.amounts.iter().map(|(resource, amount)| (CounterId::Node(*node, *resource), amount));

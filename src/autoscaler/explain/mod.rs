@@ -3,6 +3,7 @@
 //! Messages prefer numbers that hold still, since each new message is a status write. They never name a job in
 //! another namespace.
 
+pub mod notes;
 pub mod pending;
 pub mod resize;
 pub mod size;
@@ -10,7 +11,7 @@ pub mod size;
 use std::collections::BTreeSet;
 
 use super::state::{ClusterState, Counter, JobId, JobInfo, Limit, LimitId, NodeId, PodClass, PodSetState, Rule};
-use crate::model::{Reason, SchedulingBackoff, Time, TimeExt, count, describe_amount};
+use crate::model::{PodClaim, Reason, SchedulingBackoff, Time, TimeExt, count, describe_amount};
 
 type Explanation = (Reason, String);
 
@@ -37,6 +38,9 @@ fn rules_of(class: &PodClass) -> Option<String> {
 /// Why there can be no more of these pods, whatever capacity is free.
 fn at_most(pods: &PodSetState) -> String {
     match pods.tightest_rule() {
+        Some((Rule::OneNode(_), most)) if shares_devices(&pods.class) => {
+            format!("its shared ResourceClaim keeps it to one node, which holds {most}")
+        }
         Some((Rule::OneNode(_), most)) => format!("its ReadWriteOnce volume keeps it to one node, which holds {most}"),
         Some((Rule::OnePod(_), _)) => "only 1 pod can mount its ReadWriteOncePod volume".into(),
         rule => {
@@ -44,6 +48,10 @@ fn at_most(pods: &PodSetState) -> String {
             format!("each needs a node of its own for its {rule}, and it can use {nodes}")
         }
     }
+}
+
+fn shares_devices(class: &PodClass) -> bool {
+    class.requirements.device_claims.iter().any(|claim| matches!(claim, PodClaim::Shared(_)))
 }
 
 fn is_suspect(state: &ClusterState, job: &JobInfo, node: NodeId) -> bool {

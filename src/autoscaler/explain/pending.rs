@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use super::{Explanation, amount_of, at_most, backing_off, idle_suspects, limited_by, other_job, rules_of};
 use crate::{
     autoscaler::{
-        admission::minimum::{self, AdmissionFailure},
+        admission::{
+            minimum,
+            within::{self, AdmissionFailure},
+        },
         placement::{Obstacle, PlacementRequest, eviction::least_shortfall},
         state::{ClusterState, Counter, JobId, JobInfo, Limit, PodClassId, PodSetId, PodSetState},
     },
@@ -44,6 +47,9 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
     if let Some(found) = job.pod_sets.iter().filter(|pods| pods.min > 0).find_map(|pods| impossible(state, pods)) {
         return found;
     }
+    if let Some(found) = impossible_topology(job) {
+        return (PendingOn::Nodes, found);
+    }
     let (backoff, min) = (job.workload.backoff.as_ref(), job.sizes().min());
     if let Some(backoff) = backoff.filter(|_| job.cap() < min) {
         return (PendingOn::Backoff, backing_off(backoff, state.now));
@@ -65,6 +71,11 @@ fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosi
         let (reason, allows) = limited_by(state, limit);
         let message = format!("needs {needs}; {allows}, which leaves capacity for {fitted}{reserved}");
         return (PendingOn::Limit, (reason, message));
+    }
+    if let (Obstacle::Topology, Some(level)) = (obstacle, &state.job(id).workload.topology.required) {
+        let message =
+            format!("needs {needs} within one {level}; the capacity that it could have is spread over several");
+        return (PendingOn::Nodes, (Reason::InsufficientCapacity, message + reserved));
     }
     if let Some(rules) = rules_of(&state.job(id).pod_sets[pod_set].class).filter(|_| is_ruled_out) {
         let message = format!(
@@ -106,8 +117,24 @@ fn impossible(state: &ClusterState, pods: &PodSetState) -> Option<Diagnosis> {
     Some((PendingOn::Nodes, (Reason::TooLarge, message)))
 }
 
+fn impossible_topology(job: &JobInfo) -> Option<Explanation> {
+    let (level, confinement) = job.workload.topology.required.as_ref().zip(job.confinement.as_ref())?;
+    let needs = format!("needs {} within one {level}", describe(job.trainers()));
+    match confinement.domains.iter().map(|domain| domain.holds).max() {
+        None => {
+            let why = "no node it can use has that label, or the daemon's --topology-labels does not list it";
+            Some((Reason::NoMatchingNode, format!("{needs}; {why}")))
+        }
+        Some(most) => (most < job.sizes().min().into())
+            .then(|| (Reason::TooLarge, format!("{needs}; the largest would hold {most} even if empty"))),
+    }
+}
+
 fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
     let (role, PodRequirements { requests, constraints, .. }) = (&pods.role, &*pods.class.requirements);
+    if let Some(problem) = &constraints.devices.problem {
+        return (Reason::NoMatchingNode, format!("a {role} can use 0 nodes: {problem}"));
+    }
     let (mut mismatches, mut matching) = (BTreeMap::<Mismatch, usize>::new(), Vec::new());
     for node in state.nodes().iter() {
         match constraints.mismatch(node) {
@@ -121,6 +148,8 @@ fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
             format!("{nodes} outside its node selector ({})", labels.collect::<Vec<_>>().join(","))
         }
         Mismatch::Selector => format!("{nodes} outside its node selector or affinity"),
+        Mismatch::GpuType => format!("{nodes} without the GPUs that it accepts ({})", constraints.gpus.describe()),
+        Mismatch::Devices => format!("{nodes} without devices for its resource claims"),
         Mismatch::NotReady => format!("{nodes} not ready"),
         Mismatch::Leaving => format!("{nodes} about to be terminated"),
         Mismatch::Taint("node.kubernetes.io/unschedulable") => format!("{nodes} cordoned"),
@@ -162,7 +191,7 @@ fn holders(state: &ClusterState, id: JobId, pod_set: PodSetId) -> String {
 /// How near the best node comes to taking one pod.
 fn nearest_node(state: &ClusterState, job: JobId, pod_set: PodSetId) -> Option<String> {
     let (class, names) = (&state.job(job).pod_sets[pod_set].class, state.ledger().resources());
-    let request = PlacementRequest { owner: Some((job, pod_set)), ..minimum::request(state.job(job)) };
+    let request = PlacementRequest { owner: Some((job, pod_set)), ..within::request(state.job(job)) };
     let worst_gap = |node| {
         let gaps = least_shortfall(state, class, node, &request).into_iter();
         gaps.map(|(r, lacking)| (lacking * 1000 / class.amount(r), is_device(&names[r]), node, r, lacking)).max()

@@ -5,17 +5,26 @@ use crate::{
     autoscaler::{
         max_load::MaxLoad,
         snapshot::Member,
-        state::{ClusterState, JobInfo, MoveCause},
+        state::{ClusterState, JobInfo, MoveCause, Position},
     },
-    model::{Mismatch, PodRequirements, ResizeCause, ResizeReason},
+    model::{Mismatch, PlacedOn, PodRequirements, ResizeCause, ResizeReason},
 };
 
 /// `first_loss` is the cause of the first pod that the job lost in this plan.
-pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: Option<MoveCause>) -> ResizeReason {
+pub fn why(
+    state: &ClusterState,
+    max_load: &MaxLoad,
+    job: &JobInfo,
+    placed_on: &PlacedOn,
+    first_loss: Option<MoveCause>,
+) -> ResizeReason {
     let before = job.workload.members.iter().filter(|member| member.slot.is_trainer()).count() as u32;
     let cause = match first_loss {
         _ if job.size() > before && (1..job.trainers().min).contains(&before) => ResizeCause::SpecChanged.into(),
         _ if job.lost_capacity => ResizeCause::RoomLost.into(),
+        _ if has_changed_domain(state, job) && first_loss.is_none_or(|loss| !loss.is_forced()) => {
+            ResizeCause::BetterNodes.into()
+        }
         _ if job.size() > before => ResizeCause::IdleCapacity.into(),
         Some(cause) => cause,
         None => ResizeCause::SpecChanged.into(),
@@ -32,7 +41,7 @@ pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: 
             format!("the load of {name} was above --max-load {}", max_load.share(name))
         }
         ResizeCause::Speed => "other jobs gain more from the capacity than it does".into(),
-        ResizeCause::NoGain => format!("it was no faster with more than {}", job.useful_size),
+        ResizeCause::NoGain => format!("it was no faster with more than {}", job.useful_size()),
         ResizeCause::TeamShare => "to give another team its share".into(),
         ResizeCause::Guarantee => "another team takes back the guarantee that it had lent".into(),
         ResizeCause::TeamLimit => "its team was above its limit".into(),
@@ -42,9 +51,16 @@ pub fn why(state: &ClusterState, max_load: &MaxLoad, job: &JobInfo, first_loss: 
         ResizeCause::SpecChanged if job.sizes().max() == 1 => "the spec asks for 1 trainer".into(),
         ResizeCause::SpecChanged => format!("the spec asks for {} trainers", job.sizes()),
         ResizeCause::RoomLost => lost_capacity(state, job),
+        ResizeCause::BetterNodes => format!("it moves to {}, where it does better", placed_on.describe()),
         ResizeCause::Unknown(word) => word.into(),
     };
     ResizeReason { cause: cause.kind, message }
+}
+
+fn has_changed_domain(state: &ClusterState, job: &JobInfo) -> bool {
+    let Position::In(domain) = state.position(job) else { return false };
+    let is_left = |node| !state.topology().nodes(domain).contains(&node) && job.nodes_to_leave().all(|own| own != node);
+    job.trainers().assigned_before().any(|(node, _)| is_left(node))
 }
 
 fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
@@ -75,6 +91,10 @@ fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
         _ if node.down_since.is_some() => format!("node {name} was lost"),
         Some(Mismatch::Taint("node.kubernetes.io/unschedulable")) => format!("node {name} is cordoned"),
         Some(Mismatch::Taint(key)) => format!("node {name} has the taint {key}, which it does not tolerate"),
+        Some(Mismatch::GpuType) => {
+            format!("node {name} does not have the GPUs that it accepts ({})", constraints.gpus.describe())
+        }
+        Some(Mismatch::Devices) => format!("node {name} no longer has devices for its resource claims"),
         Some(_) => format!("its node selector or affinity no longer allows node {name}"),
         None if !node.allocatable.covers(requests) => {
             format!("it asks for {requests}, which node {name} does not have")

@@ -8,7 +8,7 @@ use crate::{
         placement::{GrowthStep, Obstacle, grow},
         policy::Policy,
         settings::Settings,
-        state::{ClusterState, JobId, JobInfo, PoolId, PoolLoad, Usage},
+        state::{CLUSTER, ClusterState, DomainId, GPU_TYPES, JobId, JobInfo, PoolId, PoolLoad, Position, Usage},
     },
     model::{Fulfilment, Reason, Time, TimeExt, count},
 };
@@ -19,8 +19,8 @@ pub struct Memo {
     free_capacity: HashMap<GrowthStep, Result<(), Obstacle>>,
     /// The least fulfilment at which a step was found not to be owed.
     unowed: HashMap<GrowthStep, Fulfilment>,
-    /// Up to two jobs that could shrink, on each pool's nodes.
-    shrinkable: HashMap<PoolId, Vec<JobId>>,
+    /// Up to two jobs that could shrink, on each pool's nodes in a domain.
+    shrinkable: HashMap<(PoolId, DomainId), Vec<JobId>>,
 }
 
 pub fn why(state: &mut ClusterState, settings: &Settings, id: JobId, memo: &mut Memo) -> Explanation {
@@ -55,7 +55,7 @@ fn on_unready_nodes(state: &ClusterState, job: &JobInfo) -> Option<Explanation> 
 
 /// What would keep the job from its next size however much capacity were free.
 fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Explanation> {
-    let outlook = &job.workload.outlook;
+    let outlook = job.outlook();
     Some(if let Some(backoff) = &job.workload.backoff {
         backing_off(backoff, now)
     } else if next > job.trainers().max() {
@@ -64,7 +64,7 @@ fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Expl
         let why =
             "resizes keep sending it back to its first step, so it is left alone; have it resume from a checkpoint";
         (Reason::Rewinding, why.into())
-    } else if next > job.useful_size {
+    } else if next > job.useful_size() {
         match outlook.plateau().map(|(size, gain)| (size, (gain - 1.0) * 100.0)) {
             Some((size, gain)) => {
                 (Reason::NoGain, format!("beyond {size}, twice the trainers changed its speed by {gain:+.0}%"))
@@ -128,7 +128,7 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
                     let more = job.trainers().class.amount(r) * i128::from(trainers);
                     at_ceiling(settings, &state.ledger().resources()[r], &state.pools()[pool].loads[r], more)
                 }
-                Obstacle::Nodes => full_nodes(state, settings.policy, job, trainers, memo),
+                Obstacle::Nodes | Obstacle::Topology => full_nodes(state, settings.policy, job, trainers, memo),
             });
         }
     }
@@ -171,15 +171,24 @@ fn at_ceiling(settings: &Settings, resource: &str, load: &PoolLoad, more: i128) 
 fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32, memo: &mut Memo) -> Explanation {
     let (class, team) = (&job.trainers().class, state.team_of(job));
     let more = format!("{} of {}", count(trainers, "more trainer"), class.requirements.requests);
-    let fits = |class| state.free_nodes(class).total >= trainers.into();
-    let shrinkable = memo.shrinkable.entry(job.pool).or_insert_with(|| {
-        let jobs = class.nodes.iter().flat_map(|node| &state.victims().jobs_on[*node]);
+    let position = state.position(job);
+    let domain = if let Position::In(domain) = position { domain } else { CLUSTER };
+    let fits_in = |class, domain| state.free_nodes(class).total_in(domain) >= trainers.into();
+    let (fits, nodes) =
+        (|class| fits_in(class, domain) && position != Position::Across, || state.topology().nodes(domain));
+    let shrinkable = memo.shrinkable.entry((job.pool, domain)).or_insert_with(|| {
+        let jobs = class.nodes_among(nodes()).iter().flat_map(|node| &state.victims().jobs_on[*node]);
         let mut jobs = jobs.copied().filter(|other| state.job(*other).can_shrink());
         let first = jobs.next();
         first.into_iter().chain(jobs.find(|other| Some(*other) != first)).collect()
     });
-    let allowed =
-        || state.free_nodes(class).best_fits(1).map(|node| u64::from(state.pods_allowed(class, node))).sum::<u64>();
+    let allowed = || {
+        state
+            .free_nodes(class)
+            .best_fits(1, nodes())
+            .map(|node| u64::from(state.pods_allowed(class, node)))
+            .sum::<u64>()
+    };
     if let Some(rules) = rules_of(class).filter(|_| fits(class) && allowed() < trainers.into()) {
         (Reason::InsufficientCapacity, format!("the nodes with capacity for {more} are ruled out by {rules}"))
     } else if let Some(why) = idle_suspects(state, job) {
@@ -188,10 +197,17 @@ fn full_nodes(state: &ClusterState, policy: Policy, job: &JobInfo, trainers: u32
         (Reason::Reserved, format!("the capacity for {more} is reserved for a job that has waited longer"))
     } else if fits(class) {
         (Reason::InsufficientCapacity, format!("the nodes of --grow-node-selector have no capacity for {more}"))
+    } else if let Some(confinement) = job.confinement.as_ref().filter(|_| fits_in(class, CLUSTER)) {
+        let one = match &job.workload.topology.required {
+            Some(level) => format!("it must stay within one {level}"),
+            None if confinement.depth == GPU_TYPES => "a group keeps to its GPU type and its zone".into(),
+            None => "a group keeps to its zone".into(),
+        };
+        (Reason::InsufficientCapacity, format!("only other nodes have capacity for {more}, and {one}"))
     } else if shrinkable.iter().all(|other| *other == job.id) {
         (Reason::InsufficientCapacity, format!("its nodes have no capacity for {more}"))
     } else if let Some(spec) = &team.spec {
-        let (ledger, resource) = (state.ledger(), job.main_resource);
+        let (ledger, resource) = (state.ledger(), job.team_resource);
         let amounts = [ledger.of_limit(team.limits[resource]).used(Usage::Planned), team.guarantees[resource]];
         let [used, guaranteed] = amounts.map(|amount| amount_of(&ledger.resources()[resource], amount));
         let share =

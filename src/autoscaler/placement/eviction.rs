@@ -51,16 +51,20 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
     };
     let can_leave = |job, trainers| victims::can_give(state, job, trainers, request);
     let option = |node: NodeId| Some((node, evictions_for_one(state, class, node, request, can_leave)?));
-    let few: Vec<NodeId> = match class.nodes.len() < state.victims().nodes.len() {
-        true => class.nodes.iter().copied().filter(could_help).take(FEW + 1).collect(),
-        false => state.victims().nodes.keys().copied().filter(could_help).take(FEW + 1).collect(),
+    let (usable, with_victims) = (request.nodes(state, class), &state.victims().nodes);
+    let among = state.topology().nodes(request.domain());
+    let few: Vec<NodeId> = match usable.len() < with_victims.len() && request.within.is_none() {
+        true => usable.iter().copied().filter(could_help).take(FEW + 1).collect(),
+        false => with_victims.range(among.clone()).map(|(node, _)| *node).filter(could_help).take(FEW + 1).collect(),
     };
     if few.len() <= FEW {
         return Some(few.into_iter().filter_map(option).collect());
     }
     let mut seen = HashSet::new();
     let nodes = victims::in_order(state, request.victims)
-        .flat_map(|job| state.job(job).trainers().assigned.keys().rev().map(move |node| (job, *node)))
+        .flat_map(|job| {
+            state.job(job).trainers().assigned.range(among.clone()).rev().map(move |(node, _)| (job, *node))
+        })
         .filter(|(job, node)| could_help(node) && victims::can_give(state, *job, 1, request) && seen.insert(*node));
     Some(nodes.filter_map(|(_, node)| option(node)).take(SHORTLIST).collect())
 }

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::{PlacementRequest, SHORTLIST};
-use crate::autoscaler::state::{ClusterState, NodeId, PodClass, Usage};
+use super::{PlacementRequest, SHORTLIST, domains};
+use crate::autoscaler::state::{ClusterState, NodeId, PodClass, TRAINERS, Usage};
 
 /// What speaks against a node, the gravest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +23,7 @@ impl Flaws {
 pub fn best(state: &ClusterState, class: &PodClass, wanted: u32, request: &PlacementRequest) -> Option<NodeId> {
     let (ledger, pods) = (state.ledger(), request.owner.map(|(job, pod_set)| &state.job(job).pod_sets[pod_set]));
     let request = &PlacementRequest { preempts_filler: false, ..*request };
+    let in_all = wanted;
     let wanted = if class.neighbourhood.one_per_node().is_some() { 1 } else { wanted };
     let rank = |node: NodeId| {
         let fitting = fitting(state, class, node, request);
@@ -46,7 +47,12 @@ pub fn best(state: &ClusterState, class: &PodClass, wanted: u32, request: &Place
         own.copied().filter(|node| class.can_use(*node)).filter_map(rank).min()
     });
     if best.is_none_or(|(flaws, ..)| !flaws.are_harmless()) {
-        for ranked @ (flaws, ..) in state.free_nodes(class).best_fits(wanted).filter_map(rank).take(SHORTLIST) {
+        let (free, within) = (state.free_nodes(class), request.domain());
+        let group = request.owner.filter(|(job, pod_set)| *pod_set == TRAINERS && state.job(*job).workload.is_group);
+        let nearest = group.and(pods).map(|pods| domains::nearest(state, &free, pods, in_all, within));
+        let domains = nearest.filter(|nearest| *nearest != within).into_iter().chain([within]);
+        let nodes = domains.flat_map(|domain| free.best_fits(wanted, state.topology().nodes(domain)));
+        for ranked @ (flaws, ..) in nodes.filter_map(rank).take(SHORTLIST) {
             best = best.into_iter().chain([ranked]).min();
             // Later nodes fit worse, and can have no fewer flaws.
             if flaws.are_harmless() {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Obstacle, Placed, PlacementRequest, Victims, assign, shrink, victims};
 use crate::{
-    autoscaler::state::{ClusterState, JobId, JobInfo, MoveCause, PodClassId, ResourceId, TRAINERS},
+    autoscaler::state::{
+        ClusterState, DomainId, JobId, JobInfo, MoveCause, PodClassId, Position, ResourceId, TRAINERS,
+    },
     model::ResizeCause,
 };
 
@@ -13,6 +15,7 @@ use crate::{
 pub struct GrowthStep {
     class: PodClassId,
     avoided: usize,
+    position: Position,
     trainers: u32,
     heeds_reservation: bool,
 }
@@ -21,17 +24,19 @@ impl GrowthStep {
     /// `None` for a job that is like no other.
     pub fn of(state: &ClusterState, job: &JobInfo) -> Option<Self> {
         let (class, trainers) = (job.growth_class.id, job.sizes().above(job.size())? - job.size());
-        let is_ordinary = job.nodes_to_leave().next().is_none();
+        let position = state.position(job);
+        let is_ordinary = job.nodes_to_leave().next().is_none() && position != Position::Across;
         is_ordinary.then(|| Self {
             class,
             avoided: job.avoided_id,
+            position,
             trainers,
             heeds_reservation: heeds_reservation(state, job),
         })
     }
 }
 
-fn heeds_reservation(state: &ClusterState, job: &JobInfo) -> bool {
+pub fn heeds_reservation(state: &ClusterState, job: &JobInfo) -> bool {
     state.reservation().is_some_and(|reservation| job.workload.waiting_since >= reservation.since)
 }
 
@@ -91,6 +96,21 @@ pub fn step_up(state: &mut ClusterState, id: JobId, goal: u32, victims: Victims)
         Victims::None => Err(obstacle),
         Victims::UpTo(_) | Victims::BetterOff { .. } => state.repeatable_transaction(|state| step(state, victims)),
     })
+}
+
+/// Gives a job at least its minimum of trainers, and as many up to `size` as free capacity and the ceilings allow.
+pub fn fill(
+    state: &mut ClusterState,
+    id: JobId,
+    size: u32,
+    domain: Option<DomainId>,
+    request: PlacementRequest,
+) -> Placed {
+    let job = state.job(id);
+    let (missing, wanted) = (job.sizes().min().saturating_sub(job.size()), size.saturating_sub(job.size()));
+    assign(state, (id, TRAINERS), missing, wanted, PlacementRequest { within: domain.map(Into::into), ..request })?;
+    while state.job(id).size() < size && step_up(state, id, size, Victims::None).is_ok() {}
+    Ok(())
 }
 
 /// A job that was just forced to shrink passes the loss on to jobs that are better off, under the same cause.

@@ -2,6 +2,7 @@
 //!
 //! Everything here answers "where?" and "at whose cost?". Who may ask, and for how much, is for the callers to decide.
 
+pub mod domains;
 pub mod eviction;
 mod free_node;
 pub mod grow;
@@ -10,11 +11,14 @@ pub mod relocation;
 pub mod shrink;
 pub mod victims;
 
+use std::rc::Rc;
+
 pub use grow::GrowthStep;
 pub use pack::repack;
 
 use super::state::{
-    ClusterState, Counter, JobId, LimitId, MoveCause, NodeId, PodClass, PodSetId, PoolId, ResourceId, TRAINERS, Usage,
+    Area, CLUSTER, ClusterState, Counter, DomainId, JobId, JobInfo, LimitId, MoveCause, NodeId, PodClass, PodSetId,
+    PoolId, Position, ResourceId, TRAINERS, Usage, ZONES,
 };
 use crate::model::Fulfilment;
 
@@ -35,6 +39,10 @@ pub struct PlacementRequest {
     pub moves_minimums: bool,
     pub only_on: Option<NodeId>,
     pub keeps_off: Option<NodeId>,
+    /// Where confined pods go. Without it they join the others of their job.
+    pub within: Option<Area>,
+    /// The job spans domains, and enters no further one.
+    pub enters_no_domain: bool,
 }
 
 /// The jobs that a request may shrink.
@@ -53,6 +61,8 @@ pub enum Victims {
 #[derive(Clone, Copy)]
 pub enum Obstacle {
     Nodes,
+    /// The capacity is there, but not in one of the domains that the job requires.
+    Topology,
     Limit(LimitId),
     Ceiling(PoolId, ResourceId),
 }
@@ -70,6 +80,8 @@ impl PlacementRequest {
             moves_minimums: false,
             only_on: None,
             keeps_off: None,
+            within: None,
+            enters_no_domain: false,
         }
     }
 
@@ -91,8 +103,32 @@ impl PlacementRequest {
     pub fn avoids(&self, state: &ClusterState, node: NodeId) -> bool {
         self.keeps_off == Some(node)
             || self.only_on.is_some_and(|only| only != node)
-            || self.job().is_some_and(|job| state.job(job).avoided.contains(&node))
+            || self.within.is_some_and(|area| !state.topology().contains(area, node))
+            || self.owner.is_some_and(|(job, pod_set)| {
+                let (job, class) = (state.job(job), &state.job(job).pod_sets[pod_set].class);
+                job.avoided.contains(&node)
+                    || (self.enters_no_domain && !has_trainers_near(state, job, node))
+                    || class.type_limits_on(node).any(|limit| self.lacks(state, limit, class.accelerators))
+            })
     }
+
+    fn lacks(&self, state: &ClusterState, limit: LimitId, amount: i128) -> bool {
+        self.free(state.ledger().of_limit(limit)) < amount
+    }
+
+    pub fn domain(&self) -> DomainId {
+        self.within.map_or(CLUSTER, |area| area.domain)
+    }
+
+    /// The class's nodes in its domain.
+    pub fn nodes<'c>(&self, state: &ClusterState, class: &'c PodClass) -> &'c [NodeId] {
+        class.nodes_among(state.topology().nodes(self.domain()))
+    }
+}
+
+fn has_trainers_near(state: &ClusterState, job: &JobInfo, node: NodeId) -> bool {
+    let domain = state.topology().path(node)[job.confinement.as_ref().map_or(0, |confinement| confinement.depth)];
+    job.trainers().assigned.range(state.topology().nodes(domain)).next().is_some()
 }
 
 /// Adds `count` pods to a job's pod set, packed as for `wanted` of them. A failure leaves moves to be rolled back.
@@ -103,8 +139,31 @@ pub fn assign(
     wanted: u32,
     request: PlacementRequest,
 ) -> Placed {
+    let (job, request) = (state.job(id), PlacementRequest { owner: Some((id, pod_set)), ..request });
+    let within = |area: Option<Area>| PlacementRequest { within: area, ..request };
+    let request = match (&job.confinement, state.position(job)) {
+        _ if !job.pod_sets[pod_set].is_confined => within(None),
+        _ if request.within.is_some() || count == 0 => request,
+        (_, Position::In(domain)) => within(Some(domain.into())),
+        (Some(confinement), Position::Nowhere) => {
+            let mut domains = domains::by_preference(state, job, &confinement.domains).into_iter();
+            let mut add =
+                |area| state.transaction(|state| add_pods(state, (id, pod_set), count, wanted, within(Some(area))));
+            return domains.any(|(domain, _)| add(domain.into()).is_ok()).then_some(()).ok_or(Obstacle::Nodes);
+        }
+        _ => PlacementRequest { enters_no_domain: true, ..request },
+    };
+    add_pods(state, (id, pod_set), count, wanted, request)
+}
+
+fn add_pods(
+    state: &mut ClusterState,
+    (id, pod_set): (JobId, PodSetId),
+    count: u32,
+    wanted: u32,
+    request: PlacementRequest,
+) -> Placed {
     let class = state.job(id).pod_sets[pod_set].class.clone();
-    let request = PlacementRequest { owner: Some((id, pod_set)), ..request };
     for done in 0..count {
         let (job, wanted) = (state.job(id), wanted.saturating_sub(done));
         let growth = (pod_set == TRAINERS).then(|| job.growth_class.clone());
@@ -112,15 +171,25 @@ pub fn assign(
         // A minimum may go anywhere, but would rather be on nodes that will stay.
         let non_spot = job.non_spot_class.iter().filter(|_| pod_set == TRAINERS && job.size() == 0);
         let preferred = non_spot.chain(growth.iter().filter(|growth| !is_growth && growth.id != class.id));
-        let has_quota = class.limits.iter().all(|(id, amount)| request.free(state.ledger().of_limit(*id)) >= *amount);
-        let node =
-            match preferred.filter(|_| has_quota).find_map(|class| free_node::best(state, class, wanted, &request)) {
-                Some(node) => node,
-                None => find_node(state, growth.as_ref().filter(|_| is_growth).unwrap_or(&class), wanted, &request)?,
-            };
+        let mut preferred = preferred.map(|class| (class, request)).chain(
+            trainers_zone(state, job, pod_set)
+                .map(|zone| (&class, PlacementRequest { within: Some(zone.into()), ..request })),
+        );
+        let has_quota = class.limits.iter().all(|(limit, amount)| !request.lacks(state, *limit, *amount));
+        let best = |(class, request): (&Rc<PodClass>, _)| free_node::best(state, class, wanted, &request);
+        let node = match has_quota.then(|| preferred.find_map(best)).flatten() {
+            Some(node) => node,
+            None => find_node(state, growth.as_ref().filter(|_| is_growth).unwrap_or(&class), wanted, &request)?,
+        };
         state.add(id, pod_set, node, request.cause);
     }
     Ok(())
+}
+
+/// Where a supporting pod that is not confined would rather be.
+fn trainers_zone(state: &ClusterState, job: &JobInfo, pod_set: PodSetId) -> Option<DomainId> {
+    let is_beside = job.confinement.is_some() && !job.pod_sets[pod_set].is_confined;
+    job.trainers().assigned.keys().next().filter(|_| is_beside).map(|node| state.topology().path(*node)[ZONES])
 }
 
 /// Returns a node where one more pod fits, having shrunk jobs if need be.
@@ -132,13 +201,30 @@ pub fn find_node(
 ) -> Placed<NodeId> {
     // Limits come first: the trainers that they take may leave just the node that is needed.
     for &(limit, amount) in &class.limits {
-        while request.free(state.ledger().of_limit(limit)) < amount {
+        while request.lacks(state, limit, amount) {
             shrink::relieve_limit(state, limit, request)?;
         }
     }
-    let free = free_node::best(state, class, wanted, request);
-    free.or_else(|| free_node::among_filler(state, class, request))
-        .or_else(|| eviction::free_a_node(state, class, request))
-        .or_else(|| request.moves_minimums.then(|| relocation::free_a_node(state, class, request)).flatten())
-        .ok_or(Obstacle::Nodes)
+    let search = |state: &mut ClusterState| {
+        let free = free_node::best(state, class, wanted, request);
+        free.or_else(|| free_node::among_filler(state, class, request))
+            .or_else(|| eviction::free_a_node(state, class, request))
+            .or_else(|| request.moves_minimums.then(|| relocation::free_a_node(state, class, request)).flatten())
+            .ok_or(Obstacle::Nodes)
+    };
+    // A limit on one GPU type matters only if no node of another will do.
+    let mut found = search(state);
+    for (limit, nodes) in &class.type_limits {
+        let is_in_the_way = |state: &ClusterState| request.lacks(state, *limit, class.accelerators);
+        if found.is_err() && is_in_the_way(state) && request.nodes(state, class).iter().any(|node| nodes.contains(node))
+        {
+            found = state.transaction(|state| {
+                while is_in_the_way(state) {
+                    shrink::relieve_limit(state, *limit, request)?;
+                }
+                search(state)
+            });
+        }
+    }
+    found
 }

@@ -15,8 +15,10 @@ type Departures = Vec<(JobId, u32)>;
 /// Whether the pods would fit if all free capacity, and all that is above the minimums, were on the right nodes.
 pub fn is_fragmented(state: &ClusterState, class: &PodClass, pods: u32, request: &PlacementRequest) -> bool {
     let could_be_free = |resource: ResourceId| {
-        let free = class.nodes.iter().map(|node| request.free(state.ledger().on_node(*node, resource)).max(0));
+        let free =
+            request.nodes(state, class).iter().map(|node| request.free(state.ledger().on_node(*node, resource)).max(0));
         let jobs = victims::in_order(state, request.victims).map(|job| state.job(job).trainers());
+        let jobs = jobs.filter(|pods| pods.assigned.range(state.topology().nodes(request.domain())).next().is_some());
         free.chain(jobs.map(|pods| pods.class.amount(resource) * i128::from(pods.size - pods.min))).sum::<i128>()
     };
     // Nobody is moved for a pod that the scheduler may then put elsewhere.
@@ -29,7 +31,7 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
     if !is_fragmented(state, class, 1, request) {
         return None;
     }
-    let nodes = class.nodes.iter().copied().filter(|node| !request.avoids(state, *node));
+    let nodes = request.nodes(state, class).iter().copied().filter(|node| !request.avoids(state, *node));
     let mut options: Vec<_> = nodes.filter_map(|node| Some((node, departures(state, class, node, request)?))).collect();
     options.sort_by_cached_key(|(node, leaving)| (cost(state, leaving.iter().map(|(job, _)| *job)), Reverse(*node)));
     options.truncate(TRIED);
@@ -53,12 +55,11 @@ fn cost(state: &ClusterState, jobs: impl Iterator<Item = JobId>) -> (usize, u32)
     disturbed.fold((0, 0), |(jobs, trainers), job| (jobs + 1, trainers + job.size()))
 }
 
-/// A job of one fixed size may never have been written to be restarted.
 fn can_move(job: &JobInfo, priority: i32) -> bool {
     let workload = job.workload;
-    let resumes = (workload.sizes.is_elastic() || workload.saves_work) && !workload.is_rewinding;
-    let loses_nothing =
-        !workload.started || (workload.is_group && job.restarts_anyway()) || (resumes && !job.has_work_at_stake());
+    let loses_nothing = !workload.started
+        || (workload.is_group && job.restarts_anyway())
+        || (job.resumes() && !job.has_work_at_stake());
     loses_nothing
         && job.priority() <= priority
         && job.has_minimum()

@@ -5,13 +5,19 @@ use std::cmp::Reverse;
 use super::{Obstacle, Placed, PlacementRequest, victims};
 use crate::autoscaler::{
     snapshot::Member,
-    state::{ClusterState, JobId, JobInfo, LimitId, MoveCause, NodeId, PodSetId, PoolId, ResourceId, TRAINERS},
+    state::{
+        ClusterState, JobId, JobInfo, LimitId, MoveCause, NodeId, PodClass, PodSetId, PoolId, ResourceId, TRAINERS,
+    },
 };
 
 /// Takes one trainer that counts against `limit`.
 pub fn relieve_limit(state: &mut ClusterState, limit: LimitId, request: &PlacementRequest) -> Placed {
-    let counts = |job: &JobInfo| job.trainers().class.limits.iter().any(|(other, _)| *other == limit);
-    take_one(state, request, counts, |_| true).ok_or(Obstacle::Limit(limit))
+    let counts = |job: &JobInfo| {
+        let PodClass { limits, type_limits, .. } = &*job.trainers().class;
+        limits.iter().map(|(id, _)| id).chain(type_limits.iter().map(|(id, _)| id)).any(|id| *id == limit)
+    };
+    let counts_on = |job: &JobInfo, node| job.trainers().class.limits_on(node).any(|(id, _)| id == limit);
+    take_one(state, request, counts, counts_on).ok_or(Obstacle::Limit(limit))
 }
 
 /// Takes one trainer that uses `resource` off the pool's nodes, from one of `jobs`.
@@ -23,7 +29,7 @@ pub fn relieve_pool(
 ) -> Placed {
     let nodes = state.pools()[pool].nodes.clone();
     let uses_it = |job: &JobInfo| jobs(job) && job.trainers().class.amount(resource) > 0;
-    let is_in_pool = |node| nodes.binary_search(&node).is_ok();
+    let is_in_pool = |_: &JobInfo, node| nodes.binary_search(&node).is_ok();
     take_one(state, request, uses_it, is_in_pool).ok_or(Obstacle::Ceiling(pool, resource))
 }
 
@@ -32,11 +38,11 @@ fn take_one(
     state: &mut ClusterState,
     request: &PlacementRequest,
     jobs: impl Fn(&JobInfo) -> bool,
-    nodes: impl Fn(NodeId) -> bool,
+    nodes: impl Fn(&JobInfo, NodeId) -> bool,
 ) -> Option<()> {
     let (victim, node) = victims::in_order(state, request.victims)
         .filter(|job| victims::can_give(state, *job, 1, request) && jobs(state.job(*job)))
-        .find_map(|job| Some((job, node_to_leave(state, state.job(job), &nodes)?)))?;
+        .find_map(|job| Some((job, node_to_leave(state, state.job(job), |node| nodes(state.job(job), node))?)))?;
     state.remove(victim, TRAINERS, node, victims::cause(state, victim, request));
     Some(())
 }

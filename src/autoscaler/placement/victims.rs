@@ -15,9 +15,9 @@ pub fn borrowed_share(state: &ClusterState, job: &JobInfo, fewer: u32) -> f64 {
     if !state.namespaces().has_teams() {
         return 0.0;
     }
-    let (team, resource) = (state.team_of(job), job.main_resource);
+    let (team, resource) = (state.team_of(job), job.team_resource);
     let used = state.ledger().of_limit(team.limits[resource]).used(Usage::Planned);
-    let borrowed = used - job.trainers().class.amount(resource) * i128::from(fewer) - team.guarantees[resource];
+    let borrowed = used - job.main_amount() * i128::from(fewer) - team.guarantees[resource];
     let weight = team.spec.as_ref().map_or(1, |team| team.weight.max(1));
     borrowed as f64 / f64::from(weight) / state.ledger().total(resource).max(1) as f64
 }
@@ -73,7 +73,7 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
 /// Whether the victim's team would keep its guarantee, and stay above the `share` that the taker's team had.
 pub fn stays_better_off(state: &ClusterState, victim: &JobInfo, fewer: u32, taker: &JobInfo, share: f64) -> bool {
     let after = borrowed_share(state, victim, fewer);
-    after >= 0.0 && if victim.main_resource == taker.main_resource { after > share } else { share < 0.0 }
+    after >= 0.0 && if victim.team_resource == taker.team_resource { after > share } else { share < 0.0 }
 }
 
 /// Why the victim shrinks. For another job's growth, that is the rule which lets the other job take from it.

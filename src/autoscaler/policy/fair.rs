@@ -3,13 +3,16 @@
 use super::{Policy, SharingRules};
 use crate::{
     autoscaler::{
-        placement::shrink,
-        state::{ClusterState, JobId, JobInfo},
+        placement::{PlacementRequest, Victims, grow, shrink},
+        state::{ClusterState, DomainId, GpuTypeId, JobId, JobInfo, Position, TRAINERS},
     },
     model::{Fulfilment, Reason, ResizeCause},
 };
 
 pub const POLICY: Policy = Policy { name: "fair", help: "Equal fulfilment: (size - min) / (max - min)", rules: &Fair };
+
+/// A job moves to another domain only if it would end this many times sooner there.
+const LEAST_GAIN_OF_A_MOVE: f64 = 1.25;
 
 struct Fair;
 
@@ -18,9 +21,19 @@ impl SharingRules for Fair {
     fn trim(&self, state: &mut ClusterState, id: JobId) {
         let job = state.job(id);
         let may_shrink = !job.is_in_cooldown(state.now) && !job.has_work_at_stake() && job.trainers_to_move() == 0;
-        if may_shrink && job.size() > job.useful_size && job.workload.outlook.plateau().is_some() {
-            shrink::to_size(state, id, job.useful_size, ResizeCause::NoGain.into());
+        if may_shrink && job.size() > job.useful_size() && job.outlook().plateau().is_some() {
+            shrink::to_size(state, id, job.useful_size(), ResizeCause::NoGain.into());
         }
+    }
+
+    /// A group cannot grow beyond its domain, so it moves to one whose free capacity serves it much better.
+    fn rebalance(&self, state: &mut ClusterState, _is_first_round: bool) -> bool {
+        for id in state.jobs().ids() {
+            if let Some((domain, size, to_beat)) = better_domain(state, state.job(id)) {
+                let _ = state.transaction(|state| move_to(state, id, domain, size, to_beat));
+            }
+        }
+        false
     }
 
     fn takes_from_peers_above(&self, job: &JobInfo) -> Option<Fulfilment> {
@@ -30,4 +43,44 @@ impl SharingRules for Fair {
     fn why_peers_keep_theirs(&self) -> (Reason, &'static str) {
         (Reason::FairShare, "it has its share of them")
     }
+}
+
+/// With the size that the job could have there, and the time that it must beat.
+fn better_domain(state: &ClusterState, job: &JobInfo) -> Option<(DomainId, u32, f64)> {
+    let Position::In(home) = state.position(job) else { return None };
+    let confinement = job.confinement.as_ref().filter(|_| job.may_change_domain(state.now))?;
+    let (free, load) = (state.free_nodes(&job.growth_class), &state.pools()[job.pool].loads[job.main_resource]);
+    let below_ceiling = (load.ceiling - load.held - load.planned).max(0) / job.main_amount().max(1);
+    let prospect = |domain: DomainId| {
+        let gpu_type = state.topology().gpu_type_in(domain);
+        let fitting = free.total_in(domain) + if domain == home { job.size().into() } else { 0 };
+        let size = i128::from(fitting).min(i128::from(job.size()) + below_ceiling).try_into().unwrap_or(u32::MAX);
+        let size = job.sizes().at_most(size).map(|size| size.min(job.growth_cap_on(job.outlooks.on(gpu_type))))?;
+        let size = job.sizes().at_most(size)?;
+        Some((time_left(job, gpu_type, size, domain != home), domain, size))
+    };
+    let to_beat = prospect(home)?.0.min(time_left(job, job.gpu_type, job.size(), false)) / LEAST_GAIN_OF_A_MOVE;
+    let others = confinement.domains.iter().filter(|domain| domain.id != home);
+    let (time, domain, size) = others.filter_map(|domain| prospect(domain.id)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+    (time < to_beat).then_some((domain, size, to_beat))
+}
+
+/// A job without readings is taken to scale perfectly, as it is when it grows.
+fn time_left(job: &JobInfo, gpu_type: Option<GpuTypeId>, size: u32, is_move: bool) -> f64 {
+    let on = job.outlooks.on(gpu_type);
+    match on.outlook.has_readings() {
+        true => on.outlook.seconds_left(on.packed(size)) + if is_move { on.outlook.restart_seconds() } else { 0.0 },
+        false => 1.0 / (f64::from(size) * job.outlooks.speed(gpu_type)),
+    }
+}
+
+fn move_to(state: &mut ClusterState, id: JobId, domain: DomainId, size: u32, to_beat: f64) -> Result<(), ()> {
+    let request =
+        PlacementRequest { heeds_reservation: true, ..PlacementRequest::new(Victims::None, ResizeCause::BetterNodes) };
+    shrink::remove_pod_set(state, id, TRAINERS, request.cause);
+    grow::fill(state, id, size, Some(domain), request).map_err(drop)?;
+    let job = state.job(id);
+    let mut pools = job.trainers().assigned.keys().flat_map(|node| state.pools_of(*node));
+    let overfills = pools.any(|pool| state.pools()[*pool].loads.iter().any(|load| load.is_over()));
+    (!overfills && time_left(job, job.gpu_type, job.size(), true) < to_beat).then_some(()).ok_or(())
 }

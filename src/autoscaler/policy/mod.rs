@@ -27,6 +27,11 @@ pub struct Policy {
 /// Where policies differ, in the order in which a plan asks. With the defaults, jobs grow into free capacity, the
 /// least fulfilled first, and never take from their peers.
 pub(super) trait SharingRules: Sync {
+    /// Whether jobs are hopeful about GPU types that their namespace has not measured, so that some job tries them.
+    fn tries_new_gpu_types(&self) -> bool {
+        false
+    }
+
     /// Takes from a job what it has no use for, before anything is handed out.
     fn trim(&self, _state: &mut ClusterState, _job: JobId) {}
 

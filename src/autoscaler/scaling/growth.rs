@@ -19,7 +19,7 @@ pub fn share_out(state: &mut ClusterState, policy: Policy) {
     let need = |job: &JobInfo| (job.priority(), Reverse((job.fulfilment(), job.id)));
     let mut queues: BTreeMap<_, BinaryHeap<_>> = BTreeMap::new();
     for job in state.jobs().iter().filter(|job| job.has_minimum()) {
-        let team = state.namespaces().has_teams().then_some((job.team, job.main_resource));
+        let team = state.namespaces().has_teams().then_some((job.team, job.team_resource));
         queues.entry(team).or_default().push(need(job));
     }
     // What failed for one job fails for its like that are better off. If capacity opens meanwhile, there is another round.

@@ -10,7 +10,7 @@ use crate::{
         snapshot::Workload,
         state::{ClusterState, JobInfo, ResourceId, Usage},
     },
-    model::{PODS, ResourceName, Time, TimeExt, Uid, is_device},
+    model::{PODS, ResourceName, Time, TimeExt, Uid, is_device, is_network_device},
 };
 
 /// For each job that gave up capacity, and each resource that ran short.
@@ -67,6 +67,7 @@ pub fn note_losses(state: &ClusterState, memory: &mut RegrowMemory) {
 /// For a loss from before the daemon started: assume the scarcest resources, and finish the delay that the status names.
 fn recover(workload: &Workload) -> BTreeMap<ResourceName, ForeignUsage> {
     let names = || workload.trainer.requests.iter().map(|(name, _)| name);
+    let is_device = |name: &str| is_device(name) && !is_network_device(name);
     let has_devices = names().any(|name| is_device(name));
     let peaks: Vec<_> = workload.regrow_after.iter().map(|until| (i128::from(i64::MAX), *until)).collect();
     let followed = names().filter(|name| if has_devices { is_device(name) } else { &***name != PODS });

@@ -1,34 +1,35 @@
-//! Turns a snapshot into a state: counts every pod as the scheduler would, and assigns each job's members.
+//! Turns a snapshot into a state, and counts every pod as the scheduler would.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     rc::Rc,
-    sync::Arc,
 };
 
 use super::{
-    ClusterState, Counter, CounterId, FreeCapacityIndex, IdVec, JobId, JobInfo, Ledger, LimitId, Namespaces, NodeId,
-    Occupancy, PodClasses, PodSetId, PodSetState, Pool, PoolId, Subject, TRAINERS, Tags, Usage, VictimIndex, ids::Id,
-    suspects,
+    ClusterState, CounterId, FreeCapacityIndex, IdVec, JobId, Ledger, Namespaces, NodeId, Occupancy, PodClasses, Pool,
+    Subject, Tags, Topology, Usage, VictimIndex, build_jobs::add_jobs, members::assign_members,
 };
 use crate::{
     autoscaler::{
         max_load::MaxLoad,
         snapshot::{Member, Snapshot},
+        type_speeds::TypeSpeeds,
     },
-    model::{Node, PODS, ResourceName, TRAINER, Term, Uid},
+    model::{HOSTNAME, Node, PODS, ResourceName, Term, Uid, gpu_type_in},
 };
 
-type NodeIds<'a> = HashMap<&'a str, NodeId>;
-
-pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_nodes: Option<&Term>) -> ClusterState<'a> {
-    let mut nodes: Vec<&Node> = snapshot.nodes.iter().map(|node| &**node).collect();
-    nodes.sort_by_key(|node| &node.name);
-    let nodes: IdVec<NodeId, _> = nodes.into_iter().collect();
-    let node_ids: NodeIds = nodes.entries().map(|(id, node)| (&*node.name, id)).collect();
+pub fn from_snapshot<'a>(
+    snapshot: &'a Snapshot,
+    max_load: &MaxLoad,
+    growth_nodes: Option<&Term>,
+    topology_labels: &'a [String],
+    speeds: &TypeSpeeds,
+) -> ClusterState<'a> {
+    let nodes: Vec<&Node> = snapshot.nodes.iter().map(|node| &**node).collect();
+    let mut levels = snapshot.jobs.iter().flat_map(|job| [&job.topology.required, &job.topology.preferred]).flatten();
+    let (topology, nodes) = Topology::new(&nodes, topology_labels, levels.any(|level| level == HOSTNAME));
     let mut ledger = Ledger::new(&nodes, counted_resources(snapshot).into_iter().collect());
-    let namespaces = Namespaces::new(&snapshot.quotas, &snapshot.teams, &mut ledger);
+    let namespaces = Namespaces::new(&snapshot.quotas, &snapshot.teams, &topology, &mut ledger);
     let mut state = ClusterState {
         now: snapshot.now,
         jobs: IdVec::default(),
@@ -39,6 +40,7 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
         victims: VictimIndex {
             by_team: namespaces.teams().iter().map(|_| BTreeMap::new()).collect(),
             nodes: BTreeMap::new(),
+            in_domain: topology.domains().iter().map(|_| 0).collect(),
             jobs_on: nodes.iter().map(|_| BTreeSet::new()).collect(),
         },
         occupancy: Occupancy::default(),
@@ -47,15 +49,17 @@ pub fn from_snapshot<'a>(snapshot: &'a Snapshot, max_load: &MaxLoad, growth_node
         reservation: None,
         moves: Vec::new(),
         counts_only: false,
+        node_ids: nodes.entries().map(|(id, node)| (&*node.name, id)).collect(),
         nodes,
+        topology,
         ledger,
         namespaces,
     };
-    count_pods(&mut state, snapshot, &node_ids);
+    count_pods(&mut state, snapshot);
     state.free_capacity = FreeCapacityIndex::new(&state.ledger);
-    add_jobs(&mut state, snapshot, growth_nodes);
+    add_jobs(&mut state, snapshot, growth_nodes, speeds);
     form_pools(&mut state, max_load);
-    assign_members(&mut state, &node_ids);
+    assign_members(&mut state);
     state
 }
 
@@ -71,8 +75,9 @@ fn counted_resources(snapshot: &Snapshot) -> BTreeSet<ResourceName> {
     let of_pods = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
     let requested = of_jobs.chain(of_pods).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name);
     let counted: BTreeSet<_> = requested.filter(|name| known.contains(name)).collect();
+    let gpu_types = snapshot.teams.iter().flat_map(|team| team.resources()).filter(|name| gpu_type_in(name).is_some());
     // Every job needs a main resource, even on a cluster without nodes.
-    counted.into_iter().cloned().chain([PODS.into()]).collect()
+    counted.into_iter().chain(gpu_types).cloned().chain([PODS.into()]).collect()
 }
 
 fn tags(snapshot: &Snapshot) -> Tags<'_> {
@@ -94,8 +99,8 @@ fn tags(snapshot: &Snapshot) -> Tags<'_> {
 }
 
 /// Counts what every pod uses now, and plans for those that stay and are not members. Members are assigned later.
-fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, nodes: &NodeIds) {
-    let ClusterState { ledger, namespaces, occupancy, tags, filled_nodes, .. } = state;
+fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot) {
+    let ClusterState { node_ids: nodes, ledger, namespaces, occupancy, tags, filled_nodes, .. } = state;
     let members = snapshot.jobs.iter().flat_map(|job| &job.members);
     let members: HashMap<&Uid, &Member> =
         members.filter_map(|member| Some((&member.pod.as_ref()?.uid, member))).collect();
@@ -125,6 +130,11 @@ fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, nodes: &
         for (limit, amount) in namespaces.team_charges(&pod.namespace, &amounts) {
             count(ledger, CounterId::Limit(limit), amount);
         }
+        for (limit, nodes) in namespaces.type_limits(&pod.namespace, &pod.requirements) {
+            if nodes.contains(&node) {
+                count(ledger, CounterId::Limit(limit), pod.requirements.requests.accelerators().into());
+            }
+        }
         amounts.iter().for_each(|(resource, amount)| count(ledger, CounterId::Node(node, *resource), *amount));
         let tags = tags.of((&**pod).into());
         usages.iter().filter(|(_, applies)| *applies).for_each(|(usage, _)| occupancy.count(&tags, node, *usage, 1));
@@ -135,70 +145,6 @@ fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, nodes: &
     }
     filled_nodes.sort();
     filled_nodes.dedup();
-}
-
-fn add_jobs<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot, growth_nodes: Option<&Term>) {
-    let mut workloads: Vec<_> = snapshot.jobs.iter().collect();
-    workloads.sort_by_key(|job| (Reverse(job.trainer.priority), job.waiting_since, &job.key));
-    let (has_spot, mut narrowed) = (state.nodes.iter().any(|node| node.is_spot), HashMap::new());
-    let mut avoided_ids = HashMap::new();
-    for workload in workloads {
-        let (namespace, sizes, outlook) = (&workload.key.namespace, &workload.sizes, &workload.outlook);
-        let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min: u32| {
-            let class = state.classes.of(&state.ledger, requirements);
-            let quotas = state.namespaces.quota_charges(namespace, requirements);
-            let limits = quotas.chain(state.namespaces.team_charges(namespace, &class.amounts)).collect();
-            let own = workload.members.iter().filter(|member| member.slot.role == role).map(|member| &member.node);
-            let has_claims = !class.requirements.colocation.claims.is_empty();
-            let on = if has_claims { own.collect::<HashSet<_>>().len() as u32 } else { 0 };
-            let spanned = on.max(min.div_ceil(class.per_node.max(1)));
-            let neighbourhood =
-                state.tags.neighbourhood(Subject { namespace, labels, requirements }, &state.nodes, spanned);
-            let class = state.classes.with_limits(&class, limits, neighbourhood);
-            PodSetState { role, class, indexes, min, size: 0, assigned: BTreeMap::new(), members: BTreeMap::new() }
-        };
-        let mut pod_sets =
-            IdVec::from_iter([pod_set(TRAINER.into(), &workload.trainer, &workload.labels, &[], sizes.min())]);
-        for pods in &workload.support {
-            pod_sets.push(pod_set(
-                pods.role.clone(),
-                &pods.requirements,
-                &pods.labels,
-                &pods.indexes,
-                pods.indexes.len() as u32,
-            ));
-        }
-        let trainer = &pod_sets[TRAINERS].class;
-        let (growth, non_spot) = narrowed.entry(trainer.id).or_insert_with(|| {
-            let growth = growth_nodes.map(|term| state.class_only_on(trainer, |node| term.matches(node)));
-            let non_spot = has_spot.then(|| state.class_only_on(trainer, |node| !node.is_spot));
-            (growth.unwrap_or(trainer.clone()), non_spot.filter(|class| class.id != trainer.id))
-        });
-        let useful_size = outlook.plateau().map(|(size, _)| size).or(outlook.reach(sizes, trainer.per_node));
-        let avoided = workload.backoff.iter().flat_map(|backoff| &backoff.avoid_nodes);
-        let mut avoided: BTreeSet<_> = avoided.filter_map(|name| state.node_id(name)).collect();
-        avoided.extend(suspects::to_avoid(state, workload, &pod_sets));
-        let avoided_id = *avoided_ids.entry(avoided.clone()).or_insert(state.jobs.len());
-        state.jobs.push(JobInfo {
-            id: JobId::new(state.jobs.len()),
-            workload,
-            pool: PoolId::default(),
-            team: state.namespaces.team_of(namespace),
-            main_resource: state.namespaces.main_resource(&state.ledger, &trainer.amounts),
-            growth_class: growth.clone(),
-            non_spot_class: non_spot.clone().filter(|_| workload.is_group),
-            useful_size: useful_size.unwrap_or(u32::MAX).max(sizes.min()),
-            avoided,
-            avoided_id,
-            unschedulable_nodes: Vec::new(),
-            suspect_nodes: Vec::new(),
-            lost_capacity: false,
-            lost_to_limit: None,
-            regrow_cap: None,
-            moves: 0,
-            pod_sets,
-        });
-    }
 }
 
 fn form_pools(state: &mut ClusterState, max_load: &MaxLoad) {
@@ -214,69 +160,5 @@ fn form_pools(state: &mut ClusterState, max_load: &MaxLoad) {
         let pool = state.pools.push(Pool::new(nodes.clone(), &jobs, &state.ledger, max_load));
         nodes.iter().for_each(|node| state.pools_of_node[*node].push(pool));
         ids.iter().for_each(|job| state.jobs[*job].pool = pool);
-    }
-}
-
-/// The members with the most to lose go first.
-fn assign_members(state: &mut ClusterState, nodes: &NodeIds) {
-    let (mut members, mut unfinished) = (Vec::new(), HashSet::new());
-    for &JobInfo { id, workload, .. } in state.jobs.iter() {
-        members.extend(workload.members.iter().map(|member| (id, workload.started, member)));
-        for pods in &workload.support {
-            unfinished.extend(pods.indexes.iter().map(|index| (id, &pods.role, *index)));
-        }
-    }
-    members.sort_by_key(|&(job, started, member)| {
-        (!member.is_working(), !member.is_bound(), member.pod.is_none(), !started, job, &member.slot)
-    });
-    for (job, _, member) in members {
-        let slot = &member.slot;
-        let is_wanted = slot.is_trainer() || unfinished.contains(&(job, &slot.role, slot.index));
-        let pod_sets = &state.jobs[job].pod_sets;
-        if let Some(pod_set) = pod_sets.ids().find(|id| is_wanted && pod_sets[*id].role == slot.role) {
-            assign_member(state, job, pod_set, member, nodes);
-        }
-    }
-}
-
-/// A bound pod is a fact. Any other member keeps its place only if that is still there for it.
-fn assign_member<'a>(state: &mut ClusterState<'a>, id: JobId, pod_set: PodSetId, member: &'a Member, nodes: &NodeIds) {
-    let (job, ledger) = (&mut state.jobs[id], &state.ledger);
-    let class = job.pod_sets[pod_set].class.clone();
-    // A pod that exists has passed its quotas.
-    let is_spent =
-        |(limit, amount): &&(LimitId, i128)| member.pod.is_none() && ledger.of_limit(*limit).free() < *amount;
-    let spent_limit = class.limits.iter().find(is_spent).map(|(limit, _)| *limit);
-    let is_schedulable = |node: NodeId| class.can_use(node) && !job.avoided.contains(&node);
-    let stays = |node: &NodeId| {
-        let preempts = i128::from(class.requirements.preempts_filler());
-        let free = |counter: &Counter| counter.free() + preempts * counter.used(Usage::Filler);
-        let fits = || {
-            ledger.pods_that_fit(&class.amounts, *node, free) > 0
-                && state.occupancy.still_allows(&class.neighbourhood, *node, Usage::Planned)
-        };
-        let Node { is_leaving, waits_for_pods, .. } = state.nodes[*node];
-        let must_leave = *is_leaving && !(*waits_for_pods && job.workload.blocks_disruption);
-        // Between attempts a trainer leaves a cordoned node, as it would if its pod were replaced.
-        let is_free_to_leave = member.on_standby && member.survives_restarts && !is_schedulable(*node);
-        (member.is_bound() && !must_leave && !is_free_to_leave)
-            || (spent_limit.is_none() && is_schedulable(*node) && fits())
-    };
-    let Some(node) = nodes.get(&*member.node).copied().filter(stays) else {
-        (job.lost_capacity, job.lost_to_limit) = (true, job.lost_to_limit.or(spent_limit));
-        return;
-    };
-    let is_in_group = job.workload.is_group && member.slot.is_trainer() && member.is_working();
-    if is_in_group && !is_schedulable(node) && job.nodes_to_leave().all(|known| known != node) {
-        let is_only_suspect = class.can_use(node) && job.workload.suspect_nodes.contains(&member.node);
-        if is_only_suspect { &mut job.suspect_nodes } else { &mut job.unschedulable_nodes }.push(node);
-    }
-    job.pod_sets[pod_set].members.entry(node).or_default().push(member);
-    state.shift(id, pod_set, node, 1);
-    // A pod can be larger than today's dry run says, if admission has changed since it was made.
-    if let Some(pod) = member.pod.as_ref().filter(|pod| pod.requirements.requests != class.requirements.requests) {
-        let mut excess = state.ledger.amounts(&pod.requirements);
-        excess.iter_mut().for_each(|(resource, amount)| *amount = (*amount - class.amount(*resource)).max(0));
-        state.charge_node(node, &excess, 1);
     }
 }

@@ -5,9 +5,10 @@
 use std::{
     cell::{RefCell, RefMut},
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
 };
 
-use super::{CounterId, Ledger, NodeId, PerCounter, PodClass, ResourceId, ids::Id};
+use super::{CounterId, DomainId, Ledger, NodeId, PerCounter, PodClass, ResourceId, Topology, ids::Id};
 
 #[derive(Default)]
 pub struct FreeCapacityIndex {
@@ -24,8 +25,8 @@ pub struct FreeNodes {
     /// How many pods fit on each node that the class can use.
     fitting: Vec<Option<u32>>,
     by_fitting: BTreeMap<u32, BTreeSet<NodeId>>,
-    /// How many fit on all nodes together.
-    pub total: u64,
+    /// How many fit in each domain.
+    totals: Vec<u64>,
 }
 
 impl FreeCapacityIndex {
@@ -42,7 +43,7 @@ impl FreeCapacityIndex {
         self.changed.push(node);
     }
 
-    pub fn of(&self, class: &PodClass) -> RefMut<'_, FreeNodes> {
+    pub fn of(&self, class: &PodClass, topology: &Topology) -> RefMut<'_, FreeNodes> {
         let mut nodes = RefMut::map(self.classes.borrow_mut(), |classes| {
             classes.resize_with(classes.len().max(class.base.position() + 1), FreeNodes::default);
             &mut classes[class.base.position()]
@@ -58,13 +59,14 @@ impl FreeCapacityIndex {
             Some(news) if news.len() < class.nodes.len() => {
                 for same in news.chunk_by(|a, b| a == b) {
                     if let Some(Some(_)) = nodes.fitting.get(same[0].position()) {
-                        nodes.set(same[0], fitting(same[0]));
+                        nodes.set(same[0], fitting(same[0]), topology);
                     }
                 }
             }
             _ => {
                 nodes.fitting.resize(class.nodes.last().map_or(0, |last| last.position() + 1), None);
-                class.nodes.iter().for_each(|node| nodes.set(*node, fitting(*node)));
+                nodes.totals.resize(topology.domains().len(), 0);
+                class.nodes.iter().for_each(|node| nodes.set(*node, fitting(*node), topology));
             }
         }
         nodes
@@ -72,18 +74,25 @@ impl FreeCapacityIndex {
 }
 
 impl FreeNodes {
-    /// The tightest nodes that take `wanted` pods first, and then the emptiest of the rest.
-    pub fn best_fits(&self, wanted: u32) -> impl Iterator<Item = NodeId> {
-        let (enough, fewer) = (self.by_fitting.range(wanted..), self.by_fitting.range(..wanted).rev());
-        enough.chain(fewer).flat_map(|(_, nodes)| nodes).copied()
+    pub fn total_in(&self, domain: DomainId) -> u64 {
+        self.totals[domain.position()]
     }
 
-    fn set(&mut self, node: NodeId, pods: u32) {
+    /// The tightest nodes that take `wanted` pods first, and then the emptiest of the rest.
+    pub fn best_fits(&self, wanted: u32, among: Range<NodeId>) -> impl Iterator<Item = NodeId> {
+        let (enough, fewer) = (self.by_fitting.range(wanted..), self.by_fitting.range(..wanted).rev());
+        enough.chain(fewer).flat_map(move |(_, nodes)| nodes.range(among.clone())).copied()
+    }
+
+    fn set(&mut self, node: NodeId, pods: u32, topology: &Topology) {
         let before = self.fitting[node.position()].replace(pods).unwrap_or(0);
         if before == pods {
             return;
         }
-        self.total = self.total + u64::from(pods) - u64::from(before);
+        for domain in topology.path(node) {
+            let total = &mut self.totals[domain.position()];
+            *total = *total + u64::from(pods) - u64::from(before);
+        }
         if self.by_fitting.get_mut(&before).is_some_and(|nodes| nodes.remove(&node) && nodes.is_empty()) {
             self.by_fitting.remove(&before);
         }

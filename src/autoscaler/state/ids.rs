@@ -29,8 +29,10 @@ macro_rules! ids {
     )*};
 }
 
-ids!(JobId, LimitId, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TagId, TeamId);
+ids!(DomainId, GpuTypeId, JobId, LimitId, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TagId, TeamId);
 
+/// The domain of all nodes.
+pub const CLUSTER: DomainId = DomainId(0);
 /// Every job's first pod set.
 pub const TRAINERS: PodSetId = PodSetId(0);
 /// The namespaces that no team names. They share as one team with no guarantee.

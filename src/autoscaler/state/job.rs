@@ -7,11 +7,14 @@ use std::{
     sync::Arc,
 };
 
-use super::{IdVec, JobId, LimitId, NodeId, PodClass, PodSetId, PoolId, ResourceId, Rule, TRAINERS, ids::TeamId};
+use super::{
+    Confinement, DomainCapacity, GpuTypeId, IdVec, JobId, LimitId, NodeId, OnGpuType, Outlooks, PodClass, PodSetId,
+    PoolId, ResourceId, Rule, TRAINERS, ids::TeamId,
+};
 use crate::{
     autoscaler::snapshot::{Member, Workload},
     model::{Fulfilment, Sizes, Time},
-    progress::{LEAST_GAIN, Layout},
+    progress::{LEAST_GAIN, Layout, Outlook},
 };
 
 /// Within a team, the lowest shrinks first: low priority, then high fulfilment, then the latest to arrive.
@@ -25,16 +28,21 @@ pub struct JobInfo<'a> {
     pub pod_sets: IdVec<PodSetId, PodSetState<'a>>,
     pub pool: PoolId,
     pub team: TeamId,
-    /// The resource in which its team is compared with others.
     pub main_resource: ResourceId,
+    /// The resource in which its team is compared with others: the main one, or the GPU type that it is on.
+    pub team_resource: ResourceId,
+    pub confinement: Option<Confinement>,
+    /// What each zone's nodes of each GPU type hold of its trainers. Empty unless there are several types.
+    pub by_gpu_type: Rc<[DomainCapacity]>,
+    /// The one that all its trainers are on.
+    pub gpu_type: Option<GpuTypeId>,
+    pub outlooks: Outlooks<'a>,
     /// What a trainer above the minimum needs.
     pub growth_class: Rc<PodClass>,
     /// What a group's first trainer prefers, if some of its nodes are spot.
     pub non_spot_class: Option<Rc<PodClass>>,
-    /// The largest size that its readings justify.
-    pub useful_size: u32,
     pub avoided: BTreeSet<NodeId>,
-    /// The same for all jobs that avoid the same nodes.
+    /// The same for all jobs that avoid the same nodes, and are confined alike.
     pub avoided_id: usize,
     /// Nodes where its group works but could not start again, such as cordoned ones. Any resize gives them up.
     pub unschedulable_nodes: Vec<NodeId>,
@@ -54,6 +62,8 @@ pub struct PodSetState<'a> {
     pub class: Rc<PodClass>,
     /// A supporting role's indexes. Trainers have none until the plan is done.
     pub indexes: &'a [u32],
+    /// Its pods keep to the job's domain.
+    pub is_confined: bool,
     pub min: u32,
     pub size: u32,
     /// How many pods the plan has on each node.
@@ -95,7 +105,7 @@ impl PodSetState<'_> {
     }
 }
 
-impl JobInfo<'_> {
+impl<'a> JobInfo<'a> {
     pub fn trainers(&self) -> &PodSetState<'_> {
         &self.pod_sets[TRAINERS]
     }
@@ -108,6 +118,23 @@ impl JobInfo<'_> {
         &self.workload.sizes
     }
 
+    pub fn on_its_type(&self) -> &OnGpuType<'a> {
+        self.outlooks.on(self.gpu_type)
+    }
+
+    pub fn outlook(&self) -> &Outlook {
+        &self.on_its_type().outlook
+    }
+
+    pub fn useful_size(&self) -> u32 {
+        self.on_its_type().useful_size
+    }
+
+    /// What a trainer takes of the main resource.
+    pub fn main_amount(&self) -> i128 {
+        self.trainers().class.amount(self.main_resource)
+    }
+
     pub fn priority(&self) -> i32 {
         self.workload.trainer.priority
     }
@@ -115,6 +142,12 @@ impl JobInfo<'_> {
     /// Whether its priority lets it take from the other job.
     pub fn outranks(&self, other: &Self) -> bool {
         self.priority() > other.priority() && !self.workload.trainer.never_preempts
+    }
+
+    /// Until it has run, such a job gets only its minimum, and only from free capacity.
+    pub fn may_fit_nowhere(&self) -> bool {
+        !self.workload.has_run
+            && self.pod_sets.iter().any(|pods| pods.class.requirements.constraints.devices.may_not_match)
     }
 
     pub fn has_minimum(&self) -> bool {
@@ -150,12 +183,21 @@ impl JobInfo<'_> {
         }
         let backoff = self.workload.backoff.as_ref().and_then(|backoff| backoff.max_trainers);
         let existing = self.workload.is_invalid.then(|| self.trainers().assigned_before().map(|(_, pods)| pods).sum());
-        backoff.or(existing).unwrap_or(u32::MAX).min(self.sizes().max()).min(self.trainers().max())
+        backoff
+            .or(existing)
+            .or(self.may_fit_nowhere().then_some(self.sizes().min()))
+            .unwrap_or(u32::MAX)
+            .min(self.sizes().max())
+            .min(self.trainers().max())
     }
 
     /// The most trainers that it may grow to in this plan.
     pub fn growth_cap(&self) -> u32 {
-        self.regrow_cap.map_or(u32::MAX, |(cap, _)| cap).min(self.cap()).min(self.useful_size)
+        self.growth_cap_on(self.on_its_type())
+    }
+
+    pub fn growth_cap_on(&self, on: &OnGpuType) -> u32 {
+        self.regrow_cap.map_or(u32::MAX, |(cap, _)| cap).min(self.cap()).min(on.useful_size)
     }
 
     /// A job that this plan disturbs anyway may as well take its final size.
@@ -192,7 +234,7 @@ impl JobInfo<'_> {
 
     /// So many trainers on as few nodes as hold them.
     pub fn packed(&self, size: u32) -> Layout {
-        Layout::packed(size, self.trainers().class.per_node)
+        self.on_its_type().packed(size)
     }
 
     pub fn layout(&self) -> Layout {
@@ -203,6 +245,42 @@ impl JobInfo<'_> {
         !self.workload.started || self.has_moved() || self.lost_capacity
     }
 
+    /// It came with all its pods, so a plan can leave it alone.
+    pub fn could_stay(&self) -> bool {
+        self.workload.started && !self.lost_capacity
+    }
+
+    /// This plan starts it, or leaves it on other nodes than it came on.
+    pub fn is_placed_anew(&self) -> bool {
+        let assigned = self.trainers().assigned.iter().map(|(node, pods)| (*node, *pods));
+        !self.could_stay() || assigned.ne(self.trainers().assigned_before())
+    }
+
+    /// A job of one fixed size may never have been written to be restarted.
+    pub fn resumes(&self) -> bool {
+        (self.sizes().is_elastic() || self.workload.saves_work) && !self.workload.is_rewinding
+    }
+
+    /// Whether it may be given other nodes by choice. An upgrade moves no job that an earlier release placed.
+    pub fn may_move(&self, now: Time) -> bool {
+        let Workload { is_invalid, backoff, placed_on, .. } = self.workload;
+        let is_unpinned = self.pod_sets.iter().any(|pods| pods.class.requirements.constraints.unmodelled);
+        let is_free =
+            || !placed_on.is_empty() && self.resumes() && !self.is_in_cooldown(now) && !self.has_work_at_stake();
+        self.has_minimum() && !is_invalid && backoff.is_none() && !is_unpinned && (is_free() || self.is_placed_anew())
+    }
+
+    /// Whether a policy may move its trainers to another domain. They would leave a leader with a GPU behind.
+    pub fn may_change_domain(&self, now: Time) -> bool {
+        let has_choice = |of: &Confinement| of.domains.len() > 1 && of.preferred.is_empty();
+        self.confinement.as_ref().is_some_and(has_choice)
+            && self.workload.is_group
+            && self.pod_sets.iter().filter(|pods| pods.is_confined).count() == 1
+            && !self.trainers().class.neighbourhood.keeps_to_one_node()
+            && self.trainers_to_move() == 0
+            && self.may_move(now)
+    }
+
     /// A restart would throw much of its work away, so it is not shrunk or moved by choice.
     pub fn has_work_at_stake(&self) -> bool {
         !self.restarts_anyway() && self.workload.outlook.unsaved.is_some_and(|unsaved| unsaved.is_substantial())
@@ -210,7 +288,7 @@ impl JobInfo<'_> {
 
     /// The smallest larger size that makes a group faster by enough to repay its restart, and any work that it would redo.
     pub fn next_worthwhile_size(&self) -> Option<u32> {
-        let repays = |size| self.workload.outlook.repays_unsaved_work(self.layout(), self.packed(size));
+        let repays = |size| self.outlook().repays_unsaved_work(self.layout(), self.packed(size));
         self.next_size_worth_a_pause(|size| self.restarts_anyway() || repays(size))
     }
 
@@ -221,7 +299,7 @@ impl JobInfo<'_> {
 
     /// Any of the allowed sizes will do if its speed is unknown.
     fn next_size_worth_a_pause(&self, is_allowed: impl Fn(u32) -> bool) -> Option<u32> {
-        let (outlook, sizes, cap) = (&self.workload.outlook, self.sizes(), self.growth_cap());
+        let (outlook, sizes, cap) = (self.outlook(), self.sizes(), self.growth_cap());
         let larger = std::iter::successors(sizes.above(self.size()), |size| sizes.above(*size));
         let mut larger = larger.take_while(|size| *size <= cap).filter(|size| is_allowed(*size));
         if !self.is_measured_group() {

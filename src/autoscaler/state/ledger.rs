@@ -118,7 +118,7 @@ impl Ledger {
         let (mut values, mut totals) = (Vec::new(), IdVec::from_iter(resources.iter().map(|_| 0)));
         for node in nodes {
             for (resource, name) in resources.entries() {
-                let capacity = node.allocatable.get(name).into();
+                let capacity = node.capacity(name).into();
                 values.push(Counter { capacity, ..Counter::default() });
                 totals[resource] += capacity;
             }

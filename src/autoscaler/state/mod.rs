@@ -5,32 +5,47 @@
 //! move so that a transaction that fails is rolled back whole.
 
 mod build;
+mod build_jobs;
+mod confinement;
 mod free_capacity;
 mod ids;
 mod job;
 mod ledger;
+mod members;
 mod namespaces;
 mod occupancy;
+mod outlooks;
 mod pod_class;
 mod pool;
 mod suspects;
 mod tags;
+mod topology;
 mod victim_index;
 
-use std::{cell::RefMut, collections::BTreeMap, rc::Rc};
+use std::{
+    cell::RefMut,
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
 
 pub use build::from_snapshot;
-use free_capacity::{FreeCapacityIndex, FreeNodes};
+pub use confinement::{Confinement, Position};
+use free_capacity::FreeCapacityIndex;
+pub use free_capacity::FreeNodes;
+pub use ids::{
+    CLUSTER, DomainId, GpuTypeId, JobId, LimitId, NO_TEAM, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TRAINERS,
+};
 use ids::{IdVec, add_to_count};
-pub use ids::{JobId, LimitId, NO_TEAM, NodeId, PodClassId, PodSetId, PoolId, ResourceId, TRAINERS};
 pub use job::{JobInfo, PodSetState};
 pub use ledger::{Counter, CounterId, Ledger, Limit, PerCounter, Usage};
 use namespaces::{Namespaces, TeamInfo};
 pub use occupancy::{Neighbourhood, Occupancy, Rule};
-pub use pod_class::PodClass;
+pub use outlooks::{OnGpuType, Outlooks};
 use pod_class::PodClasses;
+pub use pod_class::{DomainCapacity, PodClass};
 pub use pool::{Pool, PoolLoad};
 use tags::{Subject, Tags};
+pub use topology::{Area, Depth, GPU_TYPES, Topology, ZONES};
 use victim_index::VictimIndex;
 
 use super::snapshot::Member;
@@ -38,8 +53,10 @@ use crate::model::{Node, Pod, ResizeCause, Time};
 
 pub struct ClusterState<'a> {
     pub now: Time,
-    /// In order of name.
+    /// In the order of the topology, and then of name.
     nodes: IdVec<NodeId, &'a Node>,
+    node_ids: HashMap<&'a str, NodeId>,
+    topology: Topology<'a>,
     /// Highest priority first, then longest pending.
     jobs: IdVec<JobId, JobInfo<'a>>,
     ledger: Ledger,
@@ -104,7 +121,24 @@ impl<'a> ClusterState<'a> {
     }
 
     pub fn node_id(&self, name: &str) -> Option<NodeId> {
-        self.nodes.search(|node| (*node.name).cmp(name))
+        self.node_ids.get(name).copied()
+    }
+
+    pub fn topology(&self) -> &Topology<'a> {
+        &self.topology
+    }
+
+    /// A job without a confinement is nowhere.
+    pub fn position(&self, job: &JobInfo) -> Position {
+        let Some(confinement) = &job.confinement else { return Position::Nowhere };
+        let assigned = job.pod_sets.iter().filter(|pods| pods.is_confined).map(|pods| &pods.assigned);
+        let ends = assigned.flat_map(|nodes| [nodes.keys().next(), nodes.keys().next_back()]).flatten();
+        let mut domains = ends.map(|node| self.topology.path(*node)[confinement.depth]);
+        match domains.next() {
+            None => Position::Nowhere,
+            Some(first) if domains.all(|domain| domain == first) => Position::In(first),
+            Some(_) => Position::Across,
+        }
     }
 
     pub fn jobs(&self) -> &IdVec<JobId, JobInfo<'a>> {
@@ -151,7 +185,7 @@ impl<'a> ClusterState<'a> {
 
     /// Only one may be held at a time.
     pub fn free_nodes(&self, class: &PodClass) -> RefMut<'_, FreeNodes> {
-        self.free_capacity.of(class)
+        self.free_capacity.of(class, &self.topology)
     }
 
     pub fn victims(&self) -> &VictimIndex {
@@ -170,7 +204,7 @@ impl<'a> ClusterState<'a> {
     /// The class of an unschedulable pod. It exists, and so has passed its quotas.
     pub fn class_of(&mut self, pod: &'a Pod) -> Rc<PodClass> {
         let class = self.classes.of(&self.ledger, &pod.requirements);
-        self.classes.with_limits(&class, Vec::new(), self.tags.neighbourhood(pod.into(), &self.nodes, 1))
+        self.classes.with_limits(&class, Default::default(), self.tags.neighbourhood(pod.into(), &self.nodes, 1))
     }
 
     pub fn class_only_on(&mut self, class: &Rc<PodClass>, keep: impl Fn(&Node) -> bool) -> Rc<PodClass> {
@@ -294,7 +328,13 @@ impl<'a> ClusterState<'a> {
         pods.size = pods.size.saturating_add_signed(change);
         add_to_count(&mut pods.assigned, node, change);
         if pod_set == TRAINERS {
-            self.victims.update(&mut self.ledger, job, before, node, change);
+            self.victims.update(&mut self.ledger, &self.topology, job, before, node, change);
+            let assigned = &job.trainers().assigned;
+            let ends = [assigned.keys().next(), assigned.keys().next_back()].map(|node| node.copied());
+            let [first, last] = ends.map(|node| self.topology.gpu_type_of(node?));
+            job.gpu_type = first.filter(|_| first == last && class.accelerators > 0);
+            let shared = job.gpu_type.and(ends[0]).and_then(|node| self.namespaces.guaranteed_gpu_type(node));
+            job.team_resource = shared.unwrap_or(job.main_resource);
             let more = i32::from(job.can_shrink()) - i32::from(before.is_some());
             class
                 .amounts
@@ -302,8 +342,8 @@ impl<'a> ClusterState<'a> {
                 .for_each(|(resource, _)| self.pools[job.pool].loads[*resource].shrinkable_jobs += more);
         }
         self.charge_pods(node, &class, change);
-        for (limit, amount) in &class.limits {
-            self.ledger.charge(CounterId::Limit(*limit), Usage::Planned, amount * i128::from(change));
+        for (limit, amount) in class.limits_on(node) {
+            self.ledger.charge(CounterId::Limit(limit), Usage::Planned, amount * i128::from(change));
         }
     }
 }

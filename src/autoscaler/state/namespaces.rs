@@ -1,9 +1,13 @@
 //! What applies to a pod because of its namespace: ResourceQuotas, and its team's guarantee and limit.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
-use super::{IdVec, Ledger, Limit, LimitId, NO_TEAM, ResourceId, ids::TeamId};
-use crate::model::{CPU, PODS, PodRequirements, Quota, Team, is_device};
+use super::{
+    GPU_TYPES, IdVec, Ledger, Limit, LimitId, NO_TEAM, NodeId, ResourceId, Topology, ids::TeamId, pod_class::TypeLimits,
+};
+use crate::model::{
+    CPU, PODS, PodRequirements, Quota, Team, gpu_type_in, is_accelerator, is_device, is_network_device,
+};
 
 const UNLIMITED: i128 = i128::MAX / 4;
 
@@ -21,6 +25,8 @@ pub struct Namespaces {
     teams: IdVec<TeamId, TeamInfo>,
     team_of: HashMap<Arc<str>, TeamId>,
     quotas_of: HashMap<Arc<str>, Vec<QuotaInfo>>,
+    /// The resources that stand for GPU types, each with some of its nodes and whether any team is guaranteed it.
+    gpu_types: Vec<(ResourceId, Range<NodeId>, bool)>,
 }
 
 struct QuotaInfo {
@@ -31,7 +37,7 @@ struct QuotaInfo {
 
 impl Namespaces {
     /// Adds the limits of the quotas and teams to the ledger.
-    pub(super) fn new(quotas: &[Arc<Quota>], teams: &[Arc<Team>], ledger: &mut Ledger) -> Self {
+    pub(super) fn new(quotas: &[Arc<Quota>], teams: &[Arc<Team>], topology: &Topology, ledger: &mut Ledger) -> Self {
         let (mut namespaces, resources) = (Self::default(), ledger.resources().clone());
         let mut quotas: Vec<_> = quotas.iter().collect();
         quotas.sort_by_key(|quota| &quota.name);
@@ -53,6 +59,14 @@ impl Namespaces {
             let id = namespaces.teams.push(TeamInfo { spec: spec.cloned(), guarantees, limits: limits.collect() });
             for namespace in &team.namespaces {
                 namespaces.team_of.entry(namespace.clone()).or_insert(id);
+            }
+        }
+        for (resource, wanted) in resources.entries().filter_map(|(id, name)| Some((id, gpu_type_in(name)?))) {
+            let is_guaranteed = namespaces.teams.iter().any(|team| team.guarantees[resource] > 0);
+            for (id, domain) in topology.domains().entries().filter(|(_, domain)| domain.depth == GPU_TYPES) {
+                if topology.gpu_type_in(id).is_some_and(|gpu_type| topology.gpu_types()[gpu_type].is(wanted)) {
+                    namespaces.gpu_types.push((resource, domain.nodes.clone(), is_guaranteed));
+                }
             }
         }
         namespaces
@@ -81,12 +95,36 @@ impl Namespaces {
         pod.iter().filter(|_| self.has_teams()).map(|(resource, amount)| (team.limits[*resource], *amount))
     }
 
-    /// The resource in which a pod's team is compared with others: a device if it uses one, and one with a guarantee.
+    pub fn type_limits(&self, namespace: &str, pod: &PodRequirements) -> TypeLimits {
+        if self.gpu_types.is_empty() || pod.requests.accelerators() == 0 {
+            return Vec::new();
+        }
+        let team = &self.teams[self.team_of(namespace)];
+        self.gpu_types.iter().map(|(resource, nodes, _)| (team.limits[*resource], nodes.clone())).collect()
+    }
+
+    /// The GPU types that some team is guaranteed. On their nodes, teams are compared in these alone.
+    pub fn guaranteed_gpu_types(&self) -> impl Iterator<Item = (ResourceId, Range<NodeId>)> {
+        let guaranteed = self.gpu_types.iter().filter(|(.., is_guaranteed)| *is_guaranteed);
+        guaranteed.map(|(resource, nodes, _)| (*resource, nodes.clone()))
+    }
+
+    pub fn guaranteed_gpu_type(&self, node: NodeId) -> Option<ResourceId> {
+        self.guaranteed_gpu_types().find(|(_, nodes)| nodes.contains(&node)).map(|(resource, _)| resource)
+    }
+
+    /// The resource that matters most for a pod: an accelerator or other device if it uses one, and one with a guarantee.
     pub fn main_resource(&self, ledger: &Ledger, pod: &[(ResourceId, i128)]) -> ResourceId {
         let rank = |resource: &ResourceId| {
             let name = &*ledger.resources()[*resource];
             let is_guaranteed = self.teams.iter().any(|team| team.guarantees[*resource] > 0);
-            (is_device(name), is_guaranteed, name == CPU, name != PODS)
+            (
+                is_accelerator(name),
+                is_device(name) && !is_network_device(name),
+                is_guaranteed,
+                name == CPU,
+                name != PODS,
+            )
         };
         pod.iter().map(|(resource, _)| *resource).max_by_key(rank).unwrap_or_default()
     }

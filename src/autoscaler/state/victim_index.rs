@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    CounterId, IdVec, JobId, JobInfo, Ledger, NodeId, Usage,
+    CounterId, DomainId, IdVec, JobId, JobInfo, Ledger, NodeId, Topology, Usage,
     ids::{TeamId, add_to_count},
     job::VictimOrder,
 };
@@ -14,18 +14,30 @@ pub struct VictimIndex {
     pub by_team: IdVec<TeamId, BTreeMap<VictimOrder, Fulfilment>>,
     /// The nodes with trainers of such jobs, and how many.
     pub nodes: BTreeMap<NodeId, u32>,
+    /// The accelerators that such jobs have in each domain. A trainer without any counts as one.
+    pub in_domain: IdVec<DomainId, i128>,
     /// The jobs with trainers on each node, whether or not they could shrink.
     pub jobs_on: IdVec<NodeId, BTreeSet<JobId>>,
 }
 
 impl VictimIndex {
     /// Follows a change in a job's trainers on `node`. `was` is its earlier place in the order, if it had one.
-    pub fn update(&mut self, ledger: &mut Ledger, job: &JobInfo, was: Option<VictimOrder>, node: NodeId, change: i32) {
+    pub fn update(
+        &mut self,
+        ledger: &mut Ledger,
+        topology: &Topology,
+        job: &JobInfo,
+        was: Option<VictimOrder>,
+        node: NodeId,
+        change: i32,
+    ) {
         let mut count = |node: NodeId, trainers: i32| {
             for (resource, amount) in &job.trainers().class.amounts {
                 ledger.charge(CounterId::Node(node, *resource), Usage::Shrinkable, amount * i128::from(trainers));
             }
             add_to_count(&mut self.nodes, node, trainers);
+            let accelerators = job.trainers().class.accelerators.max(1) * i128::from(trainers);
+            topology.path(node).iter().for_each(|domain| self.in_domain[*domain] += accelerators);
         };
         if let Some(was) = &was {
             count(node, change);

@@ -1,5 +1,6 @@
 //! Turns the finished state into a target for each job: its pods, its victims, whether it can go ahead now, and why.
 
+mod nodes;
 mod slots;
 mod turns;
 
@@ -50,6 +51,9 @@ pub fn build(
             generation: workload.generation,
             victims: slots::choose_victims(workload, &mut pods),
             placement: pods.iter().map(|pod| (pod.slot.clone(), state.nodes()[pod.node].name.clone())).collect(),
+            placed_on: nodes::placed_on(state, job),
+            unpinned: nodes::unpinned(state, job),
+            smaller_gpus: nodes::smaller_gpus(state, job),
             regrow_after: job.regrow_cap.and_then(|(_, until)| until),
             gives_up_unreachable: giving_up.contains(&id),
             needs_every_node: needs_every_node(job),
@@ -58,7 +62,8 @@ pub fn build(
         let is_unchanged = target.placement.len() == workload.members.len()
             && workload.members.iter().all(|member| target.placement.get(&member.slot) == Some(&member.node));
         let (first_loss, earlier) = (first_losses.get(&id).copied(), workload.change.clone());
-        let change = (!is_unchanged).then(|| explain::resize::why(state, &settings.max_load, job, first_loss));
+        let change = (!is_unchanged)
+            .then(|| explain::resize::why(state, &settings.max_load, job, &target.placed_on, first_loss));
         // A pure addition to a target that is not carried out yet does not change why it was issued.
         target.change = if first_loss.is_some() || job.lost_capacity { change.or(earlier) } else { earlier.or(change) };
 
@@ -87,6 +92,7 @@ pub fn build(
             let message = format!("gets capacity for {trainers} once the pods that are leaving it have stopped");
             (Reason::WaitingForRoom, message)
         };
+        target.message += &explain::notes::notes(state, state.job(id), &target.placed_on);
         targets.insert(workload.key.uid.clone(), target);
     }
 

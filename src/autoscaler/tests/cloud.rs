@@ -91,7 +91,7 @@ fn resources_that_no_node_has_cost_no_counters_and_still_keep_their_job_waiting(
         world.submit(&format!("greedy-{job}"), 1, 1, trainer);
     }
     world.submit("plain", 8, 8, gpus(1));
-    let state = state::from_snapshot(&world.snapshot, &world.settings.max_load, None);
+    let state = state::from_snapshot(&world.snapshot, &world.settings.max_load, None, &[], &TypeSpeeds::default());
     assert_eq!(state.ledger().resources().len(), 2);
     assert_eq!(world.sizes().iter().sum::<u32>(), 8);
     let (reason, message) = world.says("greedy-3");

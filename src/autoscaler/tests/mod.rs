@@ -6,6 +6,7 @@ mod properties;
 mod readings;
 mod scenarios;
 mod teams;
+mod topology;
 mod what_if;
 
 use std::{
@@ -52,9 +53,13 @@ fn node(name: &str, gpus: i64) -> Node {
 
 /// A job that was measured at these sizes, each on as few nodes of 8 as it needs, and has `left` steps to do.
 fn measured(speeds: &[(u32, f64)], left: u64) -> Outlook {
+    measured_on(None, speeds, left)
+}
+
+fn measured_on(gpu_type: Option<&str>, speeds: &[(u32, f64)], left: u64) -> Outlook {
     let mut progress = Progress { total: Some(left), trainers: 1, ..Progress::default() };
     for (size, speed) in speeds.repeat(8) {
-        record_speed(&mut progress.speeds, (size, size.div_ceil(8)), speed, None);
+        record_speed(&mut progress.speeds, gpu_type, (size, size.div_ceil(8)), speed, None);
     }
     Outlook::new(Some(&progress), None, None)
 }
@@ -162,6 +167,9 @@ impl World {
                 if change.cause.lends_capacity() {
                     job.size_before_lending = job.size_before_lending.max(before);
                 }
+            }
+            if target.change.is_some() {
+                job.placed_on = target.placed_on.clone();
             }
             let pods: BTreeMap<_, _> =
                 job.members.drain(..).filter_map(|member| Some((member.slot, member.pod?))).collect();

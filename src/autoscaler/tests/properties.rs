@@ -9,6 +9,8 @@ use proptest::{
 
 use super::*;
 
+const RACK: &str = "example.com/rack";
+
 #[derive(Clone, Debug)]
 struct Needs {
     gpus: i64,
@@ -48,6 +50,8 @@ struct Twists {
     curves: Vec<Option<(f64, u64)>>,
     /// And among these: the host port of their trainers, or none.
     ports: Vec<Option<u16>>,
+    /// Nodes take turns among these: a GPU type, a zone and a rack. If there are any, every fifth job requires one rack.
+    places: Vec<(&'static str, u8, u8)>,
 }
 
 fn twists() -> impl Strategy<Value = Twists> {
@@ -55,12 +59,10 @@ fn twists() -> impl Strategy<Value = Twists> {
         .prop_map(Option::unwrap_or_default);
     let curves = vec(option::of((0.0..1.0, 1..100_000_u64)), 0..4);
     let ports = vec(option::weighted(0.4, 80..82_u16), 0..4);
-    (prop::sample::select(Policy::ALL), teams, curves, ports).prop_map(|(policy, teams, curves, ports)| Twists {
-        ports,
-        policy,
-        teams,
-        curves,
-    })
+    let place = (prop::sample::select(vec!["T4", "V100", "A100"]), 0..2_u8, 0..2_u8);
+    let places = option::of(vec(place, 2..5)).prop_map(Option::unwrap_or_default);
+    (prop::sample::select(Policy::ALL), teams, curves, ports, places)
+        .prop_map(|(policy, teams, curves, ports, places)| Twists { places, ports, policy, teams, curves })
 }
 
 impl Twists {
@@ -69,8 +71,10 @@ impl Twists {
             job.key.namespace = format!("t{team}").into();
         }
         if let Some(Some((exponent, left))) = turn.checked_rem(self.curves.len()).map(|at| self.curves[at]) {
-            job.outlook = measured(&[2, 6].map(|size| (size, f64::from(size).powf(exponent))), left);
+            let gpu_type = self.places.first().map(|(name, ..)| *name);
+            job.outlook = measured_on(gpu_type, &[2, 6].map(|size| (size, f64::from(size).powf(exponent))), left);
         }
+        job.topology.required = (!self.places.is_empty() && turn % 5 == 4).then(|| RACK.into());
         if let Some(port) = turn.checked_rem(self.ports.len()).and_then(|at| self.ports[at]) {
             Arc::make_mut(&mut job.trainer).colocation = with_port(port).colocation;
         }
@@ -150,9 +154,17 @@ impl Story {
         let mut world = World::new(0, &(f64::from(self.percent) / 100.0).to_string());
         world.cooldown = Duration::from_secs(self.cooldown);
         for (number, (gpus, zone)) in self.nodes.iter().enumerate() {
-            let labels = [("zone".into(), zone.to_string())].into();
-            world.snapshot.nodes.push(Arc::new(Node { labels, ..node(&format!("n{number}"), *gpus) }));
+            let mut node =
+                Node { labels: [("zone".into(), zone.to_string())].into(), ..node(&format!("n{number}"), *gpus) };
+            if let Some((name, zone, rack)) =
+                number.checked_rem(self.twists.places.len()).map(|at| self.twists.places[at])
+            {
+                node.labels.extend([(ZONE.into(), zone.to_string()), (RACK.into(), rack.to_string())]);
+                node.gpu = (*gpus > 0).then(|| GpuType::named(name));
+            }
+            world.snapshot.nodes.push(node.into());
         }
+        world.settings.topology_labels = vec![RACK.into()];
         let quota = |gpus| Quota { namespace: "team".into(), requests: vec![(GPU.into(), gpus)], ..Quota::default() };
         world.snapshot.quotas.extend(self.quota.map(quota).map(Arc::new));
         world.settings.policy = self.twists.policy;
@@ -315,6 +327,24 @@ proptest! {
     }
 
     #[test]
+    fn a_job_is_within_the_level_that_it_requires_and_a_group_that_spans_says_so(story in story()) {
+        story.play(|world| {
+            let plan = world.plan();
+            for job in &world.snapshot.jobs {
+                let target = &plan.targets[&job.key.uid];
+                let has_trainers = |node: &&Arc<Node>| target.placement.iter().any(|(slot, on)| slot.is_trainer() && *on == node.name);
+                let nodes = || world.snapshot.nodes.iter().filter(has_trainers);
+                let racks: BTreeSet<_> = nodes().map(|node| [ZONE, RACK].map(|key| node.labels.get(key))).collect();
+                prop_assert!(job.topology.required.is_none() || racks.len() <= 1, "{target:?}");
+                let gpu_type = |node: &Node| node.gpu.clone().filter(|_| job.trainer.requests.get(GPU) > 0).map(|gpu| gpu.name);
+                let domains: BTreeSet<_> = nodes().map(|node| (node.labels.get(ZONE), gpu_type(node))).collect();
+                prop_assert_eq!(target.message.contains("it spans"), job.is_group && domains.len() > 1, "{:?}", target);
+            }
+            Ok(())
+        })?;
+    }
+
+    #[test]
     fn a_plan_that_was_carried_out_asks_for_nothing_more(story in story()) {
         story.play(settles)?;
     }
@@ -371,5 +401,21 @@ fn a_pod_that_gets_room_late_in_a_plan_counts_against_the_ceiling_in_that_plan()
     ];
     let nodes = vec![(0, 0), (8, 0), (8, 0), (8, 0), (8, 1), (8, 1), (4, 0)];
     let story = Story { nodes, percent: 50, quota: None, cooldown: 0, twists: Twists::default(), batches };
+    story.play(settles).unwrap();
+}
+
+#[test]
+fn a_group_that_is_placed_anew_does_not_put_its_minimum_into_reserved_capacity() {
+    let needs = |gpus, cpus| Needs { gpus, cpus, priority: 0, zone: None };
+    let job =
+        |needs, min, extra, even_only, is_group| Event::Submit { needs, min, extra, even_only, is_group, helpers: 0 };
+    let batches = vec![
+        vec![Event::Pod(needs(0, 9)), job(needs(2, 19), 5, 1, false, false)],
+        vec![job(needs(0, 22), 3, 1, true, false)],
+        vec![Event::Wait(298)],
+        vec![Event::Pod(needs(0, 18)), job(needs(0, 0), 1, 0, false, false), job(needs(0, 2), 1, 5, true, true)],
+    ];
+    let twists = Twists { policy: Policy::ALL[1], ..Twists::default() };
+    let story = Story { nodes: vec![(8, 0), (8, 0), (4, 0)], percent: 97, quota: None, cooldown: 0, twists, batches };
     story.play(settles).unwrap();
 }

@@ -148,7 +148,7 @@ fn a_shrink_is_urgent_only_while_somebody_who_cannot_work_waits_for_it() {
 fn unsaved(speed: Option<f64>, step: u64, total: u64) -> Outlook {
     let mut progress =
         Progress { step, total: Some(total), trainers: 1, steps_per_second: speed, ..Progress::default() };
-    speed.into_iter().for_each(|speed| record_speed(&mut progress.speeds, (1, 1), speed, None));
+    speed.into_iter().for_each(|speed| record_speed(&mut progress.speeds, None, (1, 1), speed, None));
     let running = Duration::from_secs_f64(step as f64 / speed.unwrap_or(1.0));
     Outlook::new(Some(&progress), None, None).with_unsaved_work(Some(UnsavedWork::new(Some(&progress), running)))
 }

@@ -6,6 +6,7 @@ use chrono::Utc;
 
 use super::{
     any_job::AnyJob,
+    gpus::{gpu_type_table, nvlink_advice},
     screen::{Line, Tone, headings, plain, section, show, span, table},
     session::{JobName, Session, is_neglected},
     suspects::{own_findings, suspect_table},
@@ -43,13 +44,16 @@ fn describe(job: &Job, answer: &Answer, now: Time) -> Vec<Line> {
     let warning = status.group_warning().filter(|warning| !status.message.contains(warning));
     section(&mut lines, "Warning", warning.map(|warning| vec![plain(warning)]).into_iter().collect());
     section(&mut lines, "Now", table(facts(job, prospects, now)));
-    let remedies = prospects.remedies.iter().cloned().chain(advice(job));
+    let remedies = prospects.remedies.iter().cloned().chain(advice(job)).chain(nvlink_advice(job));
     section(&mut lines, "What would change it", remedies.map(|text| vec![plain(format!("- {text}"))]).collect());
     let mut suspects = own_findings(&status.node_history, status.training_end().is_none(), now);
     suspects.extend(suspect_table(answer.suspects.iter().filter(|suspect| suspect.applies), now));
     section(&mut lines, "Suspect nodes", suspects);
     section(&mut lines, "Resizes", resizes(status, now));
     section(&mut lines, "Speed at each size", speeds(status));
+    if answer.gpu_types.len() > 1 {
+        section(&mut lines, "The cluster's GPUs", gpu_type_table(&answer.gpu_types));
+    }
     section(&mut lines, "Latest failure", failure(status, now));
     lines
 }
@@ -75,6 +79,8 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
     let metrics: Vec<String> = status.metrics.iter().map(|(name, value)| format!("{name} {value}")).collect();
     let facts = [
         ("Trainers", Some(format!("{}, and it can use {}", words::trainers(job), job.spec.sizes))),
+        ("Placed on", (!status.placed_on.is_empty() && status.phase.is_active()).then(|| status.placed_on.describe())),
+        ("Out of memory on", Some(status.too_small_gpus.gpu_types.join(", ")).filter(|names| !names.is_empty())),
         (
             "Waiting for",
             status.waiting_since().filter(|_| status.phase == Phase::Pending).map(|since| time_span(now.since(since))),
@@ -113,6 +119,9 @@ fn describe_volume(Volume { origin, claim_name, sub_path, zone, released, .. }: 
 fn advice(job: &Job) -> Option<String> {
     let name = &job.key.name;
     Some(match job.status.reason {
+        Reason::NoMatchingNode if !job.spec.gpus.is_any() => {
+            "accept other GPUs, or change the template's nodeSelector, affinity or tolerations; `bellows top` lists the GPU types".into()
+        }
         Reason::NoMatchingNode => {
             "change the template's nodeSelector, affinity or tolerations; `kubectl get nodes --show-labels` may help"
                 .into()
@@ -166,11 +175,23 @@ fn speeds(status: &Status) -> Vec<Line> {
         return Vec::new();
     };
     let fastest = progress.speeds.iter().map(|speed| speed.steps_per_second).fold(f64::MIN_POSITIVE, f64::max);
-    let rows = progress.speeds.iter().map(|speed| {
+    let mut speeds: Vec<_> = progress.speeds.iter().collect();
+    speeds.sort_by_key(|speed| &speed.gpu_type);
+    let has_types = speeds.iter().any(|speed| speed.gpu_type.is_some());
+    let rows = speeds.into_iter().map(|speed| {
         let bar = "█".repeat((speed.steps_per_second / fastest * 24.0).ceil().clamp(0.0, 24.0) as usize);
-        vec![plain(speed.trainers), plain(speed.nodes), plain(speed.steps_per_second), span(bar, Tone::Busy)]
+        let gpu_type = has_types.then(|| plain(speed.gpu_type.as_deref().unwrap_or("-")));
+        gpu_type
+            .into_iter()
+            .chain([plain(speed.trainers), plain(speed.nodes), plain(speed.steps_per_second), span(bar, Tone::Busy)])
+            .collect()
     });
-    let mut lines = table([headings(&["TRAINERS", "NODES", "STEPS/S"])].into_iter().chain(rows).collect());
+    let mut lines = table(
+        [headings(&["GPU TYPE", "TRAINERS", "NODES", "STEPS/S"][usize::from(!has_types)..])]
+            .into_iter()
+            .chain(rows)
+            .collect(),
+    );
     let pause = progress.pause_seconds.map(|seconds| time_span(Duration::from_secs(seconds.into())));
     lines.extend(pause.map(|pause| vec![plain(format!("A resize costs it about {pause}."))]));
     lines

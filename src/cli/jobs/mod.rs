@@ -2,6 +2,7 @@
 
 mod any_job;
 mod explain;
+mod gpus;
 mod list;
 mod logs;
 pub mod screen;

@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    gpus::gpu_type_table,
     list::Layout,
     screen::{Line, Tone, headings, plain, show, span, table, widget},
     session::{Session, advise},
@@ -108,11 +109,15 @@ impl Picture {
         }
         let mut lines = vec![title, Line::new()];
         match &self.answer {
-            Ok(Answer { loads, teams, suspects, .. }) => {
+            Ok(Answer { loads, gpu_types, teams, suspects, .. }) => {
                 let shown =
                     loads.iter().filter(|load| is_device(&load.resource) || [CPU, MEMORY].contains(&&*load.resource));
                 lines.extend(table(shown.take(6).map(gauge).collect()));
                 lines.extend(loads.is_empty().then(|| vec![plain("No node is ready.")]));
+                if !gpu_types.is_empty() {
+                    lines.push(Line::new());
+                    lines.extend(gpu_type_table(gpu_types));
+                }
                 if !suspects.is_empty() {
                     lines.push(Line::new());
                     lines.extend(suspect_table(suspects, Utc::now()));

@@ -1,6 +1,7 @@
 //! API objects to model values. Only the fields that Bellows uses are read at all.
 
 mod colocation;
+mod device;
 mod inquiry;
 mod job;
 mod node;
@@ -52,7 +53,7 @@ pub struct Context {
 /// `is_member` says whether the pod belongs to one of our jobs.
 pub type PodReader = fn(pod: &Wire<Pod>, is_member: bool) -> Option<Arc<dyn PodDetails>>;
 
-/// Of namespaces, nodes, jobs and roles.
+/// Of namespaces, nodes, jobs and roles, and the text of device selectors.
 static NAMES: LazyLock<Shared<str>> = LazyLock::new(Shared::default);
 static REQUIREMENTS: LazyLock<Shared<PodRequirements>> = LazyLock::new(Shared::default);
 

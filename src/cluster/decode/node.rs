@@ -2,7 +2,7 @@ use kube::core::ObjectMeta;
 use serde::Deserialize;
 
 use super::{Cached, Context, Decode, Key, Object, Quantities, node_health::bad_condition, pod::Condition, resources};
-use crate::model::{Node, Taint};
+use crate::model::{GpuType, Node, Taint, is_accelerator};
 
 /// What clouds and node autoscalers put on a node that they are about to take away. The last is for anyone else.
 const TERMINATION_TAINTS: [&str; 9] = [
@@ -40,9 +40,13 @@ pub struct NodeStatus {
 }
 
 impl Cached for Node {
-    /// Going from not ready to unknown resets the condition's time, but the node has been down all along.
+    /// Going from not ready to unknown resets the condition's time, but the node has been down all along. And GPU
+    /// feature discovery takes its labels off while it restarts, but the GPUs stay the same.
     fn follow(&mut self, earlier: &Self) {
         self.down_since = self.down_since.map(|since| earlier.down_since.unwrap_or(since));
+        if earlier.gpu.as_ref().is_some_and(|known| self.gpu.as_ref().is_none_or(|now| now.is_vaguer_than(known))) {
+            self.gpu = earlier.gpu.clone();
+        }
     }
 }
 
@@ -67,6 +71,8 @@ impl Decode for Node {
                 .iter()
                 .any(|(key, value)| labels.get(*key).is_some_and(|found| found.eq_ignore_ascii_case(value))),
             bad_condition: bad_condition(&status.conditions),
+            gpu: GpuType::of_node(&labels, status.allocatable.keys().any(|name| is_accelerator(name))),
+            device_sets: Vec::new(),
             labels,
             taints,
             allocatable: resources(&status.allocatable),

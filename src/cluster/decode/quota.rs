@@ -2,7 +2,7 @@ use kube::core::NotUsed;
 use serde::Deserialize;
 
 use super::{Cached, Context, Decode, Object, Quantities, namespace};
-use crate::model::{CPU, MEMORY, PODS, Quota, Requirement, Scope, parse_quantity};
+use crate::model::{CLASS_QUOTA, CPU, MEMORY, PODS, Quota, Requirement, Scope, parse_quantity};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -54,6 +54,8 @@ impl Decode for Quota {
 /// Whether a quota's cap is on pods' `requests` or `limits`, and of which resource. `None` if it is on neither.
 pub fn capped_resource(cap: &str) -> Option<(&str, &str)> {
     match cap.split_once('.') {
+        // A pod's devices of each class are among its limits, where only quotas look.
+        _ if cap.ends_with(CLASS_QUOTA) => Some(("limits", cap)),
         Some(("requests", "storage")) => None,
         Some((side @ ("requests" | "limits"), resource)) => Some((side, resource)),
         _ if cap == "count/pods" => Some(("requests", PODS)),

@@ -10,7 +10,8 @@ use super::{
     resources,
 };
 use crate::model::{
-    Access, Claim, Colocation, Constraints, PODS, PodRequirements, Resources, Term, Toleration, parse_quantity,
+    Access, Claim, Colocation, Constraints, PODS, PodClaim, PodRequirements, Resources, Term, Toleration,
+    parse_quantity,
 };
 
 /// The most host ports, and rules of one kind, that are judged. Each costs time in every plan.
@@ -34,7 +35,7 @@ pub struct PodSpec {
     tolerations: Vec<Toleration>,
     scheduler_name: Option<String>,
     topology_spread_constraints: Vec<SpreadConstraint>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<ResourceClaim>,
     scheduling_gates: Vec<IgnoredAny>,
     volumes: Vec<Volume>,
 }
@@ -88,6 +89,20 @@ struct ClaimSource {
     claim_name: String,
 }
 
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResourceClaim {
+    resource_claim_name: Option<String>,
+    resource_claim_template_name: Option<String>,
+}
+
+impl From<&ResourceClaim> for PodClaim {
+    fn from(claim: &ResourceClaim) -> Self {
+        let template = || Self::Template(claim.resource_claim_template_name.clone().unwrap_or_default());
+        claim.resource_claim_name.clone().map_or_else(template, Self::Shared)
+    }
+}
+
 impl PodSpec {
     /// Takes in what the kubelet has given a container, which differs from the spec during a resize in place.
     ///
@@ -123,6 +138,7 @@ impl PodSpec {
             runs_to_completion: self.restart_policy != "Always",
             constraints: Constraints::default(),
             colocation: self.colocation(),
+            device_claims: self.resource_claims.iter().map(Into::into).collect(),
         }
     }
 
@@ -143,8 +159,7 @@ impl PodSpec {
         let is_incomplete = known.host_ports.len() < host_ports().count()
             || known.anti_affinity.len() < terms().count()
             || known.spread.len() < spread().count()
-            || self.affinity.pod_affinity.rules.as_ref().is_some_and(|rules| !rules.is_empty())
-            || !self.resource_claims.is_empty();
+            || self.affinity.pod_affinity.rules.as_ref().is_some_and(|rules| !rules.is_empty());
         Colocation { is_incomplete, ..known }
     }
 
@@ -185,6 +200,7 @@ impl PodSpec {
                 .collect(),
             tolerations: self.tolerations.clone(),
             unmodelled,
+            ..Constraints::default()
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
 pub const MAX_ROLES: usize = 8;
 /// As JSON. Every pod is a copy of it, and a job with the most roles must leave space in etcd for its status.
 pub const MAX_TEMPLATE_KIB: usize = 64;
+pub const MAX_GPU_TYPES: usize = 16;
 pub const MAX_METRICS: usize = 16;
 pub const MAX_EXIT_RULES: usize = 20;
 /// The name goes into a label.
@@ -175,6 +176,14 @@ pub struct Trainers {
     #[serde(default)]
     #[schemars(schema_with = "quantity")]
     pub shared_memory: Option<Value>,
+    /// The GPU types that the trainers may run on, such as [H100, A100-80GB]. A type matches if its name has each of
+    /// those words. By default any type will do.
+    #[schemars(length(min = 1, max = MAX_GPU_TYPES), inner(length(max = 63), regex(pattern = "[A-Za-z0-9]")))]
+    pub gpu_types: Option<Vec<String>>,
+    /// The least memory of each GPU, such as 40Gi. Nodes that do not tell theirs are not used.
+    #[serde(default)]
+    #[schemars(schema_with = "quantity")]
+    pub min_gpu_memory: Option<Value>,
     /// What a failure of a trainer leads to, by its exit code. The first rule that matches applies. Without one the job is
     /// restarted, and that counts.
     #[serde(default)]

@@ -18,8 +18,8 @@ use super::{
 use crate::api::{Options, decode, text};
 use crate::lifecycle::runtime;
 use crate::model::{
-    Coupling, ExitRule, MAX_REPLICAS, ProgressSpec, Role, Sizes, Spec, Success, TRAINER, WorkPerStep, fingerprint,
-    parse_quantity,
+    AcceptedGpus, Coupling, ExitRule, MAX_REPLICAS, MEMORY, ProgressSpec, Role, Sizes, Spec, Success, TRAINER,
+    WorkPerStep, fingerprint, parse_quantity,
 };
 use crate::progress::Patterns;
 
@@ -40,6 +40,7 @@ pub fn read_spec(name: &str, spec: &Value, options: &Options) -> (Spec, Option<S
         }
         spec.scale_cooldown = duration("spec.scaleCooldown", &written.scale_cooldown)?;
         spec.progress = progress(&written)?;
+        spec.gpus = accepted_gpus(&written.trainers)?;
         spec.sizes = allowed_sizes(&written, &spec)?;
         spec.processes = processes_on_other_devices(&spec).unwrap_or(spec.processes);
         Ok(())
@@ -84,6 +85,8 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         "template": trainers.template,
         "globalBatch": trainers.global_batch,
         "sharedMemory": shared_memory,
+        "gpuTypes": trainers.gpu_types,
+        "minGpuMemory": trainers.min_gpu_memory,
         "etcdEndpoint": written.etcd_endpoint,
         "storage": storage::outline(written),
         "isolated": written.isolated.then_some(true),
@@ -248,6 +251,23 @@ fn progress(written: &ElasticJobSpec) -> Result<ProgressSpec, String> {
         return Err("spec.progress.stallTimeout: a stall cannot be seen in a log that is not read".into());
     }
     Patterns::new(&progress).map(|_| progress)
+}
+
+fn accepted_gpus(trainers: &elastic_job::Trainers) -> Result<AcceptedGpus, String> {
+    let types = trainers.gpu_types.clone().unwrap_or_default();
+    if types.len() > elastic_job::MAX_GPU_TYPES || types.iter().any(|name| name.len() > 63) {
+        return Err(format!(
+            "spec.trainers.gpuTypes: give at most {} names of up to 63 characters",
+            elastic_job::MAX_GPU_TYPES
+        ));
+    }
+    let bytes = |written: String| {
+        // A bare 40 would be bytes, and so allow every GPU.
+        let bytes = parse_quantity(MEMORY, &written).filter(|bytes| *bytes >= 1 << 20);
+        bytes.ok_or(format!("spec.trainers.minGpuMemory: {written:?} is not a size such as 40Gi"))
+    };
+    let least_memory = trainers.min_gpu_memory.as_ref().map(text).map(bytes).transpose()?;
+    Ok(AcceptedGpus { types, least_memory, ..AcceptedGpus::default() })
 }
 
 fn allowed_sizes(written: &ElasticJobSpec, spec: &Spec) -> Result<Sizes, String> {

@@ -4,11 +4,10 @@ use serde_json::{Value, json};
 
 use super::object::push;
 use crate::lifecycle::runtime::{self, Variable, variable};
-use crate::model::{Folder, Job, Origin, Slot, Spec, Volume};
+use crate::model::{Folder, Job, Origin, Slot, Spec, Volume, ZONE};
 
 pub const VOLUME: &str = "bellows-job";
 pub const ROOT: &str = "/job";
-const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Runs the command with a copy of its output in the file `$0`. It passes SIGTERM on, and waits a moment for the last lines.
 const WITH_LOG: &str = r#"mkdir -p "${0%/*}"; pipe=`mktemp -u /dev/shm/log-XXXXXX`

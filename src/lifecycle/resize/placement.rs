@@ -26,7 +26,9 @@ pub fn adopt(job: &ActiveJob, target: &Target) -> Option<NewPlacement> {
     let moves_trainers = from != to || given_up.any(|(slot, _)| slot.is_trainer());
     let change = target.change.clone().filter(|_| moves_trainers && !is_first_start);
     // The target may have been a smaller one at first, and still have that one's reason.
-    let is_true = |change: &ResizeReason| to <= from || change.cause == ResizeCause::SpecChanged;
+    let is_true = |change: &ResizeReason| {
+        to <= from || matches!(change.cause, ResizeCause::SpecChanged | ResizeCause::BetterNodes)
+    };
     let change = change.map(|change| if is_true(&change) { change } else { ResizeReason::idle_capacity() });
     let is_resize = change.is_some() && from > 0;
     if let Some(ResizeReason { cause, message }) = change {

@@ -2,6 +2,7 @@
 
 mod bad_nodes;
 mod first_start;
+mod gpu_types;
 mod life;
 mod manifests;
 mod properties;

@@ -2,16 +2,16 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::Scheduler;
+use super::{Scheduler, fastest_free};
 use crate::{
     autoscaler::{self, Member, Memory, PodSet, Settings, Snapshot, Workload, size_before_lending},
     model::{
-        CPU, JobKey, Membership, Node, PODS, Pod, PodRequirements, Progress, Resize, Resources, Target, Time, TimeExt,
-        Unschedulable,
+        CPU, GpuType, JobKey, Membership, Node, PODS, Pod, PodRequirements, Progress, Resize, Resources, Target, Time,
+        TimeExt, Unschedulable,
     },
     progress::{Outlook, record_speed},
     simulator::{
-        Setup,
+        gpus::TypeBaseline,
         trace::Needs,
         world::{Job, JobId, PodsPerNode, World},
     },
@@ -48,12 +48,14 @@ fn resources(needs: Needs, pods: i64) -> Resources {
 }
 
 impl Bellows {
-    pub fn new(policy: autoscaler::Policy, setup: &Setup) -> Self {
-        let capacity = Needs { gpus: setup.gpus_per_node.into(), millicores: i64::from(setup.cpus_per_node) * 1000 };
-        let node = |number| {
+    pub fn new(policy: autoscaler::Policy, world: &World) -> Self {
+        let setup = world.setup;
+        let node = |number: usize| {
+            let gpu_type = world.gpu_types[number].filter(|_| !setup.type_blind);
             Arc::new(Node {
                 name: format!("{number:06}").into(),
-                allocatable: resources(capacity, 1 << 20),
+                allocatable: resources(world.capacities[number], 1 << 20),
+                gpu: gpu_type.map(|name| GpuType { name: name.clone(), ..GpuType::default() }),
                 ..Node::default()
             })
         };
@@ -67,7 +69,7 @@ impl Bellows {
                 ..Settings::default()
             },
             memory: Memory::default(),
-            snapshot: Snapshot { nodes: (0..setup.nodes).map(node).collect(), ..Snapshot::default() },
+            snapshot: Snapshot { nodes: (0..world.capacities.len()).map(node).collect(), ..Snapshot::default() },
             statuses: BTreeMap::new(),
             noise: fastrand::Rng::with_seed(setup.seed),
             pods_made: 0,
@@ -80,7 +82,15 @@ impl Bellows {
         self.statuses.retain(|id, _| world.jobs[*id].finished.is_none());
         for id in &world.active[self.statuses.len()..] {
             self.statuses.insert(*id, Status::default());
-            self.snapshot.jobs.push(workload(*id, &world.jobs[*id]));
+            let job = &world.jobs[*id];
+            let is_told = world.setup.type_baseline == Some(TypeBaseline::Oracle);
+            self.snapshot.jobs.push(Workload {
+                true_speeds: is_told.then(|| job.spec.gpu_speeds.clone().into()),
+                ..workload(*id, job)
+            });
+        }
+        if world.setup.type_baseline == Some(TypeBaseline::FastestFree) {
+            fastest_free::choose_types(world, self.statuses.keys().copied().zip(&mut self.snapshot.jobs));
         }
         for ((id, status), workload) in self.statuses.iter_mut().zip(&mut self.snapshot.jobs) {
             let (job, progress) = (&world.jobs[*id], &mut status.progress);
@@ -88,7 +98,9 @@ impl Bellows {
             if status.unread_seconds >= READING_SECONDS {
                 status.unread_seconds = 0.0;
                 let reading = job.pace.iterations_per_second * (world.setup.noise * normal(&mut self.noise)).exp();
-                record_speed(&mut progress.speeds, (job.size(), job.trainers.len() as u32), reading, None);
+                progress.gpu_type = workload.placed_on.gpu_type();
+                let layout = (job.size(), job.trainers.len() as u32);
+                record_speed(&mut progress.speeds, progress.gpu_type.as_deref(), layout, reading, None);
                 (progress.step, progress.trainers) = (job.position.iterations as u64, job.size());
                 progress.total = (!world.setup.hide_totals).then(|| job.spec.work.total_iterations() as u64);
                 progress.pause_seconds =
@@ -169,6 +181,7 @@ fn workload(id: JobId, job: &Job) -> Workload {
         waiting_since: time(job.spec.submitted),
         sizes: job.spec.sizes.clone(),
         is_group: true,
+        program: job.spec.application.as_deref().unwrap_or(&name).into(),
         trainer: requirements(job.spec.trainer),
         support: Vec::from_iter((replicas > 0).then(|| PodSet {
             labels: Default::default(),
@@ -207,7 +220,7 @@ fn make_pods(job: &mut Workload, target: &Target, made: &mut usize) {
         });
     }
     (job.started, job.is_training) = (!members.is_empty(), !members.is_empty());
-    job.members = members;
+    (job.members, job.placed_on) = (members, target.placed_on.clone());
 }
 
 /// A standard normal sample, by Box and Muller's method.

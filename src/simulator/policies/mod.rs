@@ -1,6 +1,7 @@
 //! Who decides in a simulation: the daemon's autoscaler, or a baseline reimplemented from its description.
 
 mod bellows;
+mod fastest_free;
 mod paddle;
 mod published;
 
@@ -9,7 +10,6 @@ use std::{fmt, sync::LazyLock};
 use clap::{ValueEnum, builder::PossibleValue};
 
 use super::{
-    Setup,
     trace::{Needs, TraceJob},
     world::{PodsPerNode, World, emptiest},
 };
@@ -42,9 +42,9 @@ impl PolicyName {
         if matches!(self, Self::Fixed | Self::Tiresias) { job.requested } else { job.sizes.min() }
     }
 
-    pub(super) fn start(self, setup: &Setup) -> Box<dyn Scheduler> {
+    pub(super) fn start(self, world: &World) -> Box<dyn Scheduler> {
         match self {
-            Self::Bellows(policy) => Box::new(bellows::Bellows::new(policy, setup)),
+            Self::Bellows(policy) => Box::new(bellows::Bellows::new(policy, world)),
             Self::Fixed => Box::new(published::Fixed),
             Self::Tiresias => Box::new(published::Tiresias::default()),
             Self::Optimus => Box::new(published::Optimus),

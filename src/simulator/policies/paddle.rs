@@ -115,7 +115,7 @@ impl Paddle {
     fn scale(&mut self, world: &World) {
         let amounts = |needs: Needs| [needs.millicores, 0, needs.gpus];
         let (mut total, mut used) = (Needs::default(), Needs::default());
-        total.add(world.capacity, world.setup.nodes.into());
+        total.add(world.capacity(), 1);
         world.services.iter().for_each(|pod| used.add(pod.needs, 1));
         for (job, parallelism) in self.parallelism.iter().map(|(id, size)| (world.jobs[*id].spec, size)) {
             used.add(job.trainer, (*parallelism).into());

@@ -57,14 +57,15 @@ impl Scheduler for Optimus {
             (*id, if take(&mut left, job, job.spec.sizes.min()) { job.spec.sizes.min() } else { 0 })
         };
         let mut sizes: Vec<(JobId, u32)> = world.active.iter().map(least).collect();
+        let largest = world.capacities.iter().copied().max_by_key(|node| node.gpus).unwrap_or_default();
         let offer = |at: usize, (id, size): (JobId, u32)| {
             let job = &world.jobs[id];
             let next = job.spec.sizes.above(size).filter(|_| size > 0)?;
-            let per_node = job.spec.trainer.times_in(world.capacity);
+            let per_node = job.spec.trainer.times_in(largest);
             let packed = |size: u32| {
                 (0..size.div_ceil(per_node)).map(|node| per_node.min(size - node * per_node)).collect::<Vec<_>>()
             };
-            let seconds = |size| 1.0 / job.spec.work.pace(&packed(size)).iterations_per_second;
+            let seconds = |size| 1.0 / job.spec.work.pace(&packed(size), 1.0).iterations_per_second;
             let saved = (seconds(size) - seconds(next)) * (job.spec.work.total_iterations() - job.position.iterations)
                 / f64::from(next - size);
             // Positive floats are in the order of their bits.
@@ -86,8 +87,7 @@ impl Scheduler for Optimus {
 
 /// The whole cluster less what services want, as if it were one node.
 fn capacity_for_jobs(world: &World) -> Needs {
-    let mut capacity = Needs::default();
-    capacity.add(world.capacity, world.setup.nodes.into());
+    let mut capacity = world.capacity();
     world.services.iter().for_each(|pod| capacity.add(pod.needs, -1));
     capacity
 }

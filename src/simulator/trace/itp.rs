@@ -46,6 +46,8 @@ pub fn read(table: &Table, folder: &Path) -> Result<Vec<TraceJob>, InputError> {
             trainer: Needs::ONE_GPU,
             support: Default::default(),
             work: Work::Listed { speeds: speeds.clone(), iterations: row.number("num_iteration", 0.0, 1e15)? },
+            application: Some(model.into()),
+            gpu_speeds: Default::default(),
         });
     }
     Ok(jobs)

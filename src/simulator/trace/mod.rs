@@ -4,9 +4,13 @@ mod itp;
 mod own;
 mod pollux;
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
 
 use super::{
+    gpus::{GpuSpeeds, NodeGroups},
     table::{InputError, Table},
     work::Work,
 };
@@ -31,6 +35,39 @@ pub struct TraceJob {
     /// How many supporting pods it has, and what each needs.
     pub support: (u32, Needs),
     pub work: Work,
+    /// The program that it runs. A daemon would tell by its image and its command.
+    pub application: Option<String>,
+    pub gpu_speeds: GpuSpeeds,
+}
+
+impl TraceJob {
+    pub fn speed_on(&self, gpu_type: Option<&str>) -> f64 {
+        gpu_type.filter(|_| self.trainer.gpus > 0).and_then(|name| self.gpu_speeds.get(name)).copied().unwrap_or(1.0)
+    }
+}
+
+impl Trace {
+    /// A job's own speeds come first. Returns each application and type of `nodes` that is left without a speed.
+    pub fn add_gpu_speeds(
+        &mut self,
+        by_application: &BTreeMap<String, GpuSpeeds>,
+        nodes: &NodeGroups,
+    ) -> BTreeSet<String> {
+        let mut missing = BTreeSet::new();
+        for job in self.jobs.iter_mut().filter(|job| job.trainer.gpus > 0) {
+            let listed = job.application.as_ref().and_then(|name| by_application.get(&name.to_lowercase()));
+            listed
+                .into_iter()
+                .flatten()
+                .for_each(|(name, speed)| _ = job.gpu_speeds.entry(name.clone()).or_insert(*speed));
+            let types = nodes.0.iter().filter_map(|group| group.gpu_type.as_ref());
+            let who = job.application.as_deref().unwrap_or("a job without an application");
+            missing.extend(
+                types.filter(|name| !job.gpu_speeds.contains_key(*name)).map(|name| format!("{who} on {name}")),
+            );
+        }
+        missing
+    }
 }
 
 /// Somebody else's pods, which want to be there for a while.

@@ -4,12 +4,13 @@ use super::{LATEST, Needs, Service, Trace, TraceJob};
 use crate::{
     model::{MAX_REPLICAS, Sizes},
     simulator::{
+        gpus::{GpuSpeeds, SPEED_RANGE, type_name},
         table::{InputError, Row, Table},
         work::Work,
     },
 };
 
-const COLUMNS: [&str; 12] = [
+const COLUMNS: [&str; 13] = [
     "name",
     "kind",
     "submit",
@@ -22,13 +23,21 @@ const COLUMNS: [&str; 12] = [
     "serial",
     "support",
     "support_cpus",
+    "application",
 ];
+/// A column of this and a GPU type has each job's speed on that type.
+const SPEED_ON: &str = "speed_";
 
 pub fn read(table: &Table) -> Result<Trace, InputError> {
     // A misspelt column would silently leave its default in force.
-    let is_known = |column: &str| column.is_empty() || column.starts_with("note") || COLUMNS.contains(&column);
+    let is_known = |column: &str| {
+        let is_speed = column.strip_prefix(SPEED_ON).and_then(type_name).is_some();
+        column.is_empty() || column.starts_with("note") || is_speed || COLUMNS.contains(&column)
+    };
     if let Some(unknown) = table.columns.iter().find(|column| !is_known(column)) {
-        return Err(table.error(format!("{unknown:?} is not a column; they are {} and notes", COLUMNS.join(", "))));
+        return Err(
+            table.error(format!("{unknown:?} is not a column; they are {}, speed_TYPE and notes", COLUMNS.join(", ")))
+        );
     }
     let mut trace = Trace { jobs: Vec::new(), services: Vec::new() };
     for (at, row) in table.rows().enumerate() {
@@ -61,12 +70,23 @@ pub fn read(table: &Table) -> Result<Trace, InputError> {
                     trainer,
                     support: (support, Needs { gpus: 0, millicores: millicores(&row, "support_cpus")? }),
                     work: Work::by_amdahl(serial, requested, duration),
+                    application: row.optional_text("application").map(Into::into),
+                    gpu_speeds: gpu_speeds(table, &row)?,
                 });
             }
             other => return Err(row.error("kind", format!("{other:?} is neither job nor service"))),
         }
     }
     if trace.jobs.is_empty() { Err(table.error("there are services, but no job".into())) } else { Ok(trace) }
+}
+
+fn gpu_speeds(table: &Table, row: &Row) -> Result<GpuSpeeds, InputError> {
+    let mut speeds = GpuSpeeds::new();
+    for (column, name) in table.columns.iter().filter_map(|each| Some((each, type_name(each.strip_prefix(SPEED_ON)?)?)))
+    {
+        speeds.extend(row.optional_number(column, SPEED_RANGE.0, SPEED_RANGE.1)?.map(|speed| (name, speed)));
+    }
+    Ok(speeds)
 }
 
 fn millicores(row: &Row, column: &str) -> Result<i64, InputError> {

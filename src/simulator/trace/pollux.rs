@@ -43,6 +43,8 @@ pub fn read(table: &Table, folder: &Path) -> Result<Vec<TraceJob>, InputError> {
             trainer: Needs::ONE_GPU,
             support: Default::default(),
             work: Work::by_epochs(application.clone(), batch),
+            application: Some(name.into()),
+            gpu_speeds: Default::default(),
         });
     }
     Ok(jobs)

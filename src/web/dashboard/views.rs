@@ -37,6 +37,7 @@ pub fn cluster(overview: &Overview) -> Value {
     json!({
         "now": now,
         "loads": loads,
+        "gpuTypes": overview.gpu_types,
         "teams": team_uses(teams, nodes, pods, loads.first().map(|load| &load.resource)),
         "nodes": node_map(overview),
         "suspects": summaries(&overview.suspects, Reader::Administrator),
@@ -67,6 +68,7 @@ fn node_map(overview: &Overview) -> Value {
         let held = held.remove(&*node.name).unwrap_or_default();
         json!({
             "name": node.name,
+            "gpuType": node.gpu.as_ref().map(|gpu| &gpu.name),
             "trouble": states.into_iter().find(|(applies, _)| *applies).map(|(_, word)| word),
             "capacity": in_whole_units(resource, node.allocatable.get(resource).into()),
             "held": held.into_iter().map(|(job, amount)| json!([job.as_ref().map(label), amount])).collect::<Value>(),
@@ -105,6 +107,7 @@ pub fn job_in_full(job: &Job, now: Time) -> Value {
         ("started", json!(status.admission_time.into_iter().chain(status.first_run_time).min())),
         ("ended", json!(status.completion_time)),
         ("finalSize", json!(status.completed.trainers())),
+        ("placedOn", json!((!status.placed_on.is_empty()).then(|| status.placed_on.describe()))),
         ("progress", json!(status.progress)),
         ("resizes", json!(status.resizes)),
         ("restartsGivenBack", json!(status.node_history.restarts_given_back)),

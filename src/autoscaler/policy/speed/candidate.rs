@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 
 use super::utility::{sizes_to_consider, utility};
 use crate::{
-    autoscaler::state::{ClusterState, JobId, JobInfo, NodeId},
+    autoscaler::state::{ClusterState, DomainId, JobId, JobInfo, NodeId, Position},
     progress::Layout,
 };
 
 pub struct Candidate {
     pub job: JobId,
+    /// The domain that it is to be in, if it keeps to one.
+    pub domain: Option<DomainId>,
     /// Where it can stay without a restart, if anywhere.
     current: Option<BTreeMap<NodeId, u32>>,
-    /// It is so scattered there that it would gain by moving at the same size.
+    /// That is in another domain, or it is so scattered there that it would gain by moving at the same size.
     would_move: bool,
     /// The sizes considered, smallest first, with their utility.
     pub options: Vec<(u32, f64)>,
@@ -20,21 +22,44 @@ pub struct Candidate {
     pub chosen: usize,
 }
 
+/// What a job's sizes are compared with. Any other placement costs it a restart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Baseline {
+    AsItCame,
+    /// As the next plan will find it.
+    AsPlanned,
+}
+
 impl Candidate {
-    pub fn new(job: &JobInfo, is_first_round: bool) -> Self {
-        let current: Option<BTreeMap<NodeId, u32>> = match is_first_round {
-            true => (job.workload.started && !job.lost_capacity).then(|| job.trainers().assigned_before().collect()),
-            false => Some(job.trainers().assigned.clone()),
+    pub fn new(state: &ClusterState, job: &JobInfo, baseline: Baseline) -> Self {
+        let domain = if let Position::In(domain) = state.position(job) { Some(domain) } else { None };
+        Self::in_domain(state, job, domain, baseline)
+    }
+
+    pub fn in_domain(state: &ClusterState, job: &JobInfo, domain: Option<DomainId>, baseline: Baseline) -> Self {
+        let on = domain.map_or(job.on_its_type(), |domain| job.outlooks.on(state.topology().gpu_type_in(domain)));
+        let current: Option<BTreeMap<NodeId, u32>> = match baseline {
+            Baseline::AsItCame => job.could_stay().then(|| job.trainers().assigned_before().collect()),
+            Baseline::AsPlanned => Some(job.trainers().assigned.clone()),
         };
-        let layout =
-            current.as_ref().map(|nodes| Layout { nodes: nodes.len() as u32, ..job.packed(nodes.values().sum()) });
-        let staying = layout.map(|layout| (layout.size, utility(job, layout, false)));
-        let moving = |size| utility(job, job.packed(size), current.is_some());
-        let would_move = job.is_measured_group() && staying.is_some_and(|(size, staying)| moving(size) > staying);
+        let is_here = |nodes: &&BTreeMap<NodeId, u32>| {
+            domain.is_none_or(|domain| nodes.keys().all(|node| state.topology().nodes(domain).contains(node)))
+        };
+        let layout = current.as_ref().filter(is_here);
+        let layout = layout.map(|nodes| Layout { nodes: nodes.len() as u32, ..on.packed(nodes.values().sum()) });
+        let staying = layout.map(|layout| (layout.size, utility(job, on, layout, false)));
+        let moving = |size| utility(job, on, on.packed(size), current.is_some());
+        let can_be_packed =
+            job.is_measured_group() && job.sizes().is_elastic() && state.position(job) != Position::Across;
+        let would_move = staying.is_none_or(|(size, staying)| can_be_packed && moving(size) > staying);
         let option =
             |size| staying.filter(|(now, _)| *now == size && !would_move).unwrap_or_else(|| (size, moving(size)));
-        let sizes = sizes_to_consider(job, layout.map_or(0, |layout| layout.size).min(job.cap()));
-        Self { job: job.id, options: sizes.into_iter().map(option).collect(), current, would_move, chosen: 0 }
+        let sizes = sizes_to_consider(job, on, layout.map_or(0, |layout| layout.size).min(job.cap()));
+        Self { job: job.id, domain, options: sizes.into_iter().map(option).collect(), current, would_move, chosen: 0 }
+    }
+
+    pub fn changes_domain(&self, state: &ClusterState) -> bool {
+        self.domain.is_some_and(|domain| state.position(state.job(self.job)) != Position::In(domain))
     }
 
     pub fn size(&self) -> u32 {
@@ -53,7 +78,8 @@ impl Candidate {
     /// As the job is placed in `state`.
     pub fn utility(&self, state: &ClusterState) -> f64 {
         let job = state.job(self.job);
-        utility(job, job.layout(), self.current.as_ref().is_some_and(|nodes| *nodes != job.trainers().assigned))
+        let is_resize = self.current.as_ref().is_some_and(|nodes| *nodes != job.trainers().assigned);
+        utility(job, job.on_its_type(), job.layout(), is_resize)
     }
 
     /// A job that would be restarted only to end up no larger and no better packed stays, and the others make do.
@@ -62,6 +88,7 @@ impl Candidate {
         if let Some(nodes) = &self.current
             && nodes.values().sum::<u32>() == trainers.size
             && nodes.len() <= trainers.assigned.len()
+            && self.domain.is_none_or(|domain| nodes.keys().all(|node| state.topology().nodes(domain).contains(node)))
             && let Some(at) = self.options.iter().position(|(size, _)| *size == trainers.size)
         {
             (self.chosen, self.would_move) = (at, false);

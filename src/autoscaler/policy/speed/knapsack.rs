@@ -6,12 +6,13 @@ use std::{
 };
 
 use super::candidate::Candidate;
-use crate::autoscaler::state::{ClusterState, LimitId, PoolId, ResourceId};
+use crate::autoscaler::state::{CLUSTER, ClusterState, DomainId, LimitId, PoolId, Position, ResourceId};
 
 /// Something that the jobs share.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Budget {
     Pool(PoolId, ResourceId),
+    Domain(DomainId, ResourceId),
     Limit(LimitId),
 }
 
@@ -47,12 +48,18 @@ pub fn choose_sizes(state: &ClusterState, jobs: &mut [Candidate]) {
 }
 
 /// What each budget has left with all the jobs at their minimums, and each job's costs.
-fn budgets(state: &ClusterState, jobs: &[Candidate]) -> (Vec<i128>, Vec<Costs>) {
-    let jobs = || jobs.iter().map(|candidate| state.job(candidate.job));
+fn budgets(state: &ClusterState, candidates: &[Candidate]) -> (Vec<i128>, Vec<Costs>) {
+    let jobs = || candidates.iter().map(|candidate| (state.job(candidate.job), candidate.domain));
     // Free amounts on nodes that can take none of these trainers are of no use.
     let mut usable: BTreeMap<(PoolId, ResourceId), i128> = BTreeMap::new();
-    for job in jobs() {
-        let fitting = i128::from(state.free_nodes(&job.growth_class).total);
+    let mut usable_in: HashMap<(DomainId, ResourceId), i128> = HashMap::new();
+    for (job, domain) in jobs() {
+        let free = state.free_nodes(&job.growth_class);
+        if let Some(domain) = domain {
+            let most = usable_in.entry((domain, job.main_resource)).or_default();
+            *most = (*most).max(i128::from(free.total_in(domain)) * job.main_amount());
+        }
+        let fitting = i128::from(free.total_in(CLUSTER));
         for (resource, amount) in &job.growth_class.amounts {
             let most = usable.entry((job.pool, *resource)).or_default();
             *most = (*most).max(fitting * amount);
@@ -60,13 +67,14 @@ fn budgets(state: &ClusterState, jobs: &[Candidate]) -> (Vec<i128>, Vec<Costs>) 
     }
     let free = |budget: Budget| match budget {
         Budget::Limit(limit) => state.ledger().of_limit(limit).free(),
+        Budget::Domain(domain, resource) => usable_in.get(&(domain, resource)).copied().unwrap_or(0),
         Budget::Pool(pool, resource) => {
             let load = &state.pools()[pool].loads[resource];
             (load.ceiling - load.held - load.planned).min(usable[&(pool, resource)])
         }
     };
     let (mut places, mut left, mut enclosing) = (HashMap::new(), Vec::new(), HashMap::new());
-    let costs = jobs().map(|job| {
+    let costs = jobs().map(|(job, domain)| {
         let class = &job.trainers().class;
         let encloses = |pool| {
             pool == job.pool || class.nodes.iter().all(|node| state.pools_of(*node).binary_search(&pool).is_ok())
@@ -74,16 +82,27 @@ fn budgets(state: &ClusterState, jobs: &[Candidate]) -> (Vec<i128>, Vec<Costs>) 
         let pools: &Vec<_> =
             enclosing.entry(job.pool).or_insert_with(|| usable.keys().filter(|(pool, _)| encloses(*pool)).collect());
         let of_pools = pools.iter().map(|(pool, resource)| (Budget::Pool(*pool, *resource), class.amount(*resource)));
-        let all = of_pools.chain(class.limits.iter().map(|(limit, amount)| (Budget::Limit(*limit), *amount)));
-        let cost = |(budget, cost): (Budget, i128)| {
+        let anywhere = of_pools.chain(class.limits.iter().map(|(limit, amount)| (Budget::Limit(*limit), *amount)));
+        let in_domain = |domain: Option<DomainId>| {
+            domain.into_iter().flat_map(|domain| {
+                let of_types = class.type_limits_on(state.topology().nodes(domain).start);
+                let of_types = of_types.map(|limit| (Budget::Limit(limit), class.accelerators));
+                of_types.chain([(Budget::Domain(domain, job.main_resource), job.main_amount())])
+            })
+        };
+        let mut give_back = |(budget, cost): (Budget, i128), trainers: i128| {
             let place = *places.entry(budget).or_insert_with(|| {
                 left.push(free(budget).max(0));
                 left.len() - 1
             });
-            left[place] += cost * i128::from(job.size() - job.sizes().min());
+            left[place] += cost * trainers;
             (place, cost)
         };
-        all.filter(|(_, cost)| *cost > 0).map(cost).collect()
+        let (size, min) = (i128::from(job.size()), i128::from(job.sizes().min()));
+        let home = if let Position::In(home) = state.position(job) { Some(home) } else { None };
+        in_domain(home).for_each(|charge| _ = give_back(charge, size));
+        let all = anywhere.map(|charge| (charge, size - min)).chain(in_domain(domain).map(|charge| (charge, -min)));
+        all.filter(|((_, cost), _)| *cost > 0).map(|(charge, trainers)| give_back(charge, trainers)).collect()
     });
     let costs = costs.collect();
     (left, costs)

@@ -23,6 +23,12 @@ pub struct JobFlags {
     /// GPUs (nvidia.com/gpu) for each trainer
     #[arg(long, value_name = "N", requires = "image", value_parser = value_parser!(u32).range(0..=1024))]
     gpus: Option<u32>,
+    /// A GPU type that it may run on, as in H100 or A100-80GB. May be repeated [default: any]
+    #[arg(long, value_name = "TYPE", requires = "gpus", value_delimiter = ',')]
+    gpu_type: Vec<String>,
+    /// The least memory of each GPU, as in 40Gi
+    #[arg(long, value_name = "AMOUNT", requires = "gpus", value_parser = quantity)]
+    gpu_memory: Option<String>,
     /// CPUs for each trainer, as in 4 or 500m
     #[arg(long, value_name = "AMOUNT", requires = "image", value_parser = quantity)]
     cpus: Option<String>,
@@ -96,7 +102,13 @@ pub fn manifests(
         .as_ref()
         .and_then(|given| runtime::names().into_iter().find(|known| known.eq_ignore_ascii_case(given)));
     let template = json!({"spec": {"containers": [container], "volumes": volumes}});
-    let trainers = json!({"min": min, "max": conversion.bounds()?.1.unwrap_or(min), "template": template});
+    let mut trainers = json!({"min": min, "max": conversion.bounds()?.1.unwrap_or(min), "template": template});
+    if !flags.gpu_type.is_empty() {
+        trainers["gpuTypes"] = json!(flags.gpu_type);
+    }
+    if let Some(memory) = &flags.gpu_memory {
+        trainers["minGpuMemory"] = json!(memory);
+    }
     let names = Kind::ELASTIC_JOB;
     let spec = json!({"runtime": runtime.unwrap_or(RuntimeId::default().name), "trainers": trainers, "isolated": conversion.isolated});
     Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": {"name": name}, "spec": spec})])

@@ -62,9 +62,13 @@ export function speedChart(speeds, width) {
   const labels = ticks(to, true).filter((size) => size <= to).map((size) => [size, size]);
   const frame = { title: "Steps per second by trainers", width, height: 200, from: 0, to, most: Math.max(...speeds.map((speed) => speed.stepsPerSecond)), labels };
   return chart(frame, (x, y) => {
-    const packed = speeds.filter((speed, at) => speed.trainers !== speeds[at - 1]?.trainers);
-    const point = ({ trainers, nodes, stepsPerSecond }) =>
-      shape("circle", { class: "point", cx: x(trainers), cy: y(stepsPerSecond), r: 4 }, shape("title", {}, `${stepsPerSecond} steps/s; trainers: ${trainers}, nodes: ${nodes}`));
-    return [shape("polyline", { class: "curve", points: packed.map((speed) => [x(speed.trainers), y(speed.stepsPerSecond)]).join(" ") }), speeds.map(point)];
+    const point = ({ trainers, nodes, gpuType, stepsPerSecond }) =>
+      shape("circle", { class: "point", cx: x(trainers), cy: y(stepsPerSecond), r: 4 }, shape("title", {}, `${stepsPerSecond} steps/s; trainers: ${trainers}, nodes: ${nodes}${gpuType ? `, ${gpuType}` : ""}`));
+    const curve = (gpuType) => {
+      const packed = speeds.filter((speed) => speed.gpuType === gpuType).filter((speed, at, all) => speed.trainers !== all[at - 1]?.trainers), last = packed.at(-1);
+      const name = gpuType && shape("text", { x: x(last.trainers) - 8, y: y(last.stepsPerSecond) + 16, "text-anchor": "end" }, gpuType);
+      return [shape("polyline", { class: "curve", points: packed.map((speed) => [x(speed.trainers), y(speed.stepsPerSecond)]).join(" ") }), name];
+    };
+    return [[...new Set(speeds.map((speed) => speed.gpuType))].map(curve), speeds.map(point)];
   });
 }

@@ -20,7 +20,7 @@ export class ClusterPage {
     this.colours = new Map();
     this.cards = {
       load: new Card(null), start: new Card("No jobs yet"), chart: new Card("Use over time", this.span), waiting: new Card("Waiting"),
-      nodes: new Card("Nodes"), suspects: new Card("Suspect nodes"), teams: new Card("Teams"), jobs: new Card("Jobs", this.filter), edge: new Card("Edge jobs"),
+      gpuTypes: new Card("GPU types"), nodes: new Card("Nodes"), suspects: new Card("Suspect nodes"), teams: new Card("Teams"), jobs: new Card("Jobs", this.filter), edge: new Card("Edge jobs"),
     };
   }
 
@@ -28,7 +28,7 @@ export class ClusterPage {
     return `api/overview/${this.span.value}`;
   }
 
-  show({ now, loads, teams, nodes, suspects, jobs, edgeJobs, history }) {
+  show({ now, loads, gpuTypes, teams, nodes, suspects, jobs, edgeJobs, history }) {
     const { cards } = this, [main] = loads, waiting = jobs.filter((job) => job.phase === "Pending");
     document.title = "Bellows";
     this.assignColours(history.jobs.map((band) => band.job));
@@ -37,6 +37,7 @@ export class ClusterPage {
     cards.start.show(jobs.length + edgeJobs.length === 0, firstSteps);
     cards.chart.show(main, (width) => this.chart(main, history, now, width));
     cards.waiting.show(waiting.length > 0, () => waitingJobs(waiting, now));
+    cards.gpuTypes.show(gpuTypes.length > 0, () => gpuTypeTable(gpuTypes));
     cards.nodes.show(nodes.length > 0, () => this.nodeMap(nodes));
     cards.suspects.show(suspects.length > 0, () => suspectTable(suspects, now));
     cards.teams.show(teams.length > 0, () => teamTable(teams));
@@ -67,14 +68,14 @@ export class ClusterPage {
 
   nodeMap(nodes) {
     const isCrowded = nodes.length > MOST_NAMED_NODES;
-    const tile = ({ name, trouble, capacity, held }) => {
+    const tile = ({ name, gpuType, trouble, capacity, held }) => {
       const used = `${number(held.reduce((sum, [, value]) => sum + value, 0))}/${number(capacity)}`;
       const part = ([job, value]) => {
         const style = { width: percent(value, capacity), background: job ? this.colours.get(job) ?? OTHER_JOBS : OTHER_PODS };
         return el("a", { title: `${job ?? "Other pods"}: ${number(value)} on ${name}`, style, ...(job && { href: jobPath(job), tabindex: -1 }) });
       };
       const label = !isCrowded && el("div", { class: "name" }, el("span", {}, name), trouble ? el("span", { class: "Failed" }, trouble) : faint(used));
-      return el("div", { class: trouble ? "troubled" : "", title: `${name}: ${trouble ?? used}` }, label, el("div", { class: "bar" }, held.map(part)));
+      return el("div", { class: trouble ? "troubled" : "", title: `${name}${gpuType ? ` (${gpuType})` : ""}: ${trouble ?? used}` }, label, el("div", { class: "bar" }, held.map(part)));
     };
     return [el("div", { class: isCrowded ? "nodes many" : "nodes" }, nodes.slice(0, MOST_NODES).map(tile)), more(nodes, MOST_NODES, "are not drawn")];
   }
@@ -101,6 +102,17 @@ function waitingJobs(jobs, now) {
   const longestFirst = jobs.toSorted((a, b) => Date.parse(start(a)) - Date.parse(start(b)));
   const columns = { "Job+": (job) => jobLink(job.id), For: (job) => since(start(job), now), Reason: (job) => job.reason, "Why+": (job) => job.message };
   return [table(columns, longestFirst.slice(0, MOST_WAITING)), more(jobs, MOST_WAITING, "are waiting. Filter the jobs below by “pending”")];
+}
+
+function gpuTypeTable(types) {
+  const columns = {
+    "Type+": (type) => type.gpuType,
+    Nodes: (type) => number(type.nodes),
+    "In use": (type) => `${number(type.requested)} of ${number(type.allocatable)}`,
+    Memory: (type) => type.memory !== null && amount("memory", type.memory),
+    Speed: (type) => type.speed !== null && `${type.speed.toFixed(1)}×`,
+  };
+  return table(columns, types);
 }
 
 function suspectTable(suspects, now) {
@@ -168,7 +180,7 @@ function jobState(job) {
   const bar = job.percent !== null && el("div", { class: "bar" }, el("span", { style: { width: percent(job.percent, 100) } }));
   return [
     el("h1", {}, job.id),
-    el("p", {}, phase(job), faint(` · ${job.reason} · ${job.kind}, ${job.runtime}`)),
+    el("p", {}, phase(job), faint(` · ${job.reason} · ${job.kind}, ${job.runtime}${job.placedOn ? ` · ${job.placedOn}` : ""}`)),
     el("p", {}, job.message),
     el("div", { class: "figures" },
       figure("Trainers", trainers(job), faint(`of ${range(job)}`)),

@@ -57,6 +57,7 @@ export const since = (time, now) => timeSpan((Date.parse(now) - Date.parse(time)
 export const number = (value) => value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 1 });
 export const range = ({ range: [min, max] }) => (min === max ? `${min}` : `${min}–${max}`);
 export const trainers = ({ trainers: { running, desired } }) => (running === desired ? `${running}` : `${running}/${desired}`);
-export const resourceName = (name) => (name.endsWith("/gpu") ? "GPUs" : new Map([["cpu", "CPUs"], ["memory", "Memory"]]).get(name) ?? name);
+export const resourceName = (name) =>
+  name.endsWith("/gpu") ? "GPUs" : new Map([["cpu", "CPUs"], ["memory", "Memory"]]).get(name) ?? name.replace(/^gpu\.bellows\.dev\/(.+)/, "$1 GPUs");
 export const amount = (resource, value) =>
   resource.includes("/") || ["cpu", "pods"].includes(resource) ? number(value) : `${Math.round(value / 2 ** 30).toLocaleString("en")} GiB`;

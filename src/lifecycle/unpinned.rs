@@ -1,10 +1,10 @@
-//! Keeps a pod that cannot be pinned off the nodes that its job avoids. Its scheduler would put it straight back.
+//! Steers a pod that cannot be pinned: off the nodes that its job avoids, and onto the kind of node that was planned.
 
 use serde_json::Value;
 
 use super::{NewPod, failure::bad_nodes::suspect_nodes, manifests::require_node_name};
 use crate::{
-    model::{Job, Time},
+    model::{Job, Node, Time},
     suspects::Suspects,
 };
 
@@ -13,4 +13,10 @@ pub fn keep_off_suspects(spec: &mut Value, job: &Job, pod: &NewPod, suspects: &S
     let mut nodes = suspect_nodes(suspects, &job.key, &job.status.node_history, now);
     nodes.retain(|node| Some(node) != pod.node.as_ref());
     nodes.iter().for_each(|node| require_node_name(spec, "NotIn", node));
+}
+
+pub fn keep_near(spec: &mut Value, planned: &Node, labels: &[String]) {
+    for (key, value) in labels.iter().filter_map(|key| planned.labels.get_key_value(key)) {
+        spec["nodeSelector"][key] = value.as_str().into();
+    }
 }
