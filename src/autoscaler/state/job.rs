@@ -238,7 +238,13 @@ impl<'a> JobInfo<'a> {
     }
 
     pub fn layout(&self) -> Layout {
-        Layout { nodes: self.trainers().assigned.len() as u32, ..self.packed(self.size()) }
+        self.layout_on(self.on_its_type(), self.size(), self.trainers().assigned.len())
+    }
+
+    /// Independent trainers do not wait for each other, so they lose nothing by being scattered.
+    pub fn layout_on(&self, on: &OnGpuType, size: u32, nodes: usize) -> Layout {
+        let packed = on.packed(size);
+        if self.workload.is_group { Layout { nodes: nodes as u32, ..packed } } else { packed }
     }
 
     pub fn restarts_anyway(&self) -> bool {

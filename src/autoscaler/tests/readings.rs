@@ -45,6 +45,18 @@ fn the_spare_room_goes_to_the_job_that_turns_out_to_scale() {
 }
 
 #[test]
+fn independent_trainers_are_not_given_up_for_being_scattered() {
+    let mut world = world(0, "speed");
+    world.snapshot.nodes.extend([node("n1", 1), node("n2", 3)].map(Arc::new));
+    world.submit("sweep", 1, 4, gpus(1));
+    assert_eq!(world.sizes(), [4]);
+    world.snapshot.nodes.push(Arc::new(node("full", 8)));
+    world.add_pod("other", gpus(8), Some("full"));
+    world.job("sweep").outlook = measured(&[(2, 1.27), (6, 1.86)], 1000);
+    assert_eq!(world.sizes(), [4]);
+}
+
+#[test]
 fn speed_finds_out_which_of_two_equal_jobs_scales_and_then_settles() {
     for scaler in [0, 1] {
         let mut world = world(0, "speed");

@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::utility::{sizes_to_consider, utility};
-use crate::{
-    autoscaler::state::{ClusterState, DomainId, JobId, JobInfo, NodeId, Position},
-    progress::Layout,
-};
+use crate::autoscaler::state::{ClusterState, DomainId, JobId, JobInfo, NodeId, Position};
 
 pub struct Candidate {
     pub job: JobId,
@@ -46,7 +43,7 @@ impl Candidate {
             domain.is_none_or(|domain| nodes.keys().all(|node| state.topology().nodes(domain).contains(node)))
         };
         let layout = current.as_ref().filter(is_here);
-        let layout = layout.map(|nodes| Layout { nodes: nodes.len() as u32, ..on.packed(nodes.values().sum()) });
+        let layout = layout.map(|nodes| job.layout_on(on, nodes.values().sum(), nodes.len()));
         let staying = layout.map(|layout| (layout.size, utility(job, on, layout, false)));
         let moving = |size| utility(job, on, on.packed(size), current.is_some());
         let can_be_packed =
