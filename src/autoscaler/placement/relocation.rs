@@ -14,16 +14,19 @@ type Departures = Vec<(JobId, u32)>;
 
 /// Whether the pods would fit if all free capacity, and all that is above the minimums, were on the right nodes.
 pub fn is_fragmented(state: &ClusterState, class: &PodClass, pods: u32, request: &PlacementRequest) -> bool {
-    let could_be_free = |resource: ResourceId| {
+    let could_be_free = |&(resource, amount): &(ResourceId, i128)| {
         let free =
             request.nodes(state, class).iter().map(|node| request.free(state.ledger().on_node(*node, resource)).max(0));
         let jobs = victims::in_order(state, request.victims).map(|job| state.job(job).trainers());
         let jobs = jobs.filter(|pods| pods.assigned.range(state.topology().nodes(request.domain())).next().is_some());
-        free.chain(jobs.map(|pods| pods.class.amount(resource) * i128::from(pods.size - pods.min))).sum::<i128>()
+        let mut lacking = amount * i128::from(pods);
+        jobs.map(|pods| pods.class.amount(resource) * i128::from(pods.size - pods.min)).chain(free).any(|more| {
+            lacking -= more;
+            lacking <= 0
+        })
     };
     // Nobody is moved for a pod that the scheduler may then put elsewhere.
-    !class.requirements.constraints.unmodelled
-        && class.amounts.iter().all(|(resource, amount)| could_be_free(*resource) >= amount * i128::from(pods))
+    !class.requirements.constraints.unmodelled && class.amounts.iter().all(could_be_free)
 }
 
 /// Frees the node that restarts the fewest jobs, and then the fewest trainers.
