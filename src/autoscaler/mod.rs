@@ -28,7 +28,7 @@ use admission::{PendingQueue, QueueMemory, spanning, unreachable};
 pub use load::{gpu_type_loads, holders, loads, team_uses};
 pub use max_load::MaxLoad;
 pub use policy::Policy;
-use scaling::{growth, limits, regrow};
+use scaling::{growth, guarantee, limits, regrow};
 pub use settings::Settings;
 pub use snapshot::{Member, PodSet, Snapshot, Workload, size_before_lending};
 pub use type_speeds::TypeSpeeds;
@@ -81,6 +81,7 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
         let needs_another_round = settings.policy.rules.rebalance(&mut state, round == 0);
         spanning::move_into_one_domain(&mut state);
         growth::share_out(&mut state, settings.policy);
+        guarantee::reclaim_in_other_domains(&mut state);
         queue.admit(&mut state);
         if needs_another_round || (state.moves().len(), queue.nominated_pods()) != before {
             continue;

@@ -79,6 +79,8 @@ pub struct Workload {
     pub backoff: Option<SchedulingBackoff>,
     /// How many backoffs it has had in a row.
     pub refusals: u32,
+    /// The latest refusal left it less than its minimum.
+    pub minimum_was_refused: bool,
     /// It has been seen to save a checkpoint or to resume from one.
     pub saves_work: bool,
     /// Its template asks Karpenter to wait for its trainers.

@@ -107,6 +107,10 @@ fn read(flags: &SimulateFlags) -> Result<Trace, InputError> {
             eprintln!("warning: {} has no speed for {}{more}, so 1 is used", file.display(), printable(first));
         }
     }
+    let unused = Vec::from_iter(trace.unused_gpu_types(&flags.nodes)).join(", ");
+    if !unused.is_empty() {
+        eprintln!("warning: the speeds on {unused} are not used, since --nodes has no type of exactly that name");
+    }
     Ok(trace)
 }
 

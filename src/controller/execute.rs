@@ -142,9 +142,9 @@ impl Executor<'_> {
             Action::CreatePod(pod) => {
                 let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
                 let mut unpinned = self.target.iter().flat_map(|target| &target.unpinned);
-                let labels = unpinned.find(|(role, _)| *role == pod.slot.role).map(|(_, labels)| labels);
-                let can_pin = labels.is_none() && requirements.is_some_and(|each| !each.constraints.unmodelled);
-                let near = labels.zip(pod.node.as_ref().and_then(|node| cluster.caches.node(node)));
+                let unpinned = unpinned.find(|each| each.role == pod.slot.role);
+                let can_pin = unpinned.is_none() && requirements.is_some_and(|each| !each.constraints.unmodelled);
+                let near = unpinned.zip(pod.node.as_ref().and_then(|node| cluster.caches.node(node)));
                 let (planned, suspects) = (pod, self.handles.suspects.read().clone());
                 let pod = NewPod { node: pod.node.clone().filter(|_| can_pin), ..pod.clone() };
                 let manifest = |name: &str| {
@@ -152,8 +152,8 @@ impl Executor<'_> {
                     if !can_pin {
                         lifecycle::keep_off_suspects(&mut manifest["spec"], job, planned, &suspects, now());
                     }
-                    if let Some((labels, node)) = &near {
-                        lifecycle::keep_near(&mut manifest["spec"], node, labels);
+                    if let Some((unpinned, node)) = &near {
+                        lifecycle::keep_near(&mut manifest["spec"], node, unpinned);
                     }
                     manifest
                 };

@@ -1,10 +1,14 @@
 //! Steers a pod that cannot be pinned: off the nodes that its job avoids, and onto the kind of node that was planned.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{NewPod, failure::bad_nodes::suspect_nodes, manifests::require_node_name};
+use super::{
+    NewPod,
+    failure::bad_nodes::suspect_nodes,
+    manifests::{require_node_name, require_of_node},
+};
 use crate::{
-    model::{Job, Node, Time},
+    model::{HOSTNAME, Job, Node, Time, Unpinned},
     suspects::Suspects,
 };
 
@@ -15,8 +19,12 @@ pub fn keep_off_suspects(spec: &mut Value, job: &Job, pod: &NewPod, suspects: &S
     nodes.iter().for_each(|node| require_node_name(spec, "NotIn", node));
 }
 
-pub fn keep_near(spec: &mut Value, planned: &Node, labels: &[String]) {
-    for (key, value) in labels.iter().filter_map(|key| planned.labels.get_key_value(key)) {
+pub fn keep_near(spec: &mut Value, planned: &Node, role: &Unpinned) {
+    for (key, value) in role.labels.iter().filter_map(|key| planned.labels.get_key_value(key)) {
         spec["nodeSelector"][key] = value.as_str().into();
+    }
+    let host = planned.labels.get(HOSTNAME);
+    if let Some(hosts) = role.hosts_by_type.iter().find(|hosts| host.is_some_and(|host| hosts.contains(host))) {
+        require_of_node(spec, "matchExpressions", json!({"key": HOSTNAME, "operator": "In", "values": hosts}));
     }
 }

@@ -184,6 +184,11 @@ fn without_pods(job: &ActiveJob) -> Workload {
         regrow_after: state.regrow_after,
         backoff: state.backoff.as_ref().and_then(|backoff| backoff.in_force(now, spec.sizes.min())),
         refusals: state.backoff.as_ref().map_or(0, |backoff| backoff.count),
+        minimum_was_refused: state
+            .backoff
+            .iter()
+            .flat_map(|held| held.max_trainers)
+            .any(|most| most < spec.sizes.min()),
         saves_work: history.saves_work == Some(true),
         blocks_disruption: blocks_disruption(&spec.trainers),
         unreachable_nodes: observed.unreachable_nodes.to_vec(),

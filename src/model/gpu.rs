@@ -52,6 +52,8 @@ pub struct GpuType {
     pub memory: Option<i64>,
     /// The node label that names it, if one does.
     pub label: Option<&'static str>,
+    /// Its row among the usual speeds. Plans ask for that too often to read the name each time.
+    pub generation: Option<usize>,
 }
 
 impl GpuType {
@@ -59,9 +61,10 @@ impl GpuType {
     pub fn named(product: &str) -> Self {
         let parts = product.split([' ', '-', '_']).filter(|part| !part.is_empty());
         let name = parts.skip_while(|part| is_among(part, &VENDOR_WORDS)).collect::<Vec<_>>().join("-");
-        let gigabytes = words(&name).filter_map(|word| word.to_lowercase().strip_suffix("gb")?.parse::<u16>().ok());
-        let memory = gigabytes.last().map(|gigabytes| i64::from(gigabytes) << 30);
-        Self { name: if name.is_empty() { product } else { &name }.into(), memory, label: None }
+        let gigabytes = words(&name).filter_map(gigabytes_in).last();
+        let memory = gigabytes.map(|gigabytes| i64::from(gigabytes) << 30);
+        let generation = USUAL_SPEEDS.iter().position(|(names, _)| words(&name).any(|word| is_among(word, names)));
+        Self { name: if name.is_empty() { product } else { &name }.into(), memory, label: None, generation }
     }
 
     /// A node that has accelerators and no label for them goes by its instance type.
@@ -92,8 +95,7 @@ impl GpuType {
     }
 
     pub fn usual_speed(&self) -> f64 {
-        let is_listed = |(names, _): &&(&[&str], f64)| words(&self.name).any(|word| is_among(word, names));
-        USUAL_SPEEDS.iter().find(is_listed).map_or(UNKNOWN_SPEED, |(_, speed)| *speed)
+        self.generation.map_or(UNKNOWN_SPEED, |row| USUAL_SPEEDS[row].1)
     }
 
     /// In memory. Where that is not known, the faster type is taken to have more.
@@ -112,6 +114,10 @@ impl GpuType {
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
     name.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+fn gigabytes_in(word: &str) -> Option<u16> {
+    word.to_lowercase().strip_suffix("gb")?.parse().ok()
 }
 
 fn is_among(word: &str, list: &[&str]) -> bool {
@@ -141,6 +147,15 @@ impl AcceptedGpus {
         (self.types.is_empty() || gpu.is_some_and(|gpu| self.types.iter().any(|wanted| gpu.is(wanted))))
             && self.least_memory.is_none_or(has_memory)
             && !gpu.is_some_and(|gpu| self.too_small.includes(gpu))
+    }
+
+    /// Whether it turns the type down only for what is not known of its memory.
+    pub fn cannot_tell(&self, gpu: &GpuType) -> bool {
+        let without_memory =
+            |wanted: &String| words(wanted).filter(|word| gigabytes_in(word).is_none()).collect::<Vec<_>>().join("-");
+        let types = self.types.iter().map(without_memory).collect();
+        let lenient = Self { types, least_memory: None, too_small: self.too_small.clone() };
+        gpu.memory.is_none() && !self.accepts(Some(gpu)) && lenient.accepts(Some(gpu))
     }
 
     /// "H100 or A100, at least 40Gi of memory".
@@ -234,7 +249,7 @@ mod tests {
         assert!(at_least(80).accepts(Some(&card(81559))) && at_least(16).accepts(Some(&card(15360))));
         assert!(!at_least(48).accepts(Some(&card(40960))) && !at_least(1).accepts(Some(&GpuType::named("x"))));
         let mut too_small = TooSmallGpus::default();
-        too_small.add(&GpuType { name: "T4".into(), ..card(15360) });
+        too_small.add(&GpuType { memory: card(15360).memory, ..GpuType::named("T4") });
         assert!(too_small.includes(&card(16384)) && !too_small.includes(&card(23028)));
         let after_l4 = TooSmallGpus { gpu_types: vec!["l4".into()], bytes: None };
         assert_eq!(["t4", "a100"].map(|name| after_l4.includes(&GpuType::named(name))), [true, false]);

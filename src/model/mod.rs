@@ -74,7 +74,7 @@ pub use supervision::{
     GROUP_FORMED, Installation, SUPERVISOR_CONTAINER, Supervision, SupervisorLog, SupervisorStatus, Unavailable,
 };
 pub use suspect::{NodeEvidence, SuspectNode, SuspectSummary};
-pub use target::{ResizeReason, SmallerGpus, Target};
+pub use target::{ResizeReason, SmallerGpus, Target, Unpinned};
 pub use team::Team;
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};

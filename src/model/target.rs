@@ -11,8 +11,7 @@ pub struct Target {
     /// Every pod that the job should have. Empty while it waits.
     pub placement: Placement,
     pub placed_on: PlacedOn,
-    /// The roles whose pods cannot be pinned, each with the labels that a pod's node must share with its planned one.
-    pub unpinned: Vec<(Arc<str>, Vec<String>)>,
+    pub unpinned: Vec<Unpinned>,
     /// The smallest GPUs that its trainers are on, if its minimum would also fit on larger ones.
     pub smaller_gpus: Option<SmallerGpus>,
     /// Pods that must go, even where their slot stays.
@@ -34,6 +33,15 @@ pub struct Target {
     pub message: String,
     /// Until when capacity that the job gave up stays free.
     pub regrow_after: Option<Time>,
+}
+
+/// A role whose pods cannot be pinned, and what a pod's node must have in common with its planned one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unpinned {
+    pub role: Arc<str>,
+    pub labels: Vec<String>,
+    /// For each GPU type that no label names, the hostnames of its nodes.
+    pub hosts_by_type: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

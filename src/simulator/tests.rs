@@ -220,6 +220,7 @@ fn gpu_speeds_fill_in_what_a_trace_leaves_out_and_bad_ones_are_refused() {
     let missing = trace.add_gpu_speeds(&listed, &"1x1:t4,1x1:A100-80GB,1x1:l4".parse().unwrap());
     assert_eq!(["t4", "a100_80gb"].map(|name| trace.jobs[0].speed_on(Some(name))), [3.0, 9.0]);
     assert_eq!(Vec::from_iter(missing), ["bert on l4"]);
+    assert_eq!(Vec::from_iter(trace.unused_gpu_types(&"1x1:t4,1x1:a100".parse().unwrap())), ["a100_80gb"]);
     for rows in ["bert,t4,0", "bert,,1", "bert,t4,1\nbert,t4,2"] {
         assert!(speeds(&format!("application,type,speed\n{rows}\n")).is_err(), "{rows}");
     }

@@ -59,18 +59,25 @@ fn claiming(job: Value, claims: &Value) -> Value {
         .with_pod("resourceClaims", claims.clone())
 }
 
-/// Two nodes with four H100s each, and no device plug-in. Returns the claims for one of them.
+/// It has no device plug-in. Returns its name.
+fn add_node_with(stage: &Stage, number: usize, devices: Vec<Value>) -> String {
+    let name = stage.node(number);
+    let mut node = node(&name, &stage.namespace, 0);
+    ["capacity", "allocatable"]
+        .iter()
+        .for_each(|of| _ = node["status"][of].as_object_mut().unwrap().remove("nvidia.com/gpu"));
+    stage.cluster.post("/api/v1/nodes", &node);
+    add_slice(stage, &name, devices);
+    name
+}
+
+/// Two nodes with four H100s each. Returns the claims for one of them.
 fn add_eight_devices(stage: &mut Stage, extended_resource: Option<&str>, taints: Value) -> Value {
     add_class(stage, extended_resource);
-    for name in [1, 2].map(|number| stage.node(number)) {
-        let mut node = node(&name, &stage.namespace, 0);
-        ["capacity", "allocatable"]
-            .iter()
-            .for_each(|of| _ = node["status"][of].as_object_mut().unwrap().remove("nvidia.com/gpu"));
-        stage.cluster.post("/api/v1/nodes", &node);
+    for number in [1, 2] {
         let mut devices: Vec<_> = (0..4).map(|number| device(number, "NVIDIA H100", "80Gi")).collect();
         devices[0]["taints"] = taints.clone();
-        add_slice(stage, &name, devices);
+        add_node_with(stage, number, devices);
     }
     let claims = add_template(stage, "one", json!({"exactly": request(stage, 1, None)}));
     stage.start_daemon();
@@ -107,6 +114,25 @@ fn a_job_with_claims_makes_as_many_pods_as_there_are_devices_and_shrinks_for_oth
     let sharing = stage.start(claiming(job("c", "Independent", 3, 3), &shared), 3);
     assert!(sharing.iter().all(|pod| node_of(pod) == node_of(&sharing[0])));
     stage.runs("a", 3);
+    remove_slices(&stage);
+}
+
+#[test]
+fn pods_that_are_left_to_the_scheduler_keep_to_a_type_that_only_the_driver_names() {
+    let mut stage = Stage::new(0, &[]);
+    if !has_dra(&stage) {
+        return println!("skipped: this Kubernetes has no resource.k8s.io/v1");
+    }
+    add_eight_devices(&mut stage, None, Value::Null);
+    let small = add_node_with(&stage, 3, (0..2).map(|number| device(number, "NVIDIA L4", "24Gi")).collect());
+    let constraints = json!([{"matchAttribute": format!("{}/productName", driver(&stage))}]);
+    let devices =
+        json!({"requests": [{"name": "gpu", "exactly": request(&stage, 1, None)}], "constraints": constraints});
+    let template = json!({"metadata": {"name": "matched"}, "spec": {"spec": {"devices": devices}}});
+    stage.cluster.post(&format!("{API}/namespaces/{}/resourceclaimtemplates", stage.namespace), &template);
+    let claims = json!([{"name": "gpu", "resourceClaimTemplateName": "matched"}]);
+    let job = claiming(job("a", "Torch", 2, 2), &claims).with("spec/trainers/gpuTypes", json!(["L4"]));
+    assert!(stage.start(job, 2).iter().all(|pod| *node_of(pod) == small));
     remove_slices(&stage);
 }
 

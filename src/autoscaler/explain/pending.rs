@@ -12,7 +12,7 @@ use crate::{
         placement::{Obstacle, PlacementRequest, eviction::least_shortfall},
         state::{ClusterState, Counter, JobId, JobInfo, Limit, PodClassId, PodSetId, PodSetState},
     },
-    model::{Mismatch, PodRequirements, Reason, TRAINER, count, describe_amount, is_device},
+    model::{AcceptedGpus, Mismatch, PodRequirements, Reason, TRAINER, count, describe_amount, is_device},
 };
 
 /// What keeps a job pending. Decisions read this, and never the words that are shown.
@@ -107,6 +107,13 @@ fn impossible(state: &ClusterState, pods: &PodSetState) -> Option<Diagnosis> {
     if class.nodes.is_empty() {
         return Some((PendingOn::Nodes, no_node(state, pods)));
     }
+    let mut of_types = class.type_limits_on(class.nodes[0]);
+    let is_everywhere = |limit| class.nodes.iter().all(|node| class.type_limits_on(*node).any(|each| each == limit));
+    let is_too_low = |limit| class.accelerators * min > ledger.of_limit(limit).capacity();
+    if let Some(limit) = of_types.find(|limit| is_too_low(*limit) && is_everywhere(*limit)) {
+        let (reason, allows) = limited_by(state, limit);
+        return Some((PendingOn::Limit, (reason, format!("needs {}; {allows}", describe(pods)))));
+    }
     let (needs, nodes) = (describe(pods), count(class.nodes.len(), "node"));
     let fitting = class.nodes.iter().map(|node| ledger.pods_that_fit(&class.amounts, *node, Counter::capacity));
     let message = match fitting.map(i128::from).sum::<i128>() {
@@ -148,7 +155,10 @@ fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
             format!("{nodes} outside its node selector ({})", labels.collect::<Vec<_>>().join(","))
         }
         Mismatch::Selector => format!("{nodes} outside its node selector or affinity"),
-        Mismatch::GpuType => format!("{nodes} without the GPUs that it accepts ({})", constraints.gpus.describe()),
+        Mismatch::GpuType => {
+            let (wanted, doubt) = (constraints.gpus.describe(), unknown_memory(state, &constraints.gpus));
+            format!("{nodes} without the GPUs that it accepts ({wanted}{})", doubt.unwrap_or_default())
+        }
         Mismatch::Devices => format!("{nodes} without devices for its resource claims"),
         Mismatch::NotReady => format!("{nodes} not ready"),
         Mismatch::Leaving => format!("{nodes} about to be terminated"),
@@ -175,6 +185,12 @@ fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
         None => format!("a {role} needs {requests} on one node; no node it can use has all of that"),
     };
     (Reason::TooLarge, if unusable.is_empty() { problem } else { format!("{problem} (other nodes: {unusable})") })
+}
+
+/// Names a type that the job might accept, if only its nodes said how much memory it has.
+fn unknown_memory(state: &ClusterState, accepted: &AcceptedGpus) -> Option<String> {
+    let gpu = state.topology().gpu_types().iter().find(|gpu| accepted.cannot_tell(gpu))?;
+    Some(format!("; no label gives the memory of {}", gpu.name))
 }
 
 /// Who has the nodes that the pods can use.

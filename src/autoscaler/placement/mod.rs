@@ -17,8 +17,8 @@ pub use grow::GrowthStep;
 pub use pack::repack;
 
 use super::state::{
-    Area, CLUSTER, ClusterState, Counter, DomainId, JobId, JobInfo, LimitId, MoveCause, NodeId, PodClass, PodSetId,
-    PoolId, Position, ResourceId, TRAINERS, Usage, ZONES,
+    Area, CLUSTER, ClusterState, Counter, DomainId, GPU_TYPES, JobId, JobInfo, LimitId, MoveCause, NodeId, PodClass,
+    PodSetId, PoolId, Position, ResourceId, TRAINERS, Usage, ZONES,
 };
 use crate::model::Fulfilment;
 
@@ -171,13 +171,14 @@ fn add_pods(
         // A minimum may go anywhere, but would rather be on nodes that will stay.
         let non_spot = job.non_spot_class.iter().filter(|_| pod_set == TRAINERS && job.size() == 0);
         let preferred = non_spot.chain(growth.iter().filter(|growth| !is_growth && growth.id != class.id));
-        let mut preferred = preferred.map(|class| (class, request)).chain(
-            trainers_zone(state, job, pod_set)
-                .map(|zone| (&class, PlacementRequest { within: Some(zone.into()), ..request })),
+        let preferred = preferred.map(|class| (class, request)).chain(
+            near_trainers(state, job, pod_set)
+                .map(|domain| (&class, PlacementRequest { within: Some(domain.into()), ..request })),
         );
         let has_quota = class.limits.iter().all(|(limit, amount)| !request.lacks(state, *limit, *amount));
         let best = |(class, request): (&Rc<PodClass>, _)| free_node::best(state, class, wanted, &request);
-        let node = match has_quota.then(|| preferred.find_map(best)).flatten() {
+        let found = preferred.take_while(|_| has_quota).find_map(best);
+        let node = match found {
             Some(node) => node,
             None => find_node(state, growth.as_ref().filter(|_| is_growth).unwrap_or(&class), wanted, &request)?,
         };
@@ -186,10 +187,12 @@ fn add_pods(
     Ok(())
 }
 
-/// Where a supporting pod that is not confined would rather be.
-fn trainers_zone(state: &ClusterState, job: &JobInfo, pod_set: PodSetId) -> Option<DomainId> {
-    let is_beside = job.confinement.is_some() && !job.pod_sets[pod_set].is_confined;
-    job.trainers().assigned.keys().next().filter(|_| is_beside).map(|node| state.topology().path(*node)[ZONES])
+/// Where a supporting pod that is not confined would rather be: in the trainers' zone, and a leader on their GPU type.
+fn near_trainers(state: &ClusterState, job: &JobInfo, pod_set: PodSetId) -> impl Iterator<Item = DomainId> {
+    let pods = &job.pod_sets[pod_set];
+    let node = job.trainers().assigned.keys().next().filter(|_| job.confinement.is_some() && !pods.is_confined);
+    let deepest = if job.trains_on_gpus(pods) { GPU_TYPES } else { ZONES };
+    node.into_iter().flat_map(move |node| state.topology().path(*node)[ZONES..=deepest].iter().rev().copied())
 }
 
 /// Returns a node where one more pod fits, having shrunk jobs if need be.

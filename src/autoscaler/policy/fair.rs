@@ -1,18 +1,18 @@
 //! The `fair` policy: peers reach equal fulfilment.
 
-use super::{Policy, SharingRules};
+use super::{
+    Policy, SharingRules,
+    move_gain::{self, time_left},
+};
 use crate::{
     autoscaler::{
         placement::{PlacementRequest, Victims, grow, shrink},
-        state::{ClusterState, DomainId, GpuTypeId, JobId, JobInfo, Position, TRAINERS},
+        state::{ClusterState, DomainId, JobId, JobInfo, Position, TRAINERS},
     },
     model::{Fulfilment, Reason, ResizeCause},
 };
 
 pub const POLICY: Policy = Policy { name: "fair", help: "Equal fulfilment: (size - min) / (max - min)", rules: &Fair };
-
-/// A job moves to another domain only if it would end this many times sooner there.
-const LEAST_GAIN_OF_A_MOVE: f64 = 1.25;
 
 struct Fair;
 
@@ -51,27 +51,21 @@ fn better_domain(state: &ClusterState, job: &JobInfo) -> Option<(DomainId, u32, 
     let confinement = job.confinement.as_ref().filter(|_| job.may_change_domain(state.now))?;
     let (free, load) = (state.free_nodes(&job.growth_class), &state.pools()[job.pool].loads[job.main_resource]);
     let below_ceiling = (load.ceiling - load.held - load.planned).max(0) / job.main_amount().max(1);
+    let most = (i128::from(job.size()) + below_ceiling).min(job.cap().into()) as u64;
+    let fitting =
+        |domain| (free.total_in(domain) + if domain == home { job.size().into() } else { 0 }).min(most) as u32;
     let prospect = |domain: DomainId| {
         let gpu_type = state.topology().gpu_type_in(domain);
-        let fitting = free.total_in(domain) + if domain == home { job.size().into() } else { 0 };
-        let size = i128::from(fitting).min(i128::from(job.size()) + below_ceiling).try_into().unwrap_or(u32::MAX);
-        let size = job.sizes().at_most(size).map(|size| size.min(job.growth_cap_on(job.outlooks.on(gpu_type))))?;
-        let size = job.sizes().at_most(size)?;
+        let size = job.sizes().at_most(fitting(domain).min(job.growth_cap_on(job.outlooks.on(gpu_type))))?;
         Some((time_left(job, gpu_type, size, domain != home), domain, size))
     };
-    let to_beat = prospect(home)?.0.min(time_left(job, job.gpu_type, job.size(), false)) / LEAST_GAIN_OF_A_MOVE;
-    let others = confinement.domains.iter().filter(|domain| domain.id != home);
-    let (time, domain, size) = others.filter_map(|domain| prospect(domain.id)).min_by(|a, b| a.0.total_cmp(&b.0))?;
+    // Few domains are worth an estimate: most would not do even if the job scaled perfectly.
+    let at_best = |domain| f64::from(fitting(domain)) * job.outlooks.speed(state.topology().gpu_type_in(domain));
+    let least = f64::from(job.size()) * job.outlooks.speed(job.gpu_type) * move_gain::LEAST;
+    let others = confinement.domains.iter().map(|domain| domain.id).filter(|id| *id != home && at_best(*id) > least);
+    let (time, domain, size) = others.filter_map(prospect).min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let to_beat = prospect(home)?.0.min(time_left(job, job.gpu_type, job.size(), false)) / move_gain::LEAST;
     (time < to_beat).then_some((domain, size, to_beat))
-}
-
-/// A job without readings is taken to scale perfectly, as it is when it grows.
-fn time_left(job: &JobInfo, gpu_type: Option<GpuTypeId>, size: u32, is_move: bool) -> f64 {
-    let on = job.outlooks.on(gpu_type);
-    match on.outlook.has_readings() {
-        true => on.outlook.seconds_left(on.packed(size)) + if is_move { on.outlook.restart_seconds() } else { 0.0 },
-        false => 1.0 / (f64::from(size) * job.outlooks.speed(gpu_type)),
-    }
 }
 
 fn move_to(state: &mut ClusterState, id: JobId, domain: DomainId, size: u32, to_beat: f64) -> Result<(), ()> {
@@ -79,8 +73,5 @@ fn move_to(state: &mut ClusterState, id: JobId, domain: DomainId, size: u32, to_
         PlacementRequest { heeds_reservation: true, ..PlacementRequest::new(Victims::None, ResizeCause::BetterNodes) };
     shrink::remove_pod_set(state, id, TRAINERS, request.cause);
     grow::fill(state, id, size, Some(domain), request).map_err(drop)?;
-    let job = state.job(id);
-    let mut pools = job.trainers().assigned.keys().flat_map(|node| state.pools_of(*node));
-    let overfills = pools.any(|pool| state.pools()[*pool].loads.iter().any(|load| load.is_over()));
-    (!overfills && time_left(job, job.gpu_type, job.size(), true) < to_beat).then_some(()).ok_or(())
+    move_gain::check(state, id, to_beat)
 }

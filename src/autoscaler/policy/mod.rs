@@ -4,6 +4,7 @@
 //! `bellows simulate` then offer it, and the property tests check it.
 
 mod fair;
+pub mod move_gain;
 mod speed;
 
 use std::fmt;

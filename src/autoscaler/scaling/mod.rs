@@ -1,5 +1,6 @@
 //! The rules above the minimums that hold under every policy.
 
 pub mod growth;
+pub mod guarantee;
 pub mod limits;
 pub mod regrow;

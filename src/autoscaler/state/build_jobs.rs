@@ -62,10 +62,11 @@ pub fn add_jobs<'a>(
         let trainer = &pod_sets[TRAINERS].class.clone();
         let ClusterState { classes, topology, ledger, .. } = state;
         let confinement = Confinement::of(workload, trainer, classes, topology, ledger);
-        for id in pod_sets.ids().filter(|_| confinement.is_some()) {
+        for (id, confinement) in pod_sets.ids().filter_map(|id| Some((id, confinement.as_ref()?))) {
             // A leader trains too, and would slow the rest on a GPU of another type.
-            let (gpus, leads) = (pod_sets[id].class.accelerators, workload.leader.as_ref() == Some(&pod_sets[id].role));
-            pod_sets[id].is_confined = id == TRAINERS || (leads && gpus > 0 && trainer.accelerators > 0);
+            let PodSetState { role, class, .. } = &pod_sets[id];
+            let leads = workload.leader.as_ref() == Some(role) && class.accelerators > 0 && trainer.accelerators > 0;
+            pod_sets[id].is_confined = id == TRAINERS || (leads && confinement.can_hold(sizes.min(), trainer, class));
         }
         let has_types = gpu_types.len() > 1 && trainer.accelerators > 0;
         let by_gpu_type =

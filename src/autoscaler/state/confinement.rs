@@ -35,7 +35,7 @@ impl Confinement {
         let (asked, trainer) = (&workload.topology, &class.requirements);
         // A rule that only the scheduler can judge may be what spreads the pods, or what refused them in one domain.
         let has_other_rules = trainer.colocation.is_incomplete && trainer.constraints.devices.unmodelled.is_none();
-        let may_need_several = has_other_rules || (trainer.constraints.unmodelled && workload.refusals > 0);
+        let may_need_several = has_other_rules || (trainer.constraints.unmodelled && workload.minimum_was_refused);
         let usual = match class.accelerators {
             _ if !workload.is_group => 0,
             0 => ZONES,
@@ -61,5 +61,11 @@ impl Confinement {
         }
         let domains = classes.by_domain(class, depth, topology, ledger);
         (domains.len() > 1 || preferred.len() > 1).then_some(Self { depth, is_required: false, domains, preferred })
+    }
+
+    /// A required level is the trainers' own, as in Kueue, so a leader that can never fit beside them goes elsewhere.
+    pub(super) fn can_hold(&self, trainers: u32, trainer: &PodClass, leader: &PodClass) -> bool {
+        let needed = i128::from(trainers) * trainer.accelerators + leader.accelerators;
+        !self.is_required || self.domains.iter().any(|each| i128::from(each.holds) * trainer.accelerators >= needed)
     }
 }

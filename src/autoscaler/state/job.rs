@@ -114,6 +114,12 @@ impl<'a> JobInfo<'a> {
         self.trainers().size
     }
 
+    /// The trainers, or a leader, if they have GPUs.
+    pub fn trains_on_gpus(&self, pods: &PodSetState) -> bool {
+        let is_in_group = pods.role == self.trainers().role || self.workload.leader.as_ref() == Some(&pods.role);
+        is_in_group && pods.class.accelerators > 0
+    }
+
     pub fn sizes(&self) -> &Sizes {
         &self.workload.sizes
     }

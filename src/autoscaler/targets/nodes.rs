@@ -1,14 +1,17 @@
 //! What a job's target says about the kind of nodes that it is on.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use crate::{
-    autoscaler::state::{ClusterState, DomainCapacity, GPU_TYPES, JobInfo, PodSetState},
-    model::{PlacedOn, SmallerGpus, ZONE},
+    autoscaler::state::{ClusterState, DomainCapacity, GPU_TYPES, JobInfo, NodeId, PodSetState},
+    model::{HOSTNAME, PlacedOn, SmallerGpus, Unpinned, ZONE},
 };
 
+/// Each pod carries the list.
+const MOST_HOSTS: usize = 100;
+
 pub fn placed_on(state: &ClusterState, job: &JobInfo) -> PlacedOn {
-    let sets = job.pod_sets.iter().filter(|pods| pods.is_confined).chain([job.trainers()]);
+    let sets = job.pod_sets.iter().filter(|pods| job.trains_on_gpus(pods)).chain([job.trainers()]);
     let nodes = sets.flat_map(|pods| pods.assigned.keys().map(move |node| (pods, state.nodes()[*node])));
     let (mut gpu_types, mut zones) = (BTreeSet::new(), BTreeSet::new());
     for (pods, node) in nodes {
@@ -18,19 +21,35 @@ pub fn placed_on(state: &ClusterState, job: &JobInfo) -> PlacedOn {
     PlacedOn { gpu_types: gpu_types.into_iter().cloned().collect(), zones: zones.into_iter().map(Into::into).collect() }
 }
 
-/// Without these labels, the scheduler would put such pods on any GPU type and in any domain.
-pub fn unpinned(state: &ClusterState, job: &JobInfo) -> Vec<(Arc<str>, Vec<String>)> {
-    let labels = |pods: &PodSetState| {
+/// Without these, the scheduler would put such pods on any GPU type and in any domain.
+pub fn unpinned(state: &ClusterState, job: &JobInfo) -> Vec<Unpinned> {
+    let steer = |pods: &PodSetState| {
         let depth = job.confinement.as_ref().filter(|_| pods.is_confined).map_or(0, |confinement| confinement.depth);
         let mut labels: BTreeSet<&str> = state.topology().levels_to(depth).iter().copied().collect();
         labels.extend((depth > 0).then_some(ZONE));
-        if depth >= GPU_TYPES || !pods.class.requirements.constraints.gpus.is_any() {
-            labels.extend(pods.assigned.keys().filter_map(|node| state.nodes()[*node].gpu.as_ref()?.label));
+        let constraints = &pods.class.requirements.constraints;
+        let is_counted_by_type = !pods.class.type_limits.is_empty() && !constraints.devices.may_not_match;
+        let mut unlabelled = BTreeSet::new();
+        if depth >= GPU_TYPES || !constraints.gpus.is_any() || is_counted_by_type {
+            for gpu in pods.assigned.keys().filter_map(|node| state.nodes()[*node].gpu.as_ref()) {
+                labels.extend(gpu.label);
+                unlabelled.extend((gpu.label.is_none() && state.topology().gpu_types().len() > 1).then_some(&gpu.name));
+            }
         }
-        labels.into_iter().map(Into::into).collect()
+        let hosts_by_type = unlabelled.into_iter().map(|name| hosts_with(state, pods, name)).collect();
+        Unpinned { role: pods.role.clone(), labels: labels.into_iter().map(Into::into).collect(), hosts_by_type }
     };
-    let unpinned = job.pod_sets.iter().filter(|pods| pods.class.requirements.constraints.unmodelled);
-    unpinned.map(|pods| (pods.role.clone(), labels(pods))).collect()
+    job.pod_sets.iter().filter(|pods| pods.class.requirements.constraints.unmodelled).map(steer).collect()
+}
+
+/// The planned nodes of a GPU type, and some more to choose from.
+fn hosts_with(state: &ClusterState, pods: &PodSetState, gpu_type: &str) -> Vec<String> {
+    let host = |node: &NodeId| {
+        let node = state.nodes()[*node];
+        node.labels.get(HOSTNAME).filter(|_| node.gpu.as_ref().is_some_and(|gpu| &*gpu.name == gpu_type))
+    };
+    let more = pods.class.nodes.iter().filter_map(host).take(MOST_HOSTS);
+    pods.assigned.keys().filter_map(host).chain(more).collect::<BTreeSet<_>>().into_iter().cloned().collect()
 }
 
 pub fn smaller_gpus(state: &ClusterState, job: &JobInfo) -> Option<SmallerGpus> {

@@ -263,9 +263,74 @@ fn a_preferred_level_is_worth_shrinking_others_for_and_widens_if_it_must() {
 fn pods_that_cannot_be_pinned_are_given_the_labels_of_their_type_and_zone_until_that_is_refused() {
     let mut world = cluster(&[("H100", "a"), ("T4", "a")]);
     Arc::make_mut(&mut group(&mut world, "a", 2, 16).trainer).constraints.unmodelled = true;
-    assert_eq!(world.target("a").unpinned, [(TRAINER.into(), vec!["gpu".into(), ZONE.into()])]);
+    assert_eq!(world.target("a").unpinned[0].labels, ["gpu", ZONE]);
     world.job("a").refusals = 1;
-    assert_eq!(world.target("a").unpinned, [(TRAINER.into(), Vec::new())]);
+    assert_eq!(world.target("a").unpinned[0].labels, ["gpu", ZONE], "only its growth was refused");
+    world.job("a").minimum_was_refused = true;
+    assert!(world.target("a").unpinned[0].labels.is_empty());
+}
+
+#[test]
+fn pods_that_cannot_be_pinned_are_given_the_hosts_of_a_type_that_no_label_names() {
+    let mut world = cluster(&[("H100", "a"), ("H100", "a"), ("L4", "a")]);
+    for name in ["n1", "n2", "n3"] {
+        world.node(name).labels.insert(HOSTNAME.into(), name.into());
+        world.node(name).gpu.iter_mut().for_each(|gpu| gpu.label = None);
+    }
+    Arc::make_mut(&mut group(&mut world, "a", 2, 4).trainer).constraints.unmodelled = true;
+    assert_eq!(world.target("a").unpinned[0].hosts_by_type, [["n1", "n2"]]);
+}
+
+#[test]
+fn a_leader_that_can_never_fit_in_the_level_that_the_trainers_require_goes_beside_it() {
+    for (trainers, leaders_rack) in [(2, "r2"), (3, "r1")] {
+        let mut world = racks();
+        [1, 2, 6].into_iter().for_each(|number| world.cordon(&format!("n{number}")));
+        let master =
+            PodSet { role: "master".into(), indexes: vec![0], requirements: gpus(8).into(), labels: Labels::default() };
+        let job = world.submit("a", trainers, trainers, gpus(8));
+        (job.is_group, job.leader, job.support) = (true, Some("master".into()), vec![master]);
+        job.topology.required = Some(RACK.into());
+        let placement = world.target("a").placement;
+        for (slot, node) in placement.iter() {
+            assert_eq!(world.node(node).labels[RACK], if slot.is_trainer() { "r2" } else { leaders_rack });
+        }
+        assert_eq!(placement.trainers(), trainers);
+    }
+}
+
+#[test]
+fn a_group_moves_to_the_zone_where_its_teams_guarantee_is_lent_out() {
+    for policy in Policy::ALL {
+        let mut world = cluster(&[("H100", "a"), ("H100", "a"), ("H100", "b")]);
+        world.settings.policy = *policy;
+        world.add_team("owner", 16, None, 1);
+        group(&mut world, "borrower", 2, 16);
+        assert_eq!(world.nodes_of("borrower"), "n1 n2");
+        group(&mut world, "a", 2, 32).key.namespace = "owner".into();
+        assert_eq!([world.sizes(), world.sizes()], [[8, 16], [8, 16]], "{policy:?}");
+    }
+}
+
+#[test]
+fn a_job_is_told_of_unknown_memory_an_unknown_level_and_a_limit_that_it_can_never_meet() {
+    let mut world = cluster(&[("A100", "a"), ("T4", "a")]);
+    let limits = vec![("gpu.bellows.dev/A100".into(), 4)];
+    let team = Team { name: "team".into(), namespaces: vec!["team".into()], limits, ..Team::default() };
+    world.snapshot.teams.push(team.into());
+    for (gpu_type, least_memory, ending) in [
+        ("A100-40GB", None, "(A100-40GB; no label gives the memory of A100)"),
+        ("T4", Some(1 << 30), "; no label gives the memory of T4)"),
+        ("H100-80GB", None, "(H100-80GB)"),
+        ("A100", None, "needs 6 trainers of 1 GPU each; team team is limited to 4 A100 GPUs"),
+    ] {
+        let gpus = AcceptedGpus { types: vec![gpu_type.into()], least_memory, ..Default::default() };
+        Arc::make_mut(&mut group(&mut world, "a", 6, 6).trainer).constraints.gpus = gpus;
+        assert!(world.says("a").1.ends_with(ending), "{:?}", world.says("a"));
+        world.end("a");
+    }
+    group(&mut world, "a", 1, 1).topology.preferred = Some("rak".into());
+    assert!(world.says("a").1.contains("its preferred topology is ignored, as no node has rak"));
 }
 
 #[test]

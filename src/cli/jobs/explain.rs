@@ -15,7 +15,9 @@ use super::{
 use crate::{
     cli::Error,
     lifecycle,
-    model::{Answer, Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, Volume, count},
+    model::{
+        Answer, Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, TopologyRequest, Volume, count,
+    },
 };
 
 pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
@@ -73,6 +75,9 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
         _ if matches!(status.reason, Reason::TooLarge | Reason::NoMatchingNode) => {
             "not on this cluster as it is".into()
         }
+        _ if matches!(status.reason, Reason::TeamLimit | Reason::QuotaExceeded) => {
+            "unknown: it needs more than its limit leaves".into()
+        }
         _ => "unknown: it waits for jobs whose logs do not show their time left".into(),
     };
     let checkpoint = status.progress.as_ref().and_then(|progress| progress.checkpoint.as_ref());
@@ -115,17 +120,27 @@ fn describe_volume(Volume { origin, claim_name, sub_path, zone, released, .. }: 
     }
 }
 
+/// Begins with what the job itself asks of its nodes.
+fn other_nodes(job: &Job) -> String {
+    let template = &job.spec.trainers.template;
+    let (fix, command) = if !template["spec"]["resourceClaims"][0].is_null() {
+        ("mend its resource claims", "kubectl get resourceslices -o yaml")
+    } else if !job.spec.gpus.is_any() {
+        ("accept other GPUs", "bellows top")
+    } else if TopologyRequest::of(template).required.is_some() {
+        ("require another topology level", "kubectl get nodes --show-labels")
+    } else {
+        return "change the template's nodeSelector, affinity or tolerations; `kubectl get nodes --show-labels` may help"
+            .into();
+    };
+    format!("{fix}, or whatever else is named above; `{command}` shows what the cluster has")
+}
+
 /// What no plan can try out.
 fn advice(job: &Job) -> Option<String> {
     let name = &job.key.name;
     Some(match job.status.reason {
-        Reason::NoMatchingNode if !job.spec.gpus.is_any() => {
-            "accept other GPUs, or change the template's nodeSelector, affinity or tolerations; `bellows top` lists the GPU types".into()
-        }
-        Reason::NoMatchingNode => {
-            "change the template's nodeSelector, affinity or tolerations; `kubectl get nodes --show-labels` may help"
-                .into()
-        }
+        Reason::NoMatchingNode => other_nodes(job),
         Reason::TooLarge => "ask for less in each trainer or for fewer of them, or have nodes added".into(),
         Reason::InsufficientCapacity | Reason::FairShare | Reason::TeamShare | Reason::Reserved | Reason::AtCeiling => {
             "other jobs ending, or more nodes; Bellows then acts by itself".into()

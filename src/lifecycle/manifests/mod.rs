@@ -12,6 +12,6 @@ mod transfer;
 pub use mounts::has_volume;
 pub use network::{isolation_manifest, service_manifest};
 pub use object::{metadata, push};
-pub use pod::{blocks_disruption, pin, pod_labels, pod_manifest, require_node_name};
+pub use pod::{blocks_disruption, pin, pod_labels, pod_manifest, require_node_name, require_of_node};
 pub use supervisor::{grace_period, instruction, runs_in_place};
 pub use transfer::transfer_manifest;

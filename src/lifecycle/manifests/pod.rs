@@ -150,17 +150,20 @@ pub fn pin(spec: &mut Value, node: &str) {
     require_node_name(spec, "In", node);
 }
 
-/// Terms are alternatives, so the rule goes into every one of the user's. An empty term matches nothing, and stays so.
 pub fn require_node_name(spec: &mut Value, operator: &str, node: &str) {
-    let rule = json!({"key": "metadata.name", "operator": operator, "values": [node]});
+    require_of_node(spec, "matchFields", json!({"key": "metadata.name", "operator": operator, "values": [node]}));
+}
+
+/// Terms are alternatives, so the rule goes into every one of the user's. An empty term matches nothing, and stays so.
+pub fn require_of_node(spec: &mut Value, list: &str, rule: Value) {
     let terms =
         &mut spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
     match terms.as_array_mut().filter(|terms| !terms.is_empty()) {
         Some(terms) => {
             let has_rules =
                 |term: &&mut Value| !(term["matchExpressions"][0].is_null() && term["matchFields"][0].is_null());
-            terms.iter_mut().filter(has_rules).for_each(|term| push(&mut term["matchFields"], rule.clone()));
+            terms.iter_mut().filter(has_rules).for_each(|term| push(&mut term[list], rule.clone()));
         }
-        None => *terms = json!([{"matchFields": [rule]}]),
+        None => *terms = json!([{list: [rule]}]),
     }
 }

@@ -55,7 +55,7 @@ impl Bellows {
             Arc::new(Node {
                 name: format!("{number:06}").into(),
                 allocatable: resources(world.capacities[number], 1 << 20),
-                gpu: gpu_type.map(|name| GpuType { name: name.clone(), ..GpuType::default() }),
+                gpu: gpu_type.map(|name| GpuType { name: name.clone(), ..GpuType::named(name) }),
                 ..Node::default()
             })
         };

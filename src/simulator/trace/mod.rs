@@ -68,6 +68,12 @@ impl Trace {
         }
         missing
     }
+
+    /// The types that some job has a speed for, and no node has.
+    pub fn unused_gpu_types(&self, nodes: &NodeGroups) -> BTreeSet<&str> {
+        let is_unused = |name: &&str| nodes.0.iter().all(|group| group.gpu_type.as_deref() != Some(name));
+        self.jobs.iter().flat_map(|job| job.gpu_speeds.keys()).map(|name| &**name).filter(is_unused).collect()
+    }
 }
 
 /// Somebody else's pods, which want to be there for a while.

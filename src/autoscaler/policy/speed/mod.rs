@@ -57,7 +57,10 @@ impl SharingRules for Speed {
         };
         let candidates: Vec<_> = peers.values().map(weigh).collect();
         candidates.into_iter().for_each(|peers| _ = rebalance_peers(state, peers));
-        peers.values().for_each(|peers| move_between_domains(state, peers));
+        // If nothing has changed, the first round has made this very search.
+        if is_first_round || !state.moves().is_empty() {
+            peers.values().for_each(|peers| move_between_domains(state, peers));
+        }
         is_first_round
     }
 
