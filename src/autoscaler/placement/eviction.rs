@@ -43,14 +43,12 @@ pub fn least_shortfall(state: &ClusterState, class: &PodClass, node: NodeId, req
 /// Some nodes that could be freed, each with what that takes. `None` if no job can shrink at all.
 fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -> Option<Vec<(NodeId, Evictions)>> {
     victims::in_order(state, request.victims).next()?;
-    let could_help = |node: &NodeId| {
-        let could_free = |(resource, amount): &(ResourceId, i128)| {
-            request.free_at_most(state.ledger().on_node(*node, *resource)) >= *amount
-        };
-        class.amounts.iter().all(could_free) && class.can_use(*node) && !request.avoids(state, *node)
-    };
+    let could_help = |node: &NodeId| could_be_freed(state, class, *node, request) && !request.avoids(state, *node);
     let can_leave = |job, trainers| victims::can_give(state, job, trainers, request);
-    let option = |node: NodeId| Some((node, evictions_for_one(state, class, node, request, can_leave)?));
+    let option = |node: NodeId| {
+        state.victims().jobs_on[node].iter().find(|job| can_leave(**job, 1))?;
+        Some((node, evictions_for_one(state, class, node, request, can_leave)?))
+    };
     let (usable, with_victims) = (request.nodes(state, class), &state.victims().nodes);
     let among = state.topology().nodes(request.domain());
     let few: Vec<NodeId> = match usable.len() < with_victims.len() && request.within.is_none() {
@@ -67,6 +65,12 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
         })
         .filter(|(job, node)| could_help(node) && victims::can_give(state, *job, 1, request) && seen.insert(*node));
     Some(nodes.filter_map(|(_, node)| option(node)).take(SHORTLIST).collect())
+}
+
+/// Whether the pod would fit on `node` if no job were above its minimum there.
+pub fn could_be_freed(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> bool {
+    let could_free = |&(resource, amount): &_| request.free_at_most(state.ledger().on_node(node, resource)) >= amount;
+    class.amounts.iter().all(could_free) && class.can_use(node)
 }
 
 pub fn shortfall(state: &ClusterState, class: &PodClass, node: NodeId, request: &PlacementRequest) -> Shortfall {

@@ -1,9 +1,15 @@
 //! Frees a node for a large pod by moving other jobs' minimums off it, where only fragmentation keeps the pod out.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
 
 use super::{Obstacle, Placed, PlacementRequest, assign, eviction, victims};
-use crate::autoscaler::state::{ClusterState, JobId, JobInfo, MoveCause, NodeId, PodClass, ResourceId, TRAINERS};
+use crate::autoscaler::state::{
+    CLUSTER, ClusterState, DomainId, JobId, JobInfo, MoveCause, NodeId, PodClass, PodClassId, PodSetState, Position,
+    ResourceId, TRAINERS,
+};
 
 /// How many of the most promising nodes are tried out, and how many of those that can be freed are compared.
 const TRIED: usize = 64;
@@ -38,6 +44,8 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
     let mut options: Vec<_> = nodes.filter_map(|node| Some((node, departures(state, class, node, request)?))).collect();
     options.sort_by_cached_key(|(node, leaving)| (cost(state, leaving.iter().map(|(job, _)| *job)), Reverse(*node)));
     options.truncate(TRIED);
+    let mut known = HashMap::new();
+    options.retain(|(_, leaving)| leaving.iter().all(|each| has_somewhere_to_go(state, *each, request, &mut known)));
 
     // The jobs that shrink to take the moved trainers in restart too, and only trying shows which they are.
     let mark = state.moves().len();
@@ -50,6 +58,26 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
     });
     let (_, (node, leaving)) = tried.take(COMPARED).min_by_key(|(cost, _)| *cost)?;
     state.transaction(|state| relocate(state, class, *node, leaving, request)).ok().map(|()| *node)
+}
+
+/// Trying a move is slow, and in a full cluster most fail for this reason.
+fn has_somewhere_to_go(
+    state: &ClusterState,
+    (job, trainers): (JobId, u32),
+    request: &PlacementRequest,
+    known: &mut HashMap<(PodClassId, DomainId), bool>,
+) -> bool {
+    let PodSetState { class, size, min, .. } = state.job(job).trainers();
+    let domain = match state.position(state.job(job)) {
+        Position::In(domain) if *size > trainers => domain,
+        _ => CLUSTER,
+    };
+    let search = || {
+        let mut with_victims = state.victims().nodes.range(state.topology().nodes(domain));
+        state.free_nodes(class).total_in(domain) > 0
+            || with_victims.any(|(node, _)| eviction::could_be_freed(state, class, *node, request))
+    };
+    size - trainers >= *min || *known.entry((class.base, domain)).or_insert_with(search)
 }
 
 /// The jobs that would restart only for this, and their trainers.
