@@ -7,7 +7,7 @@ use super::{
 use crate::{
     autoscaler::{
         placement::{PlacementRequest, Victims, grow, shrink},
-        state::{ClusterState, DomainId, JobId, JobInfo, Position, TRAINERS},
+        state::{ClusterState, DomainId, JobId, JobInfo, Position, ResourceId, TRAINERS},
     },
     model::{Fulfilment, Reason, ResizeCause},
 };
@@ -49,8 +49,10 @@ impl SharingRules for Fair {
 fn better_domain(state: &ClusterState, job: &JobInfo) -> Option<(DomainId, u32, f64)> {
     let Position::In(home) = state.position(job) else { return None };
     let confinement = job.confinement.as_ref().filter(|_| job.may_change_domain(state.now))?;
-    let (free, load) = (state.free_nodes(&job.growth_class), &state.pools()[job.pool].loads[job.main_resource]);
-    let below_ceiling = (load.ceiling - load.held - load.planned).max(0) / job.main_amount().max(1);
+    let (free, loads) = (state.free_nodes(&job.growth_class), &state.pools()[job.pool].loads);
+    let more =
+        |&(r, amount): &(ResourceId, i128)| (loads[r].ceiling - loads[r].held - loads[r].planned) / amount.max(1);
+    let below_ceiling = job.trainers().class.amounts.iter().map(more).min().unwrap_or(0).max(0);
     let most = (i128::from(job.size()) + below_ceiling).min(job.cap().into()) as u64;
     let fitting =
         |domain| (free.total_in(domain) + if domain == home { job.size().into() } else { 0 }).min(most) as u32;
