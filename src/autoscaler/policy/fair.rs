@@ -7,12 +7,15 @@ use super::{
 use crate::{
     autoscaler::{
         placement::{PlacementRequest, Victims, grow, shrink},
-        state::{ClusterState, DomainId, JobId, JobInfo, Position, ResourceId, TRAINERS},
+        state::{ClusterState, DomainId, JobId, JobInfo, PoolId, Position, ResourceId, TRAINERS},
     },
     model::{Fulfilment, Reason, ResizeCause},
 };
 
 pub const POLICY: Policy = Policy { name: "fair", help: "Equal fulfilment: (size - min) / (max - min)", rules: &Fair };
+
+/// How many of a domain's free nodes are looked at for ceilings.
+const NODES_SAMPLED: usize = 8;
 
 struct Fair;
 
@@ -49,25 +52,34 @@ impl SharingRules for Fair {
 fn better_domain(state: &ClusterState, job: &JobInfo) -> Option<(DomainId, u32, f64)> {
     let Position::In(home) = state.position(job) else { return None };
     let confinement = job.confinement.as_ref().filter(|_| job.may_change_domain(state.now))?;
-    let (free, loads) = (state.free_nodes(&job.growth_class), &state.pools()[job.pool].loads);
-    let more =
-        |&(r, amount): &(ResourceId, i128)| (loads[r].ceiling - loads[r].held - loads[r].planned) / amount.max(1);
-    let below_ceiling = job.trainers().class.amounts.iter().map(more).min().unwrap_or(0).max(0);
-    let most = (i128::from(job.size()) + below_ceiling).min(job.cap().into()) as u64;
-    let fitting =
-        |domain| (free.total_in(domain) + if domain == home { job.size().into() } else { 0 }).min(most) as u32;
-    let prospect = |domain: DomainId| {
+    let (free, below_own_ceiling) = (state.free_nodes(&job.growth_class), below_ceiling(state, job, job.pool));
+    let prospect = |domain: DomainId, most: u64| {
         let gpu_type = state.topology().gpu_type_in(domain);
-        let size = job.sizes().at_most(fitting(domain).min(job.growth_cap_on(job.outlooks.on(gpu_type))))?;
+        let fitting = (free.total_in(domain) + if domain == home { job.size().into() } else { 0 }).min(most);
+        let size = job.sizes().at_most(fitting.try_into().unwrap_or(u32::MAX))?;
+        let size = job.sizes().at_most(size.min(job.growth_cap_on(job.outlooks.on(gpu_type))))?;
         Some((time_left(job, gpu_type, size, domain != home), domain, size))
     };
-    // Few domains are worth an estimate: most would not do even if the job scaled perfectly.
-    let at_best = |domain| f64::from(fitting(domain)) * job.outlooks.speed(state.topology().gpu_type_in(domain));
-    let least = f64::from(job.size()) * job.outlooks.speed(job.gpu_type) * move_gain::LEAST;
-    let others = confinement.domains.iter().map(|domain| domain.id).filter(|id| *id != home && at_best(*id) > least);
-    let (time, domain, size) = others.filter_map(prospect).min_by(|a, b| a.0.total_cmp(&b.0))?;
-    let to_beat = prospect(home)?.0.min(time_left(job, job.gpu_type, job.size(), false)) / move_gain::LEAST;
-    (time < to_beat).then_some((domain, size, to_beat))
+    let others = confinement.domains.iter().filter(|domain| domain.id != home);
+    let others = others.filter_map(|domain| prospect(domain.id, below_own_ceiling));
+    let (time, domain, size) = others.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let staying = prospect(home, below_own_ceiling)?.0.min(time_left(job, job.gpu_type, job.size(), false));
+    let to_beat = Some(staying / move_gain::LEAST).filter(|to_beat| time < *to_beat)?;
+
+    // Other jobs' ceilings on those nodes stop most moves, and trying one is slow.
+    let allowed_on = |node| state.pools_of(node).iter().map(|pool| below_ceiling(state, job, *pool)).min();
+    let most = free.best_fits(1, state.topology().nodes(domain)).take(NODES_SAMPLED).filter_map(allowed_on).max()?;
+    (prospect(domain, most)?.0 < to_beat).then_some((domain, size, to_beat))
+}
+
+/// The most trainers that a pool's ceiling would let the job have, if it gave up those that it has.
+fn below_ceiling(state: &ClusterState, job: &JobInfo, pool: PoolId) -> u64 {
+    let more = |&(resource, amount): &(ResourceId, i128)| {
+        let load = &state.pools()[pool].loads[resource];
+        let (held, applies) = if pool == job.pool { (load.held, true) } else { (0, load.can_be_over()) };
+        applies.then(|| u64::try_from((load.ceiling - held - load.planned) / amount.max(1)).unwrap_or(0))
+    };
+    job.trainers().class.amounts.iter().filter_map(more).min().unwrap_or(u64::MAX).saturating_add(job.size().into())
 }
 
 fn move_to(state: &mut ClusterState, id: JobId, domain: DomainId, size: u32, to_beat: f64) -> Result<(), ()> {

@@ -47,9 +47,14 @@ impl Pool {
 }
 
 impl PoolLoad {
+    /// A ceiling binds only while one of the pool's jobs could shrink.
+    pub fn can_be_over(&self) -> bool {
+        self.shrinkable_jobs > 0
+    }
+
     /// Whether one of the pool's jobs would have to shrink if `more` were added.
     pub fn is_over_with(&self, more: i128) -> bool {
-        self.shrinkable_jobs > 0 && self.planned + more > self.ceiling
+        self.can_be_over() && self.planned + more > self.ceiling
     }
 
     pub fn is_over(&self) -> bool {
