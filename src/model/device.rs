@@ -12,19 +12,6 @@ pub enum PodClaim {
     Shared(String),
 }
 
-/// What a pod's claims mean for its choice of node. `devices` works it out for one snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct DeviceConstraints {
-    /// A node must have each of these among its `device_sets`.
-    pub sets: Vec<usize>,
-    /// Why the claims can be allocated on no node at all.
-    pub problem: Option<String>,
-    /// What in them only the scheduler can judge.
-    pub unmodelled: Option<String>,
-    /// A selector was not evaluated, so the devices that are counted for it may all be of no use.
-    pub may_not_match: bool,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DeviceSlice {
     pub uid: Uid,

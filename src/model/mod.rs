@@ -37,8 +37,8 @@ pub use colocation::{Access, Claim, Colocation, HOSTNAME, HostPort, Labels, PodS
 pub use constraints::{Constraints, Mismatch, Requirement, Term, Toleration};
 pub use convention::{PodConvention, ServerVersion};
 pub use device::{
-    Allocation, ClaimSpec, ClaimTemplate, Device, DeviceClaim, DeviceClass, DeviceConstraints, DeviceCount,
-    DeviceObjects, DeviceProperty, DeviceRequest, DeviceSlice, DeviceTaintRule, PodClaim,
+    Allocation, ClaimSpec, ClaimTemplate, Device, DeviceClaim, DeviceClass, DeviceCount, DeviceObjects, DeviceProperty,
+    DeviceRequest, DeviceSlice, DeviceTaintRule, PodClaim,
 };
 pub use gpu::{AcceptedGpus, GpuType, TooSmallGpus};
 pub use inquiry::{
