@@ -16,6 +16,7 @@ mod settings;
 mod snapshot;
 mod state;
 mod targets;
+pub mod timers;
 mod type_speeds;
 mod what_if;
 

@@ -1,0 +1,1 @@
+//! Says until when a plan holds if nothing but the time changes.
