@@ -18,6 +18,8 @@ pub struct Settings {
     pub growth_nodes: Option<Term>,
     /// The node labels of the topology's levels below a zone, widest first. The clouds' own if this is empty.
     pub topology_labels: Vec<String>,
+    /// Under overload, long jobs may wait with no trainers.
+    pub pauses_long_jobs: bool,
     /// Pending jobs may ask for nodes.
     pub makes_placeholders: bool,
 }

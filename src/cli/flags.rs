@@ -43,6 +43,10 @@ pub struct RunFlags {
     /// How long the oldest pending job lets others pass before capacity is reserved for it
     #[arg(long, env = "BELLOWS_RESERVE_AFTER", value_name = "TIME", default_value = "5m", value_parser = duration, help_heading = "Scaling")]
     reserve_after: Duration,
+    /// Under overload, let a long job that is known to resume wait with no trainers while short ones pass
+    #[arg(long, env = "BELLOWS_PAUSE_LONG_JOBS", default_value = "false", help_heading = "Scaling")]
+    #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pause_long_jobs: bool,
 
     /// How long after its start a job is safe from being preempted for a team's sake
     #[arg(long, env = "BELLOWS_MIN_RUNTIME", value_name = "TIME", default_value = "10m", value_parser = duration, help_heading = "Scaling")]
@@ -223,6 +227,7 @@ impl RunFlags {
             min_runtime: self.min_runtime,
             growth_nodes: self.grow_node_selector.clone().filter(|term| !term.match_expressions.is_empty()),
             topology_labels: self.topology_labels.iter().filter(|label| !label.is_empty()).cloned().collect(),
+            pauses_long_jobs: self.pause_long_jobs,
             makes_placeholders: demand.is_some(),
         };
         controller::Config {

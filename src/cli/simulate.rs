@@ -47,15 +47,24 @@ pub struct SimulateFlags {
     /// Time between decisions
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = round)]
     round: Duration,
-    /// How long a job holds its capacity without progress after each start and resize
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = duration)]
-    restart_cost: Duration,
+    /// Charge what a real cluster does: restarts of 25 to 250 s, the steps since the last checkpoint, slow pods and failing nodes
+    #[arg(long)]
+    realistic: bool,
+    /// How long a job holds its capacity without progress after each start and resize [default: 30s, or by its application with --realistic]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    restart_cost: Option<Duration>,
     /// As for `bellows run`
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     scale_cooldown: Duration,
     /// As for `bellows run`
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     regrow_delay: Duration,
+    /// As for `bellows run`
+    #[arg(long)]
+    pause_long_jobs: bool,
+    /// The GPUs that are guaranteed to a team of the trace. Repeat it for each team
+    #[arg(long, value_name = "TEAM=GPUS", value_parser = guarantee)]
+    guarantee: Vec<(String, u32)>,
     /// Stop at this time of the trace, whatever is unfinished
     #[arg(long, value_name = "TIME", value_parser = duration)]
     until: Option<Duration>,
@@ -111,7 +120,13 @@ fn read(flags: &SimulateFlags) -> Result<Trace, InputError> {
     if !unused.is_empty() {
         eprintln!("warning: the speeds on {unused} are not used, since --nodes has no type of exactly that name");
     }
-    Ok(trace)
+    let is_known = |team: &String| trace.jobs.iter().any(|job| job.particulars.team.as_ref() == Some(team));
+    match flags.guarantee.iter().find(|(team, _)| !is_known(team)) {
+        Some((team, _)) => {
+            Err(InputError(format!("--guarantee names {team:?}, and no job of the trace has that team")))
+        }
+        None => Ok(trace),
+    }
 }
 
 /// The bar draws only on a terminal.
@@ -147,6 +162,9 @@ impl SimulateFlags {
         Setup {
             policy,
             nodes: self.nodes.clone(),
+            realistic: self.realistic,
+            pause_long_jobs: self.pause_long_jobs,
+            guarantees: self.guarantee.clone(),
             type_blind,
             type_baseline,
             cpus_per_node,
@@ -167,6 +185,11 @@ fn round(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|round| {
         if round < Duration::from_secs(1) { Err("the shortest round is 1s".into()) } else { Ok(round) }
     })
+}
+
+fn guarantee(text: &str) -> Result<(String, u32), String> {
+    let parsed = text.rsplit_once('=').and_then(|(team, gpus)| Some((team.into(), gpus.parse().ok()?)));
+    parsed.ok_or("write a team and its GPUs, as in vision=16".into())
 }
 
 fn noise(text: &str) -> Result<f64, String> {

@@ -1,14 +1,18 @@
-//! Replays a trace of jobs on a simulated cluster, under the daemon's own autoscaler or a baseline.
+//! Replays a trace of jobs on a simulated cluster, under the daemon's own autoscaler and lifecycle, or a baseline.
 //!
-//! Time goes in rounds. At each, the policy decides who has which nodes; until the next, jobs train on what they have.
+//! Time goes in rounds. At each, the policy sees the new jobs and decides who has which nodes. Between rounds, it follows
+//! up when a pod has started or stopped, or a node has failed.
 
 mod application;
+mod costs;
 mod gpus;
+mod outages;
 mod policies;
 mod report;
 mod table;
 mod timeline;
 mod trace;
+mod training;
 mod work;
 mod world;
 
@@ -39,12 +43,18 @@ pub struct Setup {
     pub type_baseline: Option<TypeBaseline>,
     pub cpus_per_node: u32,
     pub round: Duration,
-    pub restart_cost: Duration,
+    /// Starts, stops and failures cost what they do on a real cluster, rather than what published simulations assume.
+    pub realistic: bool,
+    /// For every job whose trace does not say.
+    pub restart_cost: Option<Duration>,
     /// Stop this long after time 0, whatever is unfinished.
     pub until: Option<Duration>,
     pub max_load: MaxLoad,
     pub scale_cooldown: Duration,
     pub regrow_delay: Duration,
+    pub pause_long_jobs: bool,
+    /// The GPUs that are guaranteed to each team.
+    pub guarantees: Vec<(String, u32)>,
     /// The relative error of a speed reading.
     pub noise: f64,
     pub seed: u64,
@@ -65,7 +75,15 @@ pub fn simulate(trace: &Trace, setup: &Setup, mut on_progress: impl FnMut(usize)
             None if world.is_empty() => return Ok(Report::new(&world)),
             _ => world.now + round,
         };
+        while let Some(event) = [policy.next_event(&world), world.next_outage()].into_iter().flatten().reduce(f64::min)
+            && event < next.min(end)
+            && !world.is_empty()
+        {
+            world.advance_to(event.max(world.now));
+            policy.follow_up(&mut world);
+        }
         world.advance_to(next.min(end));
+        world.take_arrivals();
         if next >= end {
             return Ok(Report::new(&world));
         }

@@ -23,6 +23,8 @@ pub struct Report {
     pub avg_wait_s: f64,
     pub makespan_s: f64,
     pub utilization: f64,
+    /// The share of what jobs held that went into steps which were kept.
+    pub goodput: f64,
     pub resizes: u32,
     #[serde(skip)]
     pub usage: Usage,
@@ -63,9 +65,10 @@ impl Report {
             services: world.service_use.clone(),
             jobs: world.jobs.iter().map(|job| (job.spec.name.clone(), job.history.clone())).collect(),
         };
-        let histories = usage.jobs.iter().map(|(_, history)| history).chain([&usage.services]);
-        let used: f64 = histories.map(|history| used_between(history, from, until)).sum();
         let waited: f64 = world.jobs.iter().map(|job| job.started.unwrap_or(until) - job.spec.submitted).sum();
+        let held: f64 = usage.jobs.iter().map(|(_, history)| used_between(history, from, until)).sum();
+        let used = held + used_between(&usage.services, from, until);
+        let kept: f64 = world.jobs.iter().map(|job| job.training.kept_seconds * world.measure(job.spec.trainer)).sum();
         let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0;
         Self {
             policy: world.setup.policy.to_string(),
@@ -78,6 +81,7 @@ impl Report {
             avg_wait_s: tenths(waited / world.jobs.len().max(1) as f64),
             makespan_s: tenths(until - from),
             utilization: (used / (usage.capacity * (until - from)).max(1e-9) * 1e4).round() / 1e4,
+            goodput: (kept / held.max(1e-9) * 1e4).round() / 1e4,
             resizes: world.jobs.iter().map(|job| job.resizes).sum(),
             usage,
         }
@@ -92,9 +96,19 @@ fn percentile(sorted: &[f64], share: f64) -> Option<f64> {
 
 pub fn table_of(reports: &[Report]) -> String {
     let seconds = |seconds: Option<f64>| seconds.map_or("-".into(), |seconds| format!("{seconds:.0} s"));
-    let header =
-        ["POLICY", "MAX LOAD", "FINISHED", "MEAN JCT", "P99 JCT", "MEAN WAIT", "MAKESPAN", "UTILIZATION", "RESIZES"]
-            .map(String::from);
+    let header = [
+        "POLICY",
+        "MAX LOAD",
+        "FINISHED",
+        "MEAN JCT",
+        "P99 JCT",
+        "MEAN WAIT",
+        "MAKESPAN",
+        "UTILIZATION",
+        "GOODPUT",
+        "RESIZES",
+    ]
+    .map(String::from);
     let row = |report: &Report| {
         [
             format!("{}{}", report.policy, if report.reimplementation { "*" } else { "" }),
@@ -105,10 +119,11 @@ pub fn table_of(reports: &[Report]) -> String {
             seconds(Some(report.avg_wait_s)),
             seconds(Some(report.makespan_s)),
             format!("{:.1}%", report.utilization * 100.0),
+            format!("{:.1}%", report.goodput * 100.0),
             report.resizes.to_string(),
         ]
     };
-    let rows: Vec<[String; 9]> = [header].into_iter().chain(reports.iter().map(row)).collect();
+    let rows: Vec<[String; 10]> = [header].into_iter().chain(reports.iter().map(row)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
     let mut text = String::new();
     for row in &rows {

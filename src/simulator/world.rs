@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Setup,
+    costs::Costs,
     gpus::NodeGroup,
+    outages::{Health, Outages},
     trace::{Needs, Service, Trace, TraceJob},
-    work::{Pace, Position},
+    training::Training,
 };
 
 pub type JobId = usize;
@@ -26,6 +28,8 @@ pub struct World<'a> {
     pub capacities: Vec<Needs>,
     pub gpu_types: Vec<Option<&'a Arc<str>>>,
     pub free: Vec<Needs>,
+    pub health: Vec<Health>,
+    outages: Outages,
     /// What the services used from each time on, in the resource that [`World::measure`] picks.
     pub service_use: Vec<(f64, f64)>,
     services_begun: Vec<bool>,
@@ -37,12 +41,8 @@ pub struct Job<'a> {
     pub spec: &'a TraceJob,
     pub trainers: PodsPerNode,
     pub support: PodsPerNode,
-    pub position: Position,
-    pub pace: Pace,
-    /// Of its restart, during which it holds its resources and makes no progress.
-    pause_left: f64,
-    /// Seconds of training in the latest round.
-    pub trained: f64,
+    pub costs: Costs,
+    pub training: Training,
     pub gpu_seconds: f64,
     pub started: Option<f64>,
     pub finished: Option<f64>,
@@ -64,7 +64,7 @@ impl Job<'_> {
     }
 
     /// It has all that it needs in order to train.
-    fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         self.size() >= self.spec.sizes.min() && self.support.values().sum::<u32>() >= self.spec.support.0
     }
 }
@@ -99,6 +99,11 @@ impl<'a> World<'a> {
             capacities: nodes().map(capacity).collect(),
             gpu_types: nodes().map(|group| group.gpu_type.as_ref()).collect(),
             free: nodes().map(capacity).collect(),
+            health: nodes().map(|_| Health::Ready).collect(),
+            outages: match trace.jobs.first().filter(|_| setup.realistic) {
+                Some(first) => Outages::new(nodes().map(|group| group.gpus.into()), first.submitted, setup.seed),
+                None => Outages::default(),
+            },
             service_use: Vec::new(),
             services_begun: vec![false; trace.services.len()],
             pods_made: 0,
@@ -110,6 +115,14 @@ impl<'a> World<'a> {
     pub fn capacity(&self) -> Needs {
         let mut total = Needs::default();
         self.capacities.iter().for_each(|node| total.add(*node, 1));
+        total
+    }
+
+    /// The same without the nodes that are lost.
+    pub fn usable_capacity(&self) -> Needs {
+        let mut total = self.capacity();
+        let lost = self.capacities.iter().zip(&self.health).filter(|(_, health)| **health == Health::Lost);
+        lost.for_each(|(node, _)| total.add(*node, -1));
         total
     }
 
@@ -127,6 +140,11 @@ impl<'a> World<'a> {
         let services = self.trace.services.iter().zip(&self.services_begun);
         let starts = services.filter(|(_, has_begun)| !**has_begun).map(|(service, _)| service.from);
         Some(starts.chain(self.services.iter().map(|pod| pod.until)).fold(job, f64::min))
+    }
+
+    /// When a node next fails, is given up or comes back.
+    pub fn next_outage(&self) -> Option<f64> {
+        self.outages.next_time()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -148,20 +166,46 @@ impl<'a> World<'a> {
 
     pub fn advance_to(&mut self, time: f64) {
         for id in self.active.clone() {
-            self.train(id, time - self.now);
+            self.train(id, time);
         }
         self.active.retain(|job| self.jobs[*job].finished.is_none());
         self.now = time;
+        while let Some((node, health)) = self.outages.take(time) {
+            self.change_health(node, health);
+        }
+    }
+
+    fn change_health(&mut self, node: usize, health: Health) {
+        self.health[node] = health;
+        match health {
+            // Its peers wait for it, and hold their GPUs.
+            Health::Silent => {
+                let hit = self.active.iter().filter(|id| self.jobs[**id].trainers.contains_key(&node));
+                hit.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.jobs[id].training.stop());
+            }
+            Health::NotReady => {}
+            Health::Lost => {
+                self.free[node].add(self.capacities[node], -1);
+                for pod in self.services.iter_mut().filter(|pod| pod.node == Some(node)) {
+                    self.free[node].add(pod.needs, 1);
+                    pod.node = None;
+                }
+            }
+            Health::Ready => self.free[node].add(self.capacities[node], 1),
+        }
+    }
+
+    /// Adds the jobs that have been submitted by now, and brings the services up to date.
+    pub fn take_arrivals(&mut self) {
+        let time = self.now;
         for spec in self.trace.jobs[self.jobs.len()..].iter().take_while(|job| job.submitted <= time) {
             self.active.push(self.jobs.len());
             self.jobs.push(Job {
                 spec,
                 trainers: PodsPerNode::new(),
                 support: PodsPerNode::new(),
-                position: Position::default(),
-                pace: Pace::default(),
-                pause_left: 0.0,
-                trained: 0.0,
+                costs: Costs::new(spec, self.setup),
+                training: Training::default(),
                 gpu_seconds: 0.0,
                 started: None,
                 finished: None,
@@ -184,17 +228,11 @@ impl<'a> World<'a> {
         self.place_services();
     }
 
-    fn train(&mut self, id: JobId, seconds: f64) {
+    fn train(&mut self, id: JobId, until: f64) {
         let job = &mut self.jobs[id];
-        let paused = job.pause_left.min(seconds);
-        job.pause_left -= paused;
-        job.gpu_seconds += seconds * f64::from(job.size()) * job.spec.trainer.gpus as f64;
-        job.trained = if job.is_whole() { seconds - paused } else { 0.0 };
-        if job.trained > 0.0
-            && let Some(took) = job.spec.work.advance(&mut job.position, job.pace, job.trained)
-        {
-            let ended = self.now + paused + took;
-            self.hold(id, PodsPerNode::new(), PodsPerNode::new(), ended);
+        job.gpu_seconds += (until - self.now) * f64::from(job.size()) * job.spec.trainer.gpus as f64;
+        if let Some(ended) = job.training.advance(&job.spec.work, &job.costs, self.now, until) {
+            self.hold_from(id, PodsPerNode::new(), PodsPerNode::new(), ended);
             self.jobs[id].finished = Some(ended);
         }
     }
@@ -215,23 +253,27 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Gives a job these nodes in place of those it has. Any change to its trainers restarts it; stopping is free.
-    pub fn assign(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode) {
-        let (is_restart, job) = (self.jobs[id].trainers != trainers, &mut self.jobs[id]);
-        if !is_restart && job.support == support {
-            return;
-        }
-        job.resizes += u32::from(is_restart && job.started.is_some());
-        job.pause_left = if is_restart { self.setup.restart_cost.as_secs_f64() } else { job.pause_left };
-        let speeds = trainers.keys().map(|node| job.spec.speed_on(self.gpu_types[*node].map(|name| &**name)));
-        job.pace =
-            job.spec.work.pace(&trainers.values().copied().collect::<Vec<_>>(), speeds.reduce(f64::min).unwrap_or(1.0));
-        self.hold(id, trainers, support, self.now);
+    /// Starts a job's processes on these nodes after `delay`. They never meet if one of the nodes has failed.
+    pub fn start(&mut self, id: JobId, trainers: &PodsPerNode, delay: f64) {
         let job = &mut self.jobs[id];
-        job.started = job.started.or(job.is_whole().then_some(self.now));
+        let speeds = trainers.keys().map(|node| job.spec.speed_on(self.gpu_types[*node].map(|name| &**name)));
+        let counts: Vec<u32> = trainers.values().copied().collect();
+        let pace = job.spec.work.pace(&counts, speeds.reduce(f64::min).unwrap_or(1.0));
+        if trainers.keys().all(|node| self.health[*node] == Health::Ready) {
+            job.training.start(pace, counts.iter().sum(), self.now + delay, &job.costs);
+        }
     }
 
-    fn hold(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode, from: f64) {
+    /// Has a job take up these nodes in place of those it has.
+    pub fn hold(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode) {
+        if (&self.jobs[id].trainers, &self.jobs[id].support) != (&trainers, &support) {
+            self.hold_from(id, trainers, support, self.now);
+            let job = &mut self.jobs[id];
+            job.started = job.started.or(job.is_whole().then_some(self.now));
+        }
+    }
+
+    fn hold_from(&mut self, id: JobId, trainers: PodsPerNode, support: PodsPerNode, from: f64) {
         let (job, mut used) = (&mut self.jobs[id], Needs::default());
         for (held, pods_per_node, needs) in
             [(&mut job.trainers, trainers, job.spec.trainer), (&mut job.support, support, job.spec.support.1)]

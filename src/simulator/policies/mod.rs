@@ -1,6 +1,7 @@
-//! Who decides in a simulation: the daemon's autoscaler, or a baseline reimplemented from its description.
+//! Who decides in a simulation: the daemon's own code, or a baseline reimplemented from its description.
 
 mod bellows;
+mod direct;
 mod fastest_free;
 mod paddle;
 mod published;
@@ -26,7 +27,18 @@ pub enum PolicyName {
 }
 
 pub trait Scheduler {
+    /// At each round.
     fn decide(&mut self, world: &mut World);
+
+    /// When it next has something to follow up.
+    fn next_event(&self, _world: &World) -> Option<f64> {
+        None
+    }
+
+    /// At such a time, and when a node's health changes.
+    fn follow_up(&mut self, world: &mut World) {
+        direct::give_up_lost_nodes(world);
+    }
 }
 
 impl PolicyName {

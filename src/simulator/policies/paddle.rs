@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Scheduler, fill_emptiest};
+use super::{Scheduler, direct::Changes, fill_emptiest};
 use crate::{
     model::{CPU, Sizes},
     simulator::{
@@ -102,12 +102,14 @@ impl Scheduler for Paddle {
         for id in &world.active {
             self.parallelism.entry(*id).or_insert(world.jobs[*id].spec.sizes.min());
         }
-        self.schedule(world);
+        let mut changes = Changes::default();
+        self.schedule(world, &mut changes);
         if world.now - self.last_tick >= TICK_SECONDS {
             self.last_tick = world.now;
             self.scale(world);
-            self.schedule(world);
+            self.schedule(world, &mut changes);
         }
+        changes.carry_out(world);
     }
 }
 
@@ -115,7 +117,7 @@ impl Paddle {
     fn scale(&mut self, world: &World) {
         let amounts = |needs: Needs| [needs.millicores, 0, needs.gpus];
         let (mut total, mut used) = (Needs::default(), Needs::default());
-        total.add(world.capacity(), 1);
+        total.add(world.usable_capacity(), 1);
         world.services.iter().for_each(|pod| used.add(pod.needs, 1));
         for (job, parallelism) in self.parallelism.iter().map(|(id, size)| (world.jobs[*id].spec, size)) {
             used.add(job.trainer, (*parallelism).into());
@@ -151,14 +153,14 @@ impl Paddle {
     }
 
     /// Surplus pods go, from the nodes where a job has fewest. Then waiting pods are placed, the oldest job's first.
-    fn schedule(&self, world: &mut World) {
+    fn schedule(&self, world: &mut World, changes: &mut Changes) {
         for (id, parallelism) in &self.parallelism {
             let mut trainers = world.jobs[*id].trainers.clone();
             for _ in *parallelism..world.jobs[*id].size() {
                 trainers.values_mut().filter(|pods| **pods > 0).min().into_iter().for_each(|pods| *pods -= 1);
             }
             trainers.retain(|_, pods| *pods > 0);
-            world.assign(*id, trainers, world.jobs[*id].support.clone());
+            changes.assign(world, *id, trainers, world.jobs[*id].support.clone());
         }
         world.place_services();
         let mut free = world.free.clone();
@@ -172,7 +174,7 @@ impl Paddle {
                 job.spec.support.0 - job.support.values().sum::<u32>(),
             );
             fill_emptiest(&mut free, &mut trainers, job.spec.trainer, parallelism - job.size());
-            world.assign(*id, trainers, support);
+            changes.assign(world, *id, trainers, support);
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{Scheduler, fill_emptiest};
+use super::{Scheduler, direct::Changes, fill_emptiest};
 use crate::simulator::{
     trace::Needs,
     world::{Job, JobId, PodsPerNode, World},
@@ -16,11 +16,13 @@ pub struct Fixed;
 
 impl Scheduler for Fixed {
     fn decide(&mut self, world: &mut World) {
+        let mut changes = Changes::default();
         for id in world.active.clone() {
-            if world.jobs[id].size() == 0 && !start(world, id, world.jobs[id].spec.requested) {
+            if world.jobs[id].size() == 0 && !start(world, &mut changes, id, world.jobs[id].spec.requested) {
                 break;
             }
         }
+        changes.carry_out(world);
     }
 }
 
@@ -66,7 +68,8 @@ impl Scheduler for Optimus {
                 (0..size.div_ceil(per_node)).map(|node| per_node.min(size - node * per_node)).collect::<Vec<_>>()
             };
             let seconds = |size| 1.0 / job.spec.work.pace(&packed(size), 1.0).iterations_per_second;
-            let saved = (seconds(size) - seconds(next)) * (job.spec.work.total_iterations() - job.position.iterations)
+            let saved = (seconds(size) - seconds(next))
+                * (job.spec.work.total_iterations() - job.training.position.iterations)
                 / f64::from(next - size);
             // Positive floats are in the order of their bits.
             (saved > 0.0).then(|| (saved.to_bits(), Reverse(at), next))
@@ -87,7 +90,7 @@ impl Scheduler for Optimus {
 
 /// The whole cluster less what services want, as if it were one node.
 fn capacity_for_jobs(world: &World) -> Needs {
-    let mut capacity = world.capacity();
+    let mut capacity = world.usable_capacity();
     world.services.iter().for_each(|pod| capacity.add(pod.needs, -1));
     capacity
 }
@@ -103,28 +106,23 @@ fn take(left: &mut Needs, job: &Job, size: u32) -> bool {
 
 /// A job stays where it is while its size is unchanged. The others are placed anew, in this order.
 fn resize(world: &mut World, sizes: &[(JobId, u32)]) {
-    let changed: Vec<_> = sizes
-        .iter()
-        .filter(|(id, size)| world.jobs[*id].size() != *size)
-        .map(|(id, size)| (*id, *size, world.jobs[*id].size()))
-        .collect();
-    changed.iter().for_each(|(id, ..)| world.assign(*id, PodsPerNode::new(), PodsPerNode::new()));
+    let changed: Vec<_> = sizes.iter().filter(|(id, size)| world.jobs[*id].size() != *size).collect();
+    let mut changes = Changes::default();
+    changed.iter().for_each(|(id, _)| changes.assign(world, *id, PodsPerNode::new(), PodsPerNode::new()));
     world.place_services();
-    for (id, size, before) in changed {
-        // Leaving and coming back is one resize.
-        if size > 0 && start(world, id, size) && before > 0 {
-            world.jobs[id].resizes -= 1;
-        }
+    for (id, size) in changed.into_iter().filter(|(_, size)| *size > 0) {
+        start(world, &mut changes, *id, *size);
     }
+    changes.carry_out(world);
 }
 
-fn start(world: &mut World, id: JobId, size: u32) -> bool {
+fn start(world: &mut World, changes: &mut Changes, id: JobId, size: u32) -> bool {
     let (spec, mut free) = (world.jobs[id].spec, world.free.clone());
     let (mut trainers, mut support) = (PodsPerNode::new(), PodsPerNode::new());
     let fits = fill_emptiest(&mut free, &mut trainers, spec.trainer, size)
         && fill_emptiest(&mut free, &mut support, spec.support.1, spec.support.0);
     if fits {
-        world.assign(id, trainers, support);
+        changes.assign(world, id, trainers, support);
     }
     fits
 }

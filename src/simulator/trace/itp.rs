@@ -48,6 +48,7 @@ pub fn read(table: &Table, folder: &Path) -> Result<Vec<TraceJob>, InputError> {
             work: Work::Listed { speeds: speeds.clone(), iterations: row.number("num_iteration", 0.0, 1e15)? },
             application: Some(model.into()),
             gpu_speeds: Default::default(),
+            particulars: Default::default(),
         });
     }
     Ok(jobs)

@@ -38,6 +38,17 @@ pub struct TraceJob {
     /// The program that it runs. A daemon would tell by its image and its command.
     pub application: Option<String>,
     pub gpu_speeds: GpuSpeeds,
+    pub particulars: Particulars,
+}
+
+/// What only our own format tells of a job.
+#[derive(Default)]
+pub struct Particulars {
+    pub team: Option<String>,
+    pub priority: i32,
+    /// Seconds from a start to the first step, and between checkpoints.
+    pub restart: Option<f64>,
+    pub checkpoint: Option<f64>,
 }
 
 impl TraceJob {

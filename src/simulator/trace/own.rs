@@ -1,6 +1,6 @@
 //! Our own format, which `docs/simulator.md` describes.
 
-use super::{LATEST, Needs, Service, Trace, TraceJob};
+use super::{LATEST, Needs, Particulars, Service, Trace, TraceJob};
 use crate::{
     model::{MAX_REPLICAS, Sizes},
     simulator::{
@@ -10,7 +10,7 @@ use crate::{
     },
 };
 
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 17] = [
     "name",
     "kind",
     "submit",
@@ -24,6 +24,10 @@ const COLUMNS: [&str; 13] = [
     "support",
     "support_cpus",
     "application",
+    "team",
+    "priority",
+    "restart",
+    "checkpoint",
 ];
 /// A column of this and a GPU type has each job's speed on that type.
 const SPEED_ON: &str = "speed_";
@@ -72,12 +76,30 @@ pub fn read(table: &Table) -> Result<Trace, InputError> {
                     work: Work::by_amdahl(serial, requested, duration),
                     application: row.optional_text("application").map(Into::into),
                     gpu_speeds: gpu_speeds(table, &row)?,
+                    particulars: particulars(&row)?,
                 });
             }
             other => return Err(row.error("kind", format!("{other:?} is neither job nor service"))),
         }
     }
     if trace.jobs.is_empty() { Err(table.error("there are services, but no job".into())) } else { Ok(trace) }
+}
+
+fn particulars(row: &Row) -> Result<Particulars, InputError> {
+    let checkpoint = row.optional_number("checkpoint", 0.0, 1e9)?;
+    if checkpoint.is_some_and(|seconds| seconds > 0.0 && seconds < 1.0) {
+        return Err(row.error("checkpoint", "write at least 1, or 0 for a job that saves whenever it is stopped"));
+    }
+    let priority = row.optional_number("priority", -1e9, 1e9)?.unwrap_or(0.0);
+    if priority.fract() != 0.0 {
+        return Err(row.error("priority", format!("{priority} is not a whole number")));
+    }
+    Ok(Particulars {
+        team: row.optional_text("team").map(Into::into),
+        priority: priority as i32,
+        restart: row.optional_number("restart", 0.0, 86_400.0)?,
+        checkpoint,
+    })
 }
 
 fn gpu_speeds(table: &Table, row: &Row) -> Result<GpuSpeeds, InputError> {

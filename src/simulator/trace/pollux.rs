@@ -45,6 +45,7 @@ pub fn read(table: &Table, folder: &Path) -> Result<Vec<TraceJob>, InputError> {
             work: Work::by_epochs(application.clone(), batch),
             application: Some(name.into()),
             gpu_speeds: Default::default(),
+            particulars: Default::default(),
         });
     }
     Ok(jobs)
