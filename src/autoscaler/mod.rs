@@ -6,7 +6,9 @@
 //! Each folder uses only those before it: `state`, `placement`, `policy`, `admission`, `scaling`, `explain`, `targets`.
 
 mod admission;
+mod budget;
 mod explain;
+mod lengths;
 mod load;
 mod max_load;
 mod placement;
@@ -25,13 +27,16 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use admission::{PendingQueue, QueueMemory, spanning, unreachable};
+use admission::{PendingQueue, QueueMemory, pause, spanning, unreachable};
+pub use budget::RestartBudget;
+use lengths::Lengths;
 pub use load::{gpu_type_loads, holders, loads, team_uses};
 pub use max_load::MaxLoad;
 pub use policy::Policy;
-use scaling::{growth, guarantee, limits, regrow};
+use scaling::{growth, guarantee, headroom, limits, regrow};
 pub use settings::Settings;
 pub use snapshot::{Member, PodSet, Snapshot, Workload, size_before_lending};
+use state::JobId;
 pub use type_speeds::TypeSpeeds;
 pub use what_if::WhatIf;
 
@@ -39,6 +44,7 @@ use crate::model::{Target, Uid};
 
 /// Plans take a handful. This only keeps a fault in the rules from stopping the daemon.
 const MOST_ROUNDS: usize = 64;
+const MOST_TRIES: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
@@ -53,25 +59,47 @@ pub struct Plan {
 pub struct Memory {
     queue: QueueMemory,
     regrow: regrow::RegrowMemory,
+    headroom: headroom::HeadroomMemory,
     turns: targets::TurnMemory,
+    lengths: Lengths,
     pub type_speeds: TypeSpeeds,
 }
 
 pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
+    // Only a finished plan shows that a pause helps nobody, and the job must then be left as if it had never been touched.
+    let mut spared = Vec::new();
+    for _ in 1..MOST_TRIES {
+        let (plan, needless) = plan_sparing(snapshot, settings, memory, &spared);
+        if needless.is_empty() {
+            return plan;
+        }
+        spared.extend(needless);
+    }
+    plan_sparing(snapshot, settings, memory, &spared).0
+}
+
+/// Pauses none of the `spared` jobs. Also returns those that it has paused needlessly.
+fn plan_sparing(snapshot: &Snapshot, settings: &Settings, memory: &Memory, spared: &[JobId]) -> (Plan, Vec<JobId>) {
     // 1. Count what is there, and what was promised to other people's pods.
     let Settings { max_load, growth_nodes, topology_labels, .. } = settings;
     let type_speeds = memory.type_speeds.with(&snapshot.jobs, settings.policy.rules.tries_new_gpu_types());
     let mut state = state::from_snapshot(snapshot, max_load, growth_nodes.as_ref(), topology_labels, &type_speeds);
+    let lengths = memory.lengths.with(&snapshot.jobs);
+    lengths.inform(&mut state);
     let mut queue = PendingQueue::new(&mut state, &snapshot.pods, settings, &memory.queue);
 
     // 2. Take from each job what it may not have.
     limits::enforce_bounds(&mut state, settings.policy);
+    if settings.pauses_long_jobs {
+        pause::pause_long_jobs(&mut state, settings.min_runtime, spared);
+    }
 
     // 3. Serve the minimums and other people's pods, shrinking or preempting jobs for them.
     queue.admit(&mut state);
 
-    // 4. Keep free what other people's pods have just left.
+    // 4. Keep free what other people's pods have just left, and room for the next new jobs.
     let mut regrow = regrow::hold_capacity(&mut state, settings.regrow_delay, &memory.regrow);
+    let headroom = headroom::keep_free(&mut state, settings.regrow_delay, &memory.headroom);
 
     // 5. Share out the rest. Each part can free capacity for another, so they repeat until nothing changes.
     let mut is_repacked = false;
@@ -96,10 +124,11 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> Plan {
     }
 
     // 7. Note what the next plan must remember, and give each job its target with the reason for it.
+    let needless = pause::needless(&mut state);
     regrow::note_losses(&state, &mut regrow);
     let (queue, awaited_nodes) = queue.conclude(&mut state);
     let giving_up = unreachable::jobs_that_give_up(&mut state, settings.policy);
     let mut turns = targets::Turns::new(&state, &memory.turns);
     let targets = targets::build(&mut state, snapshot, settings, awaited_nodes, &giving_up, &mut turns);
-    Plan { targets, memory: Memory { queue, regrow, turns: turns.memory, type_speeds } }
+    (Plan { targets, memory: Memory { queue, regrow, headroom, turns: turns.memory, lengths, type_speeds } }, needless)
 }

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use super::budget::RestartBudget;
 use crate::{
     model::{
         JobKey, Labels, Node, NodeName, PlacedOn, Pod, PodRequirements, Quota, Resize, ResizeReason, SchedulingBackoff,
@@ -71,6 +72,13 @@ pub struct Workload {
     pub completed: SlotSet,
     /// No optional resize before this time.
     pub cooldown_until: Option<Time>,
+    pub budget: RestartBudget,
+    /// When it was last started or resized.
+    pub last_change: Time,
+    /// It is known to resume, and has no time limit that a pause would use up.
+    pub can_be_paused: bool,
+    /// When it was paused, if that is how it last lost all its trainers.
+    pub paused: Option<Time>,
     /// The size it had before it gave capacity to other people's pods, or zero.
     pub size_before_lending: u32,
     /// What its status says of the regrow delay, for a daemon that has just started.

@@ -101,7 +101,7 @@ impl WhatIf<'_> {
     fn remedies(&self, job: &Workload) -> Vec<String> {
         let size_with = |change: &dyn Fn(&mut Workload, &mut Settings)| {
             let plan = self.plan_with(|snapshot, settings| {
-                snapshot.jobs.iter_mut().for_each(|each| each.cooldown_until = None);
+                snapshot.jobs.iter_mut().for_each(|each| (each.cooldown_until, each.budget) = Default::default());
                 snapshot.jobs.iter_mut().filter(|each| each.key == job.key).for_each(|job| change(job, settings));
             });
             size(&plan, &job.key.uid)

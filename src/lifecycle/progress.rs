@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{ProgressReport, membership, watch::is_young};
+use super::{ProgressReport, membership, running_since, watch::is_young};
 use crate::model::{Checkpoint, History, Progress, Resize, Spec, Time, TimeExt};
 use crate::progress::{Position, record_speed};
 
@@ -99,6 +99,10 @@ pub fn read(
         attempt,
         counter_length: position.counter_length,
         time: reading.time,
+        start_seconds: progress.start_seconds.or_else(|| {
+            let ((_, began), started) = reading.began.zip(running_since(pod))?;
+            Some(began.since(started).as_secs() as u32)
+        }),
         rewinds: if position.is_adrift { 0 } else { progress.rewinds },
         ..progress
     };

@@ -17,10 +17,10 @@ use super::{
     manifests::{blocks_disruption, pod_labels},
     membership, running_since, supervisor, unfinished,
 };
-use crate::autoscaler::{Member, PodSet, Workload, size_before_lending};
+use crate::autoscaler::{Member, PodSet, RestartBudget, Workload, size_before_lending};
 use crate::model::{
-    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, Role, Sizes, Slot, TRAINER, Target,
-    TimeExt, TopologyRequest, fingerprint,
+    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, ResizeCause, ResizeReason, Role,
+    Sizes, Slot, TRAINER, Target, Time, TimeExt, TopologyRequest, fingerprint,
 };
 use crate::progress::{Outlook, UnsavedWork};
 
@@ -159,6 +159,7 @@ fn without_pods(job: &ActiveJob) -> Workload {
     let last_resize = if is_imminent { Some(now) } else { history.resizes.last().map(|resize| resize.time) };
     let is_lending = change.as_ref().is_some_and(|change| change.cause.lends_capacity());
     let lending_from = if is_lending { state.placement.trainers() } else { 0 };
+    let outlook = outlook(job);
 
     Workload {
         key: observed.job.key.clone(),
@@ -175,7 +176,11 @@ fn without_pods(job: &ActiveJob) -> Workload {
         admitted: state.admission_time,
         is_training: pods.running_trainers() > 0,
         // A resize that is about to begin loses that work anyway.
-        outlook: outlook(job).with_unsaved_work(unsaved_work(job).filter(|_| !is_imminent)),
+        budget: budget(job, &outlook, change.as_ref().filter(|_| is_imminent && started)),
+        last_change: last_resize.max(state.admission_time).unwrap_or(now),
+        can_be_paused: can_be_paused(job),
+        paused: paused(job, change.as_ref()),
+        outlook: outlook.with_unsaved_work(unsaved_work(job).filter(|_| !is_imminent)),
         is_rewinding: history.progress.as_ref().is_some_and(|progress| progress.rewinds >= MOST_REWINDS),
         has_rewound: history.progress.as_ref().is_some_and(|progress| progress.rewinds > 0),
         completed: history.completed.clone(),
@@ -197,6 +202,32 @@ fn without_pods(job: &ActiveJob) -> Workload {
         change,
         ..Workload::default()
     }
+}
+
+/// A resize restarts no independent trainer, and a cooldown of zero asks for every resize at once.
+fn budget(job: &ActiveJob, outlook: &Outlook, imminent: Option<&ResizeReason>) -> RestartBudget {
+    if !job.is_group() || job.observed.scale_cooldown().is_zero() {
+        return RestartBudget::default();
+    }
+    let resizes = job.history.resizes.iter().filter(|resize| resize.to > 0).map(|resize| (resize.time, resize.cause));
+    RestartBudget::new(resizes.chain(imminent.map(|change| (job.observed.now, change.cause))), outlook.pause_seconds)
+}
+
+/// Scratch goes with its pods, and so would the checkpoint.
+fn can_be_paused(job: &ActiveJob) -> bool {
+    let ActiveJob { spec, history, .. } = *job;
+    let resumes = history.saves_work == Some(true) && history.progress.as_ref().is_some_and(|read| read.rewinds == 0);
+    resumes
+        && !job.observed.settings.ignores_logs
+        && !history.is_on_scratch()
+        && spec.deadline.or(spec.walltime).is_none()
+}
+
+fn paused(job: &ActiveJob, pending: Option<&ResizeReason>) -> Option<Time> {
+    let last =
+        job.history.resizes.iter().rfind(|resize| resize.to == 0).filter(|last| last.cause == ResizeCause::Paused);
+    let is_pausing = pending.is_some_and(|change| change.cause == ResizeCause::Paused);
+    is_pausing.then_some(job.observed.target_since).or(last.map(|resize| resize.time))
 }
 
 fn outlook(ActiveJob { observed, spec, state, history, .. }: &ActiveJob) -> Outlook {

@@ -66,6 +66,9 @@ pub struct Progress {
     /// The training time that a resize has cost, the steps done again included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_seconds: Option<u32>,
+    /// The time from the start of its processes to their first step, when it first ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_seconds: Option<u32>,
     /// Resizes in a row after which the job began again from its first step.
     pub rewinds: u32,
     /// Its latest resize lost nothing though it came between checkpoints, so the next need not wait for one.

@@ -58,6 +58,9 @@ pub enum Reason {
     StoreFailed,
     Halted,
     GroupNotFormed,
+    RestartBudget,
+    Headroom,
+    Paused,
     #[serde(untagged)]
     Unknown(Word),
 }
@@ -80,12 +83,13 @@ pub enum ResizeCause {
     TeamLimit,
     Preempted,
     BetterNodes,
+    Paused,
     #[serde(untagged)]
     Unknown(Word),
 }
 
 impl ResizeCause {
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::IdleCapacity,
         Self::FairShare,
         Self::Priority,
@@ -101,6 +105,7 @@ impl ResizeCause {
         Self::TeamLimit,
         Self::Preempted,
         Self::BetterNodes,
+        Self::Paused,
     ];
     /// Whether nothing is lost if the resize comes later.
     pub fn is_optional(self) -> bool {
@@ -113,6 +118,7 @@ impl ResizeCause {
                 | Self::NoGain
                 | Self::TeamShare
                 | Self::BetterNodes
+                | Self::Paused
         )
     }
     /// Whether capacity given up for this cause is subject to the regrow delay.

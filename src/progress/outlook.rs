@@ -12,6 +12,8 @@ const NOISE: f64 = 0.05;
 /// The work assumed of a job that has told nothing, in seconds of one trainer.
 const UNKNOWN_WORK: f64 = 4000.0;
 const UNKNOWN_PAUSE: f64 = 30.0;
+/// A first start that takes longer than this was probably preparing data, which the next finds ready.
+const LONGEST_GUESSED_PAUSE: f64 = 300.0;
 
 /// Until readings say otherwise: the speed that is left to a job on several nodes, on more than it needs, and with a last
 /// node that is part empty.
@@ -38,6 +40,8 @@ pub struct Outlook {
     /// In the units of a measurement's rate.
     work_done: f64,
     work_left: Option<f64>,
+    /// What jobs like it have in all, in seconds of one trainer.
+    usual_work: Option<f64>,
     pub pause_seconds: f64,
     /// Present if a restart is expected to send it back to its first step.
     pub unsaved: Option<UnsavedWork>,
@@ -103,13 +107,28 @@ impl Outlook {
             gpu_speed: 1.0,
             work_done: progress.step as f64 * work(progress.trainers),
             work_left: progress.total.map(|total| total.saturating_sub(progress.step) as f64 * work(progress.trainers)),
-            pause_seconds: progress.pause_seconds.map_or(UNKNOWN_PAUSE, f64::from),
+            usual_work: None,
+            pause_seconds: progress.pause_seconds.map_or_else(|| expected_pause(progress), f64::from),
             unsaved: None,
         }
     }
 
     pub fn expecting_readings(self, is_expected: bool) -> Self {
         Self { is_watched: self.is_watched || is_expected, ..self }
+    }
+
+    pub fn expecting_work(self, seconds: f64) -> Self {
+        Self { usual_work: Some(seconds), ..self }
+    }
+
+    /// The work that it has done and is expected to have in all, in seconds of one trainer.
+    pub fn length(&self) -> Option<(f64, f64)> {
+        let alone = self.has_readings().then(|| self.rate(Layout::packed(1, 1)))?;
+        Some((self.work_done / alone, (self.work_done + self.work_left()) / alone))
+    }
+
+    pub fn tells_its_length(&self) -> bool {
+        self.has_readings() && self.work_left.is_some()
     }
 
     pub fn with_unsaved_work(self, unsaved: Option<UnsavedWork>) -> Self {
@@ -265,16 +284,23 @@ impl Outlook {
 
     /// The work left, in the units of [`Outlook::rate`]. Without a total, a job that has run long will run long.
     pub fn work_left(&self) -> f64 {
-        match self.work_left {
-            _ if !self.has_readings() => UNKNOWN_WORK,
-            Some(left) => left,
-            None => self.work_done.max(UNKNOWN_WORK * self.rate(Layout::packed(1, 1))),
+        let alone = || self.rate(Layout::packed(1, 1));
+        match (self.work_left, self.usual_work) {
+            (_, usual) if !self.has_readings() => usual.unwrap_or(UNKNOWN_WORK),
+            (Some(left), _) => left,
+            (None, Some(usual)) => usual * alone() - self.work_done,
+            (None, None) => self.work_done.max(UNKNOWN_WORK * alone()),
         }
     }
 
     pub fn seconds_left(&self, layout: Layout) -> f64 {
         self.work_left() / self.rate(layout)
     }
+}
+
+/// Until a resize has been timed, the job's first start is the best guess.
+fn expected_pause(progress: &Progress) -> f64 {
+    f64::from(progress.start_seconds.unwrap_or(0)).clamp(UNKNOWN_PAUSE, LONGEST_GUESSED_PAUSE)
 }
 
 fn on_fewest_nodes(all: &[Measurement]) -> Vec<Measurement> {

@@ -6,6 +6,11 @@ use crate::model::Speed;
 const MEMORY: u32 = 12;
 /// A reading that is further than this from the mean, as over a silent validation, counts as only this far.
 const OUTLIER: f64 = 1.3;
+/// After this many readings at one size, a larger one that has only one for so many of them is in doubt.
+const FIRST_RETRY: u32 = 16;
+const OUTNUMBERED: u32 = 8;
+/// That is if doubling the size gained less than this.
+const POOR_GAIN: f64 = 1.1;
 /// For each GPU type.
 const MOST_SIZES: usize = 24;
 const MOST_TYPES: usize = 6;
@@ -37,6 +42,16 @@ pub fn record_speed(
     speeds.sort_by(|a, b| (a.trainers, a.nodes, &a.gpu_type).cmp(&(b.trainers, b.nodes, &b.gpu_type)));
 }
 
+/// A larger size that seemed hardly faster keeps the job from ever being measured there again. So a few old readings of
+/// one are forgotten each time that those of the present size have doubled, and the job tries it afresh ever more seldom.
+fn is_doubtful_cap(larger: &Speed, present: &Speed) -> bool {
+    let work = |speed: &Speed| speed.steps_per_second / speed.counter_length.unwrap_or(1).max(1) as f64;
+    let doublings = (f64::from(larger.trainers) / f64::from(present.trainers.max(1))).log2();
+    larger.trainers > present.trainers
+        && larger.readings <= present.readings / OUTNUMBERED
+        && work(larger) < work(present) * POOR_GAIN.powf(doublings)
+}
+
 fn add_reading(speeds: &mut Vec<Speed>, reading: Speed) {
     let Speed { trainers, nodes, steps_per_second, counter_length, .. } = reading;
     let at = speeds.partition_point(|speed| (speed.trainers, speed.nodes) < (trainers, nodes));
@@ -52,6 +67,10 @@ fn add_reading(speeds: &mut Vec<Speed>, reading: Speed) {
     let mean = speed.steps_per_second * ratio.powf(1.0 / f64::from(speed.readings.min(MEMORY)));
     speed.steps_per_second = format!("{mean:.3e}").parse().unwrap_or(steps_per_second);
     speed.counter_length = counter_length;
+    if speed.readings >= FIRST_RETRY && speed.readings.is_power_of_two() {
+        let present = speed.clone();
+        speeds.retain(|other| !is_doubtful_cap(other, &present));
+    }
     if speeds.len() > MOST_SIZES {
         // The size that says least is the one nearest to its neighbours.
         let gap = |at: &usize| u64::from(speeds[at + 1].trainers) * 1000 / u64::from(speeds[at - 1].trainers.max(1));

@@ -11,9 +11,16 @@ use crate::autoscaler::{
 
 /// Gives a job all of its minimum, or changes nothing.
 pub fn admit(state: &mut ClusterState, id: JobId, heeds_reservation: bool) -> Result<(), AdmissionFailure> {
-    let job = state.job(id);
-    let request = PlacementRequest { heeds_reservation, moves_minimums: true, ..request(job) };
-    match job.pod_sets.iter().any(|pods| pods.is_confined && pods.size < pods.min) {
+    admit_by(state, id, PlacementRequest { heeds_reservation, moves_minimums: true, ..request(state.job(id)) })
+}
+
+/// The same, without restarting a job that is over its restart budget.
+pub fn admit_sparing(state: &mut ClusterState, id: JobId, heeds_reservation: bool) -> Result<(), AdmissionFailure> {
+    admit_by(state, id, PlacementRequest { heeds_reservation, heeds_budgets: true, ..request(state.job(id)) })
+}
+
+fn admit_by(state: &mut ClusterState, id: JobId, request: PlacementRequest) -> Result<(), AdmissionFailure> {
+    match state.job(id).pod_sets.iter().any(|pods| pods.is_confined && pods.size < pods.min) {
         true => one_domain::admit(state, id, request),
         false => admit_within(state, id, request),
     }

@@ -29,7 +29,7 @@ fn guarantee(state: &ClusterState, job: &JobInfo, resource: ResourceId) -> (Coun
 }
 
 fn minimum(job: &JobInfo) -> i128 {
-    job.pod_sets.iter().map(|pods| pods.class.amount(job.main_resource) * i128::from(pods.min)).sum()
+    job.minimum_of(job.main_resource)
 }
 
 /// Gives a pending job its minimum at the cost of as few jobs as will do, or changes nothing.

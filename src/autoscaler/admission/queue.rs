@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    deferral::{Admitted, admit_or_defer},
     minimum::{admit, evict, usage_at_minimums},
     nomination::{self, Nominations, PendingPod},
     preemption::{guarantees_with_room, preempt_for},
@@ -86,15 +87,21 @@ impl<'a> PendingQueue<'a> {
             if hopeless.get(&class).is_some_and(|failed| min >= *failed) || has_reserved || !is_pending(job) {
                 continue;
             }
-            if !self.start(state, id, true) && workload.support.is_empty() && workload.backoff.is_none() {
+            let is_ordinary = workload.support.is_empty() && workload.backoff.is_none();
+            if !self.start(state, id, true) && is_ordinary && state.job(id).deferred_until.is_none() {
                 hopeless.insert(class, min);
             }
         }
     }
 
     fn start(&self, state: &mut ClusterState, job: JobId, heeds_reservation: bool) -> bool {
-        admit(state, job, heeds_reservation).is_ok()
-            || preempt_for(state, job, heeds_reservation, self.settings.min_runtime)
+        let admitted = admit_or_defer(state, job, heeds_reservation);
+        state.set_deferred(job, if let Admitted::By(time) = admitted { Some(time) } else { None });
+        match admitted {
+            Admitted::Now => true,
+            Admitted::By(_) => false,
+            Admitted::No => preempt_for(state, job, heeds_reservation, self.settings.min_runtime),
+        }
     }
 }
 

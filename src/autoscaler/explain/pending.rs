@@ -12,7 +12,7 @@ use crate::{
         placement::{Obstacle, PlacementRequest, eviction::least_shortfall},
         state::{ClusterState, Counter, JobId, JobInfo, Limit, PodClassId, PodSetId, PodSetState},
     },
-    model::{AcceptedGpus, Mismatch, PodRequirements, Reason, TRAINER, count, describe_amount, is_device},
+    model::{AcceptedGpus, Mismatch, PodRequirements, Reason, TRAINER, TimeExt, count, describe_amount, is_device},
 };
 
 /// What keeps a job pending. Decisions read this, and never the words that are shown.
@@ -22,6 +22,8 @@ pub enum PendingOn {
     Reservation,
     Limit,
     Backoff,
+    /// It lets other jobs go first for a while.
+    OtherJobs,
 }
 
 type Diagnosis = (PendingOn, Explanation);
@@ -31,6 +33,9 @@ pub type Memo = HashMap<(PodClassId, u32, usize), Diagnosis>;
 
 pub fn why(state: &mut ClusterState, id: JobId, memo: &mut Memo) -> Diagnosis {
     let (job, has_reserved) = (state.job(id), state.reservation().is_some_and(|reservation| reservation.job == id));
+    if let Some(explanation) = for_other_jobs(job) {
+        return (PendingOn::OtherJobs, explanation);
+    }
     let key = (job.trainers().class.id, job.sizes().min(), job.avoided_id);
     let is_ordinary = job.pod_sets.len() == 1 && job.workload.backoff.is_none() && !has_reserved;
     if let Some(known) = memo.get(&key).filter(|_| is_ordinary) {
@@ -40,6 +45,17 @@ pub fn why(state: &mut ClusterState, id: JobId, memo: &mut Memo) -> Diagnosis {
     // The message about a reservation names a job, which not every reader may know of.
     memo.extend((is_ordinary && found.0 != PendingOn::Reservation).then(|| (key, found.clone())));
     found
+}
+
+fn for_other_jobs(job: &JobInfo) -> Option<Explanation> {
+    let paused = job.paused_until.map(|until| {
+        let why = "is paused while much shorter jobs have use for all the capacity";
+        (Reason::Paused, format!("{why}; it rejoins the queue by {}", until.stamp()))
+    });
+    paused.or(job.deferred_until.map(|until| {
+        let why = "the job that would shrink for it was just restarted";
+        (Reason::RestartBudget, format!("{why}, so it waits for free capacity until {}", until.stamp()))
+    }))
 }
 
 fn diagnose(state: &mut ClusterState, id: JobId, has_reserved: bool) -> Diagnosis {

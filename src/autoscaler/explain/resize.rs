@@ -52,6 +52,7 @@ pub fn why(
         ResizeCause::SpecChanged => format!("the spec asks for {} trainers", job.sizes()),
         ResizeCause::RoomLost => lost_capacity(state, job),
         ResizeCause::BetterNodes => format!("it moves to {}, where it does better", placed_on.describe()),
+        ResizeCause::Paused => "it was paused, so that much shorter jobs can finish first".into(),
         ResizeCause::Unknown(word) => word.into(),
     };
     ResizeReason { cause: cause.kind, message }

@@ -74,6 +74,12 @@ fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Expl
     } else if let Some((_, until)) = job.regrow_cap.filter(|(cap, _)| next > *cap) {
         let until = until.map_or_else(|| "for the regrow delay".into(), |until| format!("until {}", until.stamp()));
         (Reason::RegrowDelay, format!("the capacity it gave to other pods stays free {until}, in case they return"))
+    } else if job.is_held_by_budget() {
+        let until = job.workload.budget.spent_until.stamp();
+        (
+            Reason::RestartBudget,
+            format!("resizes have taken over a tenth of its time, so it does not grow before {until}"),
+        )
     } else if !policy.rules.wants_more(job) || job.next_worthwhile_size().is_none() {
         if job.has_work_at_stake() || job.is_held_by_unsaved_work() {
             return Some(no_checkpoint(job));
@@ -161,6 +167,9 @@ fn on_unschedulable_node(state: &ClusterState, job: &JobInfo) -> Option<Explanat
 /// `more` is how much of the resource the next step takes.
 fn at_ceiling(settings: &Settings, resource: &str, load: &PoolLoad, more: i128) -> Explanation {
     let [held, allowed, total] = [load.held, load.ceiling, load.total].map(|amount| amount_of(resource, amount));
+    if load.planned + more <= load.ceiling && load.headroom > 0 {
+        return (Reason::Headroom, "new jobs keep arriving, so some capacity stays free for them".into());
+    }
     if load.planned + more <= load.ceiling {
         return (Reason::RegrowDelay, format!("capacity for {held} stays free, in case the pods that used it return"));
     }

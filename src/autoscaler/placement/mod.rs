@@ -33,6 +33,8 @@ pub struct PlacementRequest {
     pub victims: Victims,
     pub cause: MoveCause,
     pub heeds_reservation: bool,
+    /// It shrinks no job that is over its restart budget, even for a minimum.
+    pub heeds_budgets: bool,
     /// It counts on the scheduler to preempt other people's pods below priority 0.
     pub preempts_filler: bool,
     /// It may move other jobs' minimums, if nothing else will do.
@@ -76,6 +78,7 @@ impl PlacementRequest {
             victims,
             cause: cause.into(),
             heeds_reservation: false,
+            heeds_budgets: false,
             preempts_filler: false,
             moves_minimums: false,
             only_on: None,

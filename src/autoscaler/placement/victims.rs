@@ -55,7 +55,9 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
     let Some(left) = left.filter(|_| request.job() != Some(victim.id)) else { return false };
     match request.victims {
         Victims::None => false,
-        Victims::UpTo(priority) => victim.priority() <= priority,
+        Victims::UpTo(priority) => {
+            victim.priority() <= priority && !(request.heeds_budgets && victim.is_strained(state.now))
+        }
         Victims::BetterOff { job, share, peers_above, heeds_cooldown } => {
             let must_wait = heeds_cooldown && (victim.is_in_cooldown(state.now) || victim.has_work_at_stake());
             let taker = state.job(job);

@@ -2,5 +2,7 @@
 
 pub mod growth;
 pub mod guarantee;
+pub mod headroom;
 pub mod limits;
+mod peak;
 pub mod regrow;

@@ -5,23 +5,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use super::peak::RecentPeak;
 use crate::{
     autoscaler::{
         snapshot::Workload,
         state::{ClusterState, JobInfo, ResourceId, Usage},
     },
-    model::{PODS, ResourceName, Time, TimeExt, Uid, is_device, is_network_device},
+    model::{PODS, ResourceName, TimeExt, Uid, is_device, is_network_device},
 };
 
 /// For each job that gave up capacity, and each resource that ran short.
-pub type RegrowMemory = BTreeMap<Uid, BTreeMap<ResourceName, ForeignUsage>>;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ForeignUsage {
-    latest: i128,
-    /// Earlier and higher levels, with the time at which each is forgotten.
-    peaks: Vec<(i128, Time)>,
-}
+pub type RegrowMemory = BTreeMap<Uid, BTreeMap<ResourceName, RecentPeak>>;
 
 /// Marks the capacity to be kept free, and returns what is still worth remembering.
 pub fn hold_capacity(state: &mut ClusterState, delay: Duration, before: &RegrowMemory) -> RegrowMemory {
@@ -37,14 +31,10 @@ pub fn hold_capacity(state: &mut ClusterState, delay: Duration, before: &RegrowM
         for &(resource, amount) in &job.trainers().class.amounts {
             let Some(usage) = followed.get_mut(&state.ledger().resources()[resource]) else { continue };
             let [level, leaving] = [Usage::Foreign, Usage::ForeignLeaving].map(|part| used(state, job, resource, part));
-            if level < usage.latest {
-                usage.peaks.push((usage.latest, state.now.plus(delay)));
-            }
-            usage.latest = level;
-            usage.peaks.retain(|(peak, forgotten)| *peak > level && state.now < *forgotten);
-            let fall = usage.peaks.iter().map(|(peak, _)| *peak).max().unwrap_or(level) - (level - leaving);
+            usage.follow(level, state.now, state.now.plus(delay));
+            let fall = usage.highest() - (level - leaving);
             held = held.max(((fall + amount - 1) / amount).min(given_up.into()));
-            until = until.max(usage.peaks.iter().map(|(_, forgotten)| *forgotten).max());
+            until = until.max(usage.until());
         }
         memory.insert(workload.key.uid.clone(), followed);
         if held > 0 {
@@ -59,19 +49,20 @@ pub fn note_losses(state: &ClusterState, memory: &mut RegrowMemory) {
     for loss in state.moves().iter().filter(|each| each.is_removal && each.cause.kind.lends_capacity()) {
         let (job, Some(resource)) = (state.job(loss.job), loss.cause.short_of) else { continue };
         let followed = memory.entry(job.workload.key.uid.clone()).or_default();
-        let usage = || ForeignUsage { latest: used(state, job, resource, Usage::Foreign), peaks: Vec::new() };
+        let usage = || RecentPeak::at(used(state, job, resource, Usage::Foreign));
         followed.entry(state.ledger().resources()[resource].clone()).or_insert_with(usage);
     }
 }
 
 /// For a loss from before the daemon started: assume the scarcest resources, and finish the delay that the status names.
-fn recover(workload: &Workload) -> BTreeMap<ResourceName, ForeignUsage> {
+fn recover(workload: &Workload) -> BTreeMap<ResourceName, RecentPeak> {
     let names = || workload.trainer.requests.iter().map(|(name, _)| name);
     let is_device = |name: &str| is_device(name) && !is_network_device(name);
     let has_devices = names().any(|name| is_device(name));
-    let peaks: Vec<_> = workload.regrow_after.iter().map(|until| (i128::from(i64::MAX), *until)).collect();
+    let mut usage = RecentPeak::default();
+    workload.regrow_after.into_iter().for_each(|until| usage.expect(i64::MAX.into(), until));
     let followed = names().filter(|name| if has_devices { is_device(name) } else { &***name != PODS });
-    followed.map(|name| (name.clone(), ForeignUsage { latest: 0, peaks: peaks.clone() })).collect()
+    followed.map(|name| (name.clone(), usage.clone())).collect()
 }
 
 /// The sum over the job's nodes.

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeSet, HashMap, HashSet},
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use super::{
@@ -16,8 +17,11 @@ use crate::{
         snapshot::Snapshot,
         type_speeds::{Estimator, TypeSpeeds},
     },
-    model::{TRAINER, Term},
+    model::{TRAINER, Term, TimeExt},
 };
+
+/// A size is expected to last as long as the job's present one has, and at least this long.
+const LEAST_STEADY: Duration = Duration::from_secs(600);
 
 pub fn add_jobs<'a>(
     state: &mut ClusterState<'a>,
@@ -107,6 +111,10 @@ pub fn add_jobs<'a>(
             lost_capacity: false,
             lost_to_limit: None,
             regrow_cap: None,
+            paused_until: None,
+            deferred_until: None,
+            has_spent_budget: state.now < workload.budget.spent_until,
+            steady_seconds: state.now.since(workload.last_change).max(LEAST_STEADY).as_secs_f64(),
             moves: 0,
             pod_sets,
         });

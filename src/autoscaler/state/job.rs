@@ -53,6 +53,14 @@ pub struct JobInfo<'a> {
     pub lost_to_limit: Option<LimitId>,
     /// The most trainers it may have while the regrow delay runs, and when that ends if known.
     pub regrow_cap: Option<(u32, Option<Time>)>,
+    /// It is paused for shorter jobs, until this time at the latest.
+    pub paused_until: Option<Time>,
+    /// It could start, and waits until this time at the latest so that another job need not restart.
+    pub deferred_until: Option<Time>,
+    /// It owes too many resizes to grow or move by choice.
+    pub(super) has_spent_budget: bool,
+    /// How long a gain from growing is expected to last.
+    pub(super) steady_seconds: f64,
     pub(super) moves: usize,
 }
 
@@ -141,6 +149,15 @@ impl<'a> JobInfo<'a> {
         self.trainers().class.amount(self.main_resource)
     }
 
+    /// What all the pods of its minimum take of a resource.
+    pub fn minimum_of(&self, resource: ResourceId) -> i128 {
+        self.pod_sets.iter().map(|pods| pods.class.amount(resource) * i128::from(pods.min)).sum()
+    }
+
+    pub fn is_peer_of(&self, other: &Self) -> bool {
+        (self.team, self.priority()) == (other.team, other.priority())
+    }
+
     pub fn priority(&self) -> i32 {
         self.workload.trainer.priority
     }
@@ -184,7 +201,7 @@ impl<'a> JobInfo<'a> {
 
     /// The most trainers it may have for now. Below its minimum, this keeps it from running at all.
     pub fn cap(&self) -> u32 {
-        if self.pod_sets.iter().any(|pods| pods.min > pods.max()) {
+        if self.paused_until.is_some() || self.pod_sets.iter().any(|pods| pods.min > pods.max()) {
             return 0;
         }
         let backoff = self.workload.backoff.as_ref().and_then(|backoff| backoff.max_trainers);
@@ -203,14 +220,31 @@ impl<'a> JobInfo<'a> {
     }
 
     pub fn growth_cap_on(&self, on: &OnGpuType) -> u32 {
-        self.regrow_cap.map_or(u32::MAX, |(cap, _)| cap).min(self.cap()).min(on.useful_size)
+        let spent = if self.is_held_by_budget() { self.size() } else { u32::MAX };
+        self.regrow_cap.map_or(spent, |(cap, _)| cap.min(spent)).min(self.cap()).min(on.useful_size)
     }
 
     /// A job that this plan disturbs anyway may as well take its final size.
     pub fn is_in_cooldown(&self, now: Time) -> bool {
         let Workload { is_rewinding, started, cooldown_until, .. } = *self.workload;
-        let is_held = (is_rewinding && started) || cooldown_until.is_some_and(|until| now < until);
+        let is_held = (is_rewinding && started)
+            || cooldown_until.is_some_and(|until| now < until)
+            || now < self.workload.budget.overdrawn_until;
         !self.has_moved() && !self.lost_capacity && is_held
+    }
+
+    pub fn is_held_by_budget(&self) -> bool {
+        self.has_spent_budget && !self.restarts_anyway()
+    }
+
+    /// Shrinking it for a new job would be a restart that it cannot afford.
+    pub fn is_strained(&self, now: Time) -> bool {
+        !self.restarts_anyway() && self.workload.budget.is_strained(now)
+    }
+
+    /// A new size has to repay its pause before the cluster changes again, which may be long before the job ends.
+    pub fn share_lost_to(&self, pause_seconds: f64) -> f64 {
+        pause_seconds / self.steady_seconds
     }
 
     pub fn fulfilment(&self) -> Fulfilment {
@@ -277,8 +311,13 @@ impl<'a> JobInfo<'a> {
     pub fn may_move(&self, now: Time) -> bool {
         let Workload { is_invalid, backoff, placed_on, .. } = self.workload;
         let is_unpinned = self.pod_sets.iter().any(|pods| pods.class.requirements.constraints.unmodelled);
-        let is_free =
-            || !placed_on.is_empty() && self.resumes() && !self.is_in_cooldown(now) && !self.has_work_at_stake();
+        let is_free = || {
+            !placed_on.is_empty()
+                && self.resumes()
+                && !self.is_in_cooldown(now)
+                && !self.has_spent_budget
+                && !self.has_work_at_stake()
+        };
         self.has_minimum() && !is_invalid && backoff.is_none() && !is_unpinned && (is_free() || self.is_placed_anew())
     }
 
@@ -318,7 +357,7 @@ impl<'a> JobInfo<'a> {
             return larger.next();
         }
         let pause = if self.restarts_anyway() { 0.0 } else { outlook.pause_seconds };
-        let staying = outlook.seconds_left(self.layout());
-        larger.find(|size| (outlook.seconds_left(self.packed(*size)) + pause) * LEAST_GAIN < staying)
+        let (staying, least_gain) = (outlook.seconds_left(self.layout()), LEAST_GAIN + self.share_lost_to(pause));
+        larger.find(|size| (outlook.seconds_left(self.packed(*size)) + pause) * least_gain < staying)
     }
 }

@@ -293,15 +293,38 @@ impl<'a> ClusterState<'a> {
 
     /// Keeps capacity for `held` of the trainers that a job gave up free, in every pool that shares a node with it.
     pub fn delay_regrowth(&mut self, job: JobId, held: u32, until: Option<Time>) {
-        let job = &mut self.jobs[job];
-        job.regrow_cap = Some((job.workload.size_before_lending - held, until));
-        let class = &job.trainers().class;
+        self.jobs[job].regrow_cap = Some((self.jobs[job].workload.size_before_lending - held, until));
+        self.hold_near(job, held, |load, amount| load.held += amount);
+    }
+
+    /// The same for new jobs. The headroom that one job leaves serves the arrivals that another has seen.
+    pub fn keep_headroom(&mut self, job: JobId, trainers: u32) {
+        self.hold_near(job, trainers, |load, amount| {
+            load.held += (amount - load.headroom).max(0);
+            load.headroom = load.headroom.max(amount);
+        });
+    }
+
+    fn hold_near(&mut self, job: JobId, trainers: u32, hold: impl Fn(&mut PoolLoad, i128)) {
+        let class = &self.jobs[job].trainers().class;
         for pool in self.pools.ids() {
             let Pool { nodes, loads } = &mut self.pools[pool];
             if nodes.iter().any(|node| class.can_use(*node)) {
-                class.amounts.iter().for_each(|(resource, amount)| loads[*resource].held += amount * i128::from(held));
+                class.amounts.iter().for_each(|(r, amount)| hold(&mut loads[*r], amount * i128::from(trainers)));
             }
         }
+    }
+
+    pub fn expect_work(&mut self, job: JobId, seconds: f64) {
+        self.jobs[job].outlooks.expect_work(seconds);
+    }
+
+    pub fn set_paused(&mut self, job: JobId, until: Time) {
+        self.jobs[job].paused_until = Some(until);
+    }
+
+    pub fn set_deferred(&mut self, job: JobId, until: Option<Time>) {
+        self.jobs[job].deferred_until = until;
     }
 
     fn record(&mut self, next: Move) {

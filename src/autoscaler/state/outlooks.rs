@@ -65,6 +65,13 @@ impl<'a> Outlooks<'a> {
         Self { work_seconds, names, speeds, by_type, ..self }
     }
 
+    /// Has it go by the work of jobs like it. This must come before any type's outlook is asked for.
+    pub(super) fn expect_work(&mut self, seconds: f64) {
+        let before = self.any.outlook.seconds_left(self.any.packed(1));
+        self.any.outlook = Cow::Owned(self.workload.outlook.clone().expecting_work(seconds));
+        self.work_seconds *= self.any.outlook.seconds_left(self.any.packed(1)) / before;
+    }
+
     /// How long one trainer on an average GPU would take over the work that is left.
     pub fn work_seconds(&self) -> f64 {
         self.work_seconds
@@ -80,7 +87,7 @@ impl<'a> Outlooks<'a> {
         let Some((id, (per_node, cell))) = known else { return &self.any };
         cell.get_or_init(|| {
             let speed_of = |name: &str| self.names.binary_search(&name).map_or(1.0, |at| self.speeds[at]);
-            let outlook = self.workload.outlook.on(self.names[id.position()], speed_of);
+            let outlook = self.any.outlook.on(self.names[id.position()], speed_of);
             OnGpuType::new(self.workload, Cow::Owned(outlook), *per_node)
         })
     }

@@ -16,8 +16,9 @@ pub struct PoolLoad {
     pub ceiling: i128,
     /// Filler is left out, as it keeps no other pod from starting.
     pub planned: i128,
-    /// Kept free by the regrow delay.
+    /// Kept free, by the regrow delay or as headroom, and the part that is headroom.
     pub held: i128,
+    pub headroom: i128,
     /// How many of the pool's jobs use the resource and could shrink.
     pub(super) shrinkable_jobs: i32,
 }
