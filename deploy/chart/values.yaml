@@ -23,6 +23,7 @@ maxLoad: null
 policy: null
 scaleCooldown: null
 regrowDelay: null
+pauseLongJobs: null
 restartLimit: null
 autoclean: null
 growNodeSelector: null

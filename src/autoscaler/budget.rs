@@ -15,6 +15,7 @@ const DEBT_TO_SHRINK: u32 = 5;
 /// The default is never spent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RestartBudget {
+    applies: bool,
     /// It does not grow or move before this time.
     pub spent_until: Time,
     /// It gets no optional resize at all before this time.
@@ -33,12 +34,22 @@ impl RestartBudget {
             last_arrival = (cause == ResizeCause::WaitingJob).then(|| (time, time.plus(period))).or(last_arrival);
         }
         let until_owing = |resizes: u32| repaid.minus(period * resizes);
-        Self { spent_until: until_owing(DEBT_TO_GROW), overdrawn_until: until_owing(DEBT_TO_SHRINK), last_arrival }
+        Self {
+            applies: true,
+            spent_until: until_owing(DEBT_TO_GROW),
+            overdrawn_until: until_owing(DEBT_TO_SHRINK),
+            last_arrival,
+        }
     }
 
     /// When it shrank for a new job, if it has not yet repaid that.
     pub fn recent_arrival(&self, now: Time) -> Option<Time> {
         self.last_arrival.filter(|(_, repaid)| now < *repaid).map(|(time, _)| time)
+    }
+
+    /// Whether shrinking and growing back would take more than the budget of so little time.
+    pub fn is_too_short(&self, seconds_left: f64, pause_seconds: f64) -> bool {
+        self.applies && seconds_left < 2.0 * PAUSES_TO_REPAY * pause_seconds
     }
 
     /// Whether it should be spared from shrinking for a new job, if there is another way.

@@ -23,6 +23,7 @@ struct Length {
     /// In seconds of one trainer: what it has done, and what it is expected to have in all.
     done: u64,
     expected: u64,
+    pause_seconds: u64,
 }
 
 impl Lengths {
@@ -32,7 +33,12 @@ impl Lengths {
         programs.values_mut().flat_map(BTreeMap::values_mut).for_each(|length| length.expected = length.done);
         for job in jobs {
             let Some((done, expected)) = job.outlook.length() else { continue };
-            let length = Length { submitted: job.waiting_since, done: done as u64, expected: expected as u64 };
+            let length = Length {
+                submitted: job.waiting_since,
+                done: done as u64,
+                expected: expected as u64,
+                pause_seconds: job.outlook.pause_seconds as u64,
+            };
             programs.entry(program(job)).or_default().insert(job.key.uid.clone(), length);
         }
         programs.values_mut().for_each(|jobs| keep_latest(jobs, MOST_JOBS, |length| length.submitted));
@@ -45,9 +51,15 @@ impl Lengths {
         for id in state.jobs().ids().filter(|_| !self.0.is_empty()) {
             let job = state.job(id).workload;
             if let Some(seconds) = (!job.outlook.tells_its_length()).then(|| self.expected_of(job)).flatten() {
-                state.expect_work(id, seconds);
+                state.expect_work(id, seconds, self.pause_of(job));
             }
         }
+    }
+
+    /// That of the latest of its like, until the job has shown its own.
+    fn pause_of(&self, job: &Workload) -> Option<f64> {
+        let latest = self.0.get(&program(job))?.values().max_by_key(|length| length.submitted)?;
+        (!job.outlook.has_readings()).then_some(latest.pause_seconds as f64)
     }
 
     /// The median work of its like that had more than it has done, in seconds of one trainer.

@@ -446,6 +446,22 @@ fn the_stored_speeds_are_bounded_and_forget_another_counter() {
 }
 
 #[test]
+fn a_larger_size_that_seemed_no_faster_is_tried_again_ever_more_seldom() {
+    let retries = |speed_at_8: f64| {
+        let (mut progress, mut retries) = (Progress::default(), Vec::new());
+        for reading in 1..=200 {
+            record_speed(&mut progress.speeds, None, (4, 1), 4.0, None);
+            if Outlook::new(Some(&progress), None, None).reach(&Sizes::range(1, 64), 8) == Some(8) {
+                retries.push(reading);
+                record_speed(&mut progress.speeds, None, (8, 1), speed_at_8, None);
+            }
+        }
+        retries
+    };
+    assert_eq!((retries(4.0), retries(7.0)), (vec![1, 16, 32, 64, 128], vec![1]));
+}
+
+#[test]
 fn a_counter_that_goes_back_to_a_checkpoint_is_no_new_epoch() {
     let steps = (1180..1200).chain(1000..1020).zip(0..).map(|(step, at)| (f64::from(at), format!("step {step}/5000")));
     let reading = read(&lines(steps));

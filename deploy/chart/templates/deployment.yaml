@@ -56,7 +56,7 @@ spec:
         {{- if .Values.showDemand }}
         - --demand-priority-class={{ $name }}-demand
         {{- end }}
-        {{- range list "maxLoad" "policy" "scaleCooldown" "regrowDelay" "restartLimit" "autoclean" "growNodeSelector" "topologyLabels" "apiQps" "workers" "logLevel" "logFormat" "storageClass" "defaultStorageSize" }}
+        {{- range list "maxLoad" "policy" "scaleCooldown" "regrowDelay" "pauseLongJobs" "restartLimit" "autoclean" "growNodeSelector" "topologyLabels" "apiQps" "workers" "logLevel" "logFormat" "storageClass" "defaultStorageSize" }}
         {{- $value := index $.Values . }}
         {{- if not (kindIs "invalid" $value) }}
         {{- /* As JSON, because Go would print a million as 1e+06. */}}

@@ -38,14 +38,17 @@ class Attempts:
         version = api.request("GET", f"{_ALL_PODS}?limit=1")["metadata"]["resourceVersion"]
         threading.Thread(target=self._follow, args=(api, version), daemon=True).start()
 
-    def crashed(self, job: str, *, is_group: bool) -> list[list[Trainer]]:
-        """The trainers of each attempt that ended in a crash. Independent ones crash alone."""
+    def of(self, job: str) -> list[Trainer]:
+        """Every trainer that has started."""
         if self._error:
             raise ScriptError(f"some changes to pods were missed: {self._error}")
+        return [trainer for trainer in list(self._trainers.values()) if trainer.job == job]
+
+    def crashed(self, job: str, *, is_group: bool) -> list[list[Trainer]]:
+        """The trainers of each attempt that ended in a crash. Independent ones crash alone."""
         attempts = defaultdict(list)
-        for uid, trainer in list(self._trainers.items()):
-            if trainer.job == job:
-                attempts[trainer.attempt if is_group else uid].append(trainer)
+        for number, trainer in enumerate(self.of(job)):
+            attempts[trainer.attempt if is_group else str(number)].append(trainer)
         return [each for each in attempts.values() if any(pod.has_crashed for pod in each)]
 
     def _follow(self, api: Api, version: str) -> None:

@@ -6,13 +6,14 @@ import argparse
 from pathlib import Path
 
 from ..launch import daemon_binary
-from . import bad_nodes, burst, bystanders, edge, resizes, settled, transfers
+from . import bad_nodes, burst, bystanders, edge, resizes, settled, stream, transfers
 
 _SCENARIOS = {
     "burst": burst.compare,
     "scale": burst.scale,
     "pods": bystanders.measure,
     "settled": settled.measure,
+    "stream": stream.measure,
     "resizes": resizes.measure,
     "bad-nodes": bad_nodes.compare,
     "transfers": transfers.measure,
@@ -28,7 +29,9 @@ def main() -> int:
     parser.add_argument(
         "--distinct", action="store_true", help="let jobs differ in more than their command"
     )
-    parser.add_argument("--seed", type=int, default=1, help="of `bad-nodes` (default: %(default)s)")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of `bad-nodes` and `stream` (default: %(default)s)"
+    )
     parser.add_argument(
         "--binary", type=Path, help="the build to measure (default: an optimised one of this tree)"
     )
@@ -36,8 +39,8 @@ def main() -> int:
         "--baseline",
         type=Path,
         metavar="BINARY",
-        help="another build, for `burst` and `bad-nodes` to run in turn "
-        "(default: none for `burst`, and the latest release for `bad-nodes`)",
+        help="another build, for `burst`, `stream` and `bad-nodes` to run in turn "
+        "(default: the latest release for `bad-nodes`, and otherwise none)",
     )
     arguments = parser.parse_args()
     binary = arguments.binary.absolute() if arguments.binary else daemon_binary("--release")

@@ -27,7 +27,7 @@ pub fn admit_or_defer(state: &mut ClusterState, id: JobId, heeds_reservation: bo
     let plainly = state.transaction(|state| {
         admit(state, id, heeds_reservation).map_err(|_| None)?;
         let victims = victims(state);
-        let is_strained = |victim: &JobId| state.job(*victim).workload.budget.is_strained(state.now);
+        let is_strained = |victim: &JobId| state.job(*victim).cannot_afford_restart(state.now);
         if victims.iter().any(is_strained) { Err(Some(victims)) } else { Ok(()) }
     });
     let usual = match plainly {

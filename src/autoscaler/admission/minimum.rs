@@ -14,7 +14,7 @@ pub fn admit(state: &mut ClusterState, id: JobId, heeds_reservation: bool) -> Re
     admit_by(state, id, PlacementRequest { heeds_reservation, moves_minimums: true, ..request(state.job(id)) })
 }
 
-/// The same, without restarting a job that is over its restart budget.
+/// The same, without restarting a job that cannot afford it.
 pub fn admit_sparing(state: &mut ClusterState, id: JobId, heeds_reservation: bool) -> Result<(), AdmissionFailure> {
     admit_by(state, id, PlacementRequest { heeds_reservation, heeds_budgets: true, ..request(state.job(id)) })
 }

@@ -111,18 +111,19 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
         Some(step) => *memo.free_capacity.entry(step).or_insert_with(|| grow::fits_free_capacity(state, id)),
         None => grow::fits_free_capacity(state, id),
     };
-    let mut victim_starts_over = false;
+    let (mut victim_starts_over, mut victim_is_spared) = (false, false);
     if let Err(obstacle) = free {
         let is_unowed = step.and_then(|step| memo.unowed.get(&step)).is_some_and(|least| fulfilment >= *least);
         let victims = settings.policy.victims_for(state, id, false);
         let take_step = |state: &mut ClusterState| {
             let mark = state.moves().len();
             let step = grow::step_up(state, id, cap, victims);
-            let mut shrunk = state.moves()[mark..].iter().filter(|each| each.is_removal && each.job != id);
-            victim_starts_over = shrunk.any(|each| {
-                let victim = state.job(each.job).workload;
-                victim.is_rewinding || victim.outlook.unsaved.is_some_and(|unsaved| unsaved.is_substantial())
-            });
+            for loss in state.moves()[mark..].iter().filter(|each| each.is_removal && each.job != id) {
+                let (victim, workload) = (state.job(loss.job), state.job(loss.job).workload);
+                victim_starts_over |=
+                    workload.is_rewinding || workload.outlook.unsaved.is_some_and(|unsaved| unsaved.is_substantial());
+                victim_is_spared |= state.now < workload.budget.overdrawn_until || victim.ends_too_soon_to_shrink();
+            }
             step
         };
         if is_unowed || state.dry_run(take_step).is_err() {
@@ -146,6 +147,11 @@ fn try_growing(state: &mut ClusterState, settings: &Settings, id: JobId, next: u
             let why =
                 "the job that owes it capacity would lose its work by shrinking, and keeps it until it can resume";
             (Reason::InsufficientCapacity, why.into())
+        }
+        None if victim_is_spared => {
+            let why =
+                "the job that owes it capacity has been resized too often, or is too near its end, to restart now";
+            (Reason::RestartBudget, why.into())
         }
         None if job.workload.outlook.has_readings() && (free.is_ok() || job.next_worthwhile_size() > Some(next)) => {
             (Reason::BestUse, "the capacity that it could have would not repay a resize".into())

@@ -33,7 +33,7 @@ pub struct PlacementRequest {
     pub victims: Victims,
     pub cause: MoveCause,
     pub heeds_reservation: bool,
-    /// It shrinks no job that is over its restart budget, even for a minimum.
+    /// It shrinks no job that cannot afford a restart, even for a minimum.
     pub heeds_budgets: bool,
     /// It counts on the scheduler to preempt other people's pods below priority 0.
     pub preempts_filler: bool,

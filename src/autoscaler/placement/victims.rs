@@ -56,10 +56,15 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
     match request.victims {
         Victims::None => false,
         Victims::UpTo(priority) => {
-            victim.priority() <= priority && !(request.heeds_budgets && victim.is_strained(state.now))
+            let is_spared =
+                request.heeds_budgets && !victim.restarts_anyway() && victim.cannot_afford_restart(state.now);
+            victim.priority() <= priority && !is_spared
         }
         Victims::BetterOff { job, share, peers_above, heeds_cooldown } => {
-            let must_wait = heeds_cooldown && (victim.is_in_cooldown(state.now) || victim.has_work_at_stake());
+            let must_wait = heeds_cooldown
+                && (victim.is_in_cooldown(state.now)
+                    || victim.has_work_at_stake()
+                    || (!victim.restarts_anyway() && victim.ends_too_soon_to_shrink()));
             let taker = state.job(job);
             if taker.team != victim.team {
                 // A team below its guarantee reclaims it at once.

@@ -20,7 +20,8 @@ use crate::{
     model::{TRAINER, Term, TimeExt},
 };
 
-/// A size is expected to last as long as the job's present one has, and at least this long.
+/// A new size is expected to last for one of so many parts of the time that the present one has, and at least so long.
+const STEADY_PARTS: u32 = 10;
 const LEAST_STEADY: Duration = Duration::from_secs(600);
 
 pub fn add_jobs<'a>(
@@ -114,7 +115,7 @@ pub fn add_jobs<'a>(
             paused_until: None,
             deferred_until: None,
             has_spent_budget: state.now < workload.budget.spent_until,
-            steady_seconds: state.now.since(workload.last_change).max(LEAST_STEADY).as_secs_f64(),
+            steady_seconds: (state.now.since(workload.last_change) / STEADY_PARTS).max(LEAST_STEADY).as_secs_f64(),
             moves: 0,
             pod_sets,
         });

@@ -237,9 +237,17 @@ impl<'a> JobInfo<'a> {
         self.has_spent_budget && !self.restarts_anyway()
     }
 
-    /// Shrinking it for a new job would be a restart that it cannot afford.
-    pub fn is_strained(&self, now: Time) -> bool {
-        !self.restarts_anyway() && self.workload.budget.is_strained(now)
+    /// It is spared from shrinking for a new job, if there is another way.
+    pub fn cannot_afford_restart(&self, now: Time) -> bool {
+        self.workload.budget.is_strained(now) || self.ends_too_soon_to_shrink()
+    }
+
+    /// The end of a job whose log is not read is a mere guess, which would never be corrected.
+    pub fn ends_too_soon_to_shrink(&self) -> bool {
+        let (outlook, size) = (self.outlook(), || self.trainers().assigned_before().map(|(_, pods)| pods).sum());
+        outlook.is_watched
+            && self.could_stay()
+            && self.workload.budget.is_too_short(outlook.seconds_left(self.packed(size())), outlook.pause_seconds)
     }
 
     /// A new size has to repay its pause before the cluster changes again, which may be long before the job ends.
@@ -348,12 +356,13 @@ impl<'a> JobInfo<'a> {
         self.workload.outlook.unsaved.is_some() && self.next_worthwhile_size() != self.next_size_worth_a_pause(|_| true)
     }
 
-    /// Any of the allowed sizes will do if its speed is unknown.
+    /// Any of the allowed sizes will do if its speed is unknown, unless it is running and about to be measured.
     fn next_size_worth_a_pause(&self, is_allowed: impl Fn(u32) -> bool) -> Option<u32> {
         let (outlook, sizes, cap) = (self.outlook(), self.sizes(), self.growth_cap());
         let larger = std::iter::successors(sizes.above(self.size()), |size| sizes.above(*size));
+        let is_warming_up = self.workload.is_group && outlook.is_watched && !self.restarts_anyway();
         let mut larger = larger.take_while(|size| *size <= cap).filter(|size| is_allowed(*size));
-        if !self.is_measured_group() {
+        if !self.is_measured_group() && !is_warming_up {
             return larger.next();
         }
         let pause = if self.restarts_anyway() { 0.0 } else { outlook.pause_seconds };

@@ -315,8 +315,8 @@ impl<'a> ClusterState<'a> {
         }
     }
 
-    pub fn expect_work(&mut self, job: JobId, seconds: f64) {
-        self.jobs[job].outlooks.expect_work(seconds);
+    pub fn expect_work(&mut self, job: JobId, seconds: f64, pause: Option<f64>) {
+        self.jobs[job].outlooks.expect_work(seconds, pause);
     }
 
     pub fn set_paused(&mut self, job: JobId, until: Time) {

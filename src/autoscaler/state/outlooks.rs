@@ -65,10 +65,11 @@ impl<'a> Outlooks<'a> {
         Self { work_seconds, names, speeds, by_type, ..self }
     }
 
-    /// Has it go by the work of jobs like it. This must come before any type's outlook is asked for.
-    pub(super) fn expect_work(&mut self, seconds: f64) {
+    /// Has it go by the work and the pause of jobs like it. This must come before any type's outlook is asked for.
+    pub(super) fn expect_work(&mut self, seconds: f64, pause: Option<f64>) {
         let before = self.any.outlook.seconds_left(self.any.packed(1));
         self.any.outlook = Cow::Owned(self.workload.outlook.clone().expecting_work(seconds));
+        pause.into_iter().for_each(|pause| self.any.outlook.to_mut().pause_seconds = pause);
         self.work_seconds *= self.any.outlook.seconds_left(self.any.packed(1)) / before;
     }
 

@@ -1,7 +1,9 @@
 //! A make-believe cluster that carries plans out, and the tests that use it.
 
+mod budget;
 mod cloud;
 mod neighbours;
+mod pause;
 mod properties;
 mod readings;
 mod scenarios;

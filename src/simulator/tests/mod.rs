@@ -1,3 +1,5 @@
+mod restarts;
+
 use std::path::PathBuf;
 
 use super::{
@@ -8,7 +10,7 @@ use super::{
     *,
 };
 
-const EXAMPLE: &str = include_str!("../../examples/trace.csv");
+const EXAMPLE: &str = include_str!("../../../examples/trace.csv");
 
 fn parse(text: impl AsRef<[u8]>) -> Result<Trace, InputError> {
     from_table(&Table::parse("t.csv", text.as_ref(), &KNOWN_COLUMNS)?, None)
@@ -98,8 +100,8 @@ fn beside_a_changing_service_the_load_stays_at_the_ceiling_and_jobs_wait_less_th
         regrow_delay: Duration::ZERO,
         ..setup(policy, 133)
     };
-    let [fair, paddle] =
-        [ours("fair"), Paddle].map(|policy| run(include_str!("../../examples/trace-service.csv"), &experiment(policy)));
+    let [fair, paddle] = [ours("fair"), Paddle]
+        .map(|policy| run(include_str!("../../../examples/trace-service.csv"), &experiment(policy)));
     assert!(
         (fair.utilization - 0.9).abs() < 0.03 && fair.avg_wait_s < paddle.avg_wait_s,
         "{}",
