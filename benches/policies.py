@@ -18,7 +18,9 @@ from typing import Any
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FAMILIES = ("workloads", "workloads-2.0", "workloads-realistic")
-POLICIES = ("fixed", "tiresias", "optimus", "paddle", "fair", "speed", "speed --hide-totals")
+POLICIES = ("fixed", "tiresias", "optimus", "paddle", "fair", "speed")
+VARIANTS = ("speed --hide-totals", "speed --pause-long-jobs")
+EXPENSIVE = ("--realistic", "--restart-cost 120s --hide-totals --max-load 0.97")
 EXPERIMENT = "--nodes 133x0 --node-cpus 18 --round 5s --until 720s --max-load 0.9"
 MIXED_NODES = "6x4:t4,3x8:rtx,2x8:a100"
 TYPE_CHOICES = (
@@ -60,6 +62,19 @@ def published_traces(bellows: str, data: Path, policy: str) -> None:
     row(f"`{policy}`", *cells, f"{itp['avg_jct_s']:,.0f}")
 
 
+def expensive_restarts(bellows: str, data: Path, policy: str) -> None:
+    def cell(setting: str) -> str:
+        def one(number: int) -> Any:
+            trace = data / "pollux" / "workloads" / f"workload-{number}.csv"
+            return simulate(bellows, trace, f"--policy {policy} {setting}", data / "pollux")
+
+        with ThreadPoolExecutor(2) as pool:
+            reports = list(pool.map(one, range(1, 5)))
+        return f"{times(reports)}, {mean(report['goodput'] for report in reports):.0%}"
+
+    row(f"`{policy}`", *map(cell, EXPENSIVE))
+
+
 def gpu_types(bellows: str, data: Path, policy: str) -> None:
     def mean_time(nodes: str, speeds: Path) -> str:
         def one(number: int) -> Any:
@@ -94,8 +109,12 @@ def main() -> None:
         sys.exit(__doc__)
     bellows, data = sys.argv[1], Path(sys.argv[2])
     row("Policy", *(f"`{family}`" for family in FAMILIES), "ITP 03")
-    for policy in POLICIES:
+    for policy in POLICIES + VARIANTS:
         published_traces(bellows, data, policy)
+    print()
+    row("Policy", *(f"`{setting}`" for setting in EXPENSIVE))
+    for policy in (*POLICIES, "speed --pause-long-jobs"):
+        expensive_restarts(bellows, data, policy)
     print()
     row("Policy", "With the types' names", "With other names")
     for policy in TYPE_CHOICES:

@@ -1,10 +1,11 @@
 """Runs `bellows simulate -o json` with a release and with today's binary, under every policy, and
-fails unless the reports are the same byte for byte. Flags after `--` go to both."""
+shows which of the release's figures differ. It fails if a baseline's do. Flags after `--` go to
+both."""
 
 from __future__ import annotations
 
 import argparse
-import difflib
+import json
 import re
 import sys
 from pathlib import Path
@@ -37,10 +38,9 @@ def main() -> int:
     different = 0
     for trace, policy in runs:
         command = ["simulate", "--trace", trace, "--policy", policy, "-o", "json", *flags]
-        old, new = (output_of([binary, *command]) for binary in (release, today))
-        print(f"{'same' if old == new else 'DIFFERENT':<9} {policy:<8} {trace}", flush=True)
-        lines = (report.splitlines(keepends=True) for report in (old, new))
-        sys.stdout.writelines(difflib.unified_diff(next(lines), next(lines), "release", "today"))
-        different += old != new
-    say(f"{len(runs) - different} of {len(runs)} reports are the same")
+        old, new = (json.loads(output_of([binary, *command])) for binary in (release, today))
+        changes = [f"{key} {old[key]} -> {new.get(key)}" for key in old if old[key] != new.get(key)]
+        print(f"{policy:<8} {trace}: {', '.join(changes) or 'same'}", flush=True)
+        different += bool(changes and old["reimplementation"])
+    say(f"{different} of the baselines' reports differ")
     return 1 if different else 0

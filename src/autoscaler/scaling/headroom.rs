@@ -4,7 +4,7 @@
 //! up to that sum's recent peak, so the next arrivals start without restarting anybody.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     time::Duration,
 };
 
