@@ -74,6 +74,8 @@ fn own_limit(job: &JobInfo, next: u32, policy: Policy, now: Time) -> Option<Expl
     } else if let Some((_, until)) = job.regrow_cap.filter(|(cap, _)| next > *cap) {
         let until = until.map_or_else(|| "for the regrow delay".into(), |until| format!("until {}", until.stamp()));
         (Reason::RegrowDelay, format!("the capacity it gave to other pods stays free {until}, in case they return"))
+    } else if job.is_held_by_budget() && job.expects_arrivals {
+        (Reason::Headroom, "it has just shrunk for a new job and more keep arriving, so it does not grow yet".into())
     } else if job.is_held_by_budget() {
         let until = job.workload.budget.spent_until.stamp();
         (

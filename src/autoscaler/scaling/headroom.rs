@@ -3,10 +3,7 @@
 //! What is followed is the sum of the minimums of the jobs that have come since the first of them. Capacity stays free
 //! up to that sum's recent peak, so the next arrivals start without restarting anybody.
 
-use std::{
-    collections::BTreeMap,
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::peak::RecentPeak;
 use crate::{
@@ -37,7 +34,17 @@ pub fn keep_free(state: &mut ClusterState, delay: Duration, before: &HeadroomMem
     let losses = state.moves().iter().filter(|each| each.is_removal && is_for_arrival(&each.cause));
     let losses: BTreeMap<JobId, MoveCause> = losses.map(|each| (each.job, each.cause)).collect();
     let (mut memory, forgotten) = (HeadroomMemory::new(), state.now.plus(delay));
+    let mut latest_arrivals = BTreeMap::new();
+    for job in state.jobs().iter().filter(|job| job.has_minimum()) {
+        let latest = latest_arrivals.entry(job.pool).or_insert(job.workload.waiting_since);
+        *latest = job.workload.waiting_since.max(*latest);
+    }
     for id in state.jobs().ids().filter(|_| !delay.is_zero()) {
+        // What it grew into would be taken by the next arrival.
+        let shrunk = state.job(id).workload.budget.recent_arrival(state.now);
+        if shrunk.is_some() && latest_arrivals.get(&state.job(id).pool).copied() > shrunk {
+            state.expect_arrivals(id);
+        }
         let (job, uid) = (state.job(id), &state.job(id).workload.key.uid);
         let again = job.workload.budget.recent_arrival(state.now).zip(losses.get(&id));
         let new = || again.map(|(since, _)| Arrivals { since, minimums: RecentPeak::default() });

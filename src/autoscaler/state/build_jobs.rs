@@ -115,6 +115,7 @@ pub fn add_jobs<'a>(
             paused_until: None,
             deferred_until: None,
             has_spent_budget: state.now < workload.budget.spent_until,
+            expects_arrivals: false,
             steady_seconds: (state.now.since(workload.last_change) / STEADY_PARTS).max(LEAST_STEADY).as_secs_f64(),
             moves: 0,
             pod_sets,

@@ -59,6 +59,8 @@ pub struct JobInfo<'a> {
     pub deferred_until: Option<Time>,
     /// It owes too many resizes to grow or move by choice.
     pub(super) has_spent_budget: bool,
+    /// It has just shrunk for a new job, and more have come since, so it does not grow either.
+    pub expects_arrivals: bool,
     /// How long a gain from growing is expected to last.
     pub(super) steady_seconds: f64,
     pub(super) moves: usize,
@@ -234,7 +236,7 @@ impl<'a> JobInfo<'a> {
     }
 
     pub fn is_held_by_budget(&self) -> bool {
-        self.has_spent_budget && !self.restarts_anyway()
+        (self.has_spent_budget || self.expects_arrivals) && !self.restarts_anyway()
     }
 
     /// It is spared from shrinking for a new job, if there is another way.

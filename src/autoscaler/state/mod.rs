@@ -319,6 +319,10 @@ impl<'a> ClusterState<'a> {
         self.jobs[job].outlooks.expect_work(seconds, pause);
     }
 
+    pub fn expect_arrivals(&mut self, job: JobId) {
+        self.jobs[job].expects_arrivals = true;
+    }
+
     pub fn set_paused(&mut self, job: JobId, until: Time) {
         self.jobs[job].paused_until = Some(until);
     }

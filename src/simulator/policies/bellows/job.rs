@@ -115,6 +115,7 @@ impl RunningJob {
             self.needs_pass = (status.phase, &status.placement) != (before.phase, &before.placement)
                 || (status.attempt, &status.restart) != (before.attempt, &before.restart);
             has_changed |= self.needs_pass;
+            self.needs_pass |= status.reason == Reason::AwaitingCheckpoint && status.progress != before.progress;
             (self.job.status, self.watch, self.wake_at) = (status, pass.watch, pass.wake_at);
             pass.actions.into_iter().for_each(|action| self.pods.apply(action, &self.job, &self.requirements, now));
         }
