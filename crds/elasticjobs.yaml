@@ -1088,6 +1088,11 @@ spec:
                           type: integer
                       type: object
                     type: array
+                  startSeconds:
+                    description: The time from the start of its processes to their first step, when it first ran.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   step:
                     description: Steps done, over all epochs as far as the log numbers them.
                     format: int64
