@@ -20,7 +20,11 @@ EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 FAMILIES = ("workloads", "workloads-2.0", "workloads-realistic")
 POLICIES = ("fixed", "tiresias", "optimus", "paddle", "fair", "speed")
 VARIANTS = ("speed --hide-totals", "speed --pause-long-jobs")
-EXPENSIVE = ("--realistic", "--restart-cost 120s --hide-totals --max-load 0.97")
+EXPENSIVE = (
+    "--realistic",
+    "--realistic --checkpoint-interval 0s",
+    "--restart-cost 120s --hide-totals --max-load 0.97",
+)
 EXPERIMENT = "--nodes 133x0 --node-cpus 18 --round 5s --until 720s --max-load 0.9"
 MIXED_NODES = "6x4:t4,3x8:rtx,2x8:a100"
 TYPE_CHOICES = (

@@ -7,6 +7,8 @@ use std::time::Duration;
 use crate::model::{ResizeCause, Time, TimeExt};
 
 const PAUSES_TO_REPAY: f64 = 10.0;
+/// One resize that went badly must not keep a job small for half a day.
+const LONGEST_PAUSE: f64 = 300.0;
 /// The resizes that a job may owe and still grow, and still give up trainers for another job's gain. It stops growing
 /// first, since a job that stays small leaves capacity to the next arrivals, and one that stays large keeps it from them.
 const DEBT_TO_GROW: u32 = 2;
@@ -27,7 +29,7 @@ pub struct RestartBudget {
 impl RestartBudget {
     /// `resizes` come oldest first, and each costs `pause_seconds`.
     pub fn new(resizes: impl IntoIterator<Item = (Time, ResizeCause)>, pause_seconds: f64) -> Self {
-        let period = Duration::from_secs_f64(pause_seconds * PAUSES_TO_REPAY);
+        let period = Duration::from_secs_f64(pause_seconds.min(LONGEST_PAUSE) * PAUSES_TO_REPAY);
         let (mut repaid, mut last_arrival) = (Time::UNIX_EPOCH, None);
         for (time, cause) in resizes {
             repaid = repaid.max(time).plus(period);
@@ -49,7 +51,7 @@ impl RestartBudget {
 
     /// Whether shrinking and growing back would take more than the budget of so little time.
     pub fn is_too_short(&self, seconds_left: f64, pause_seconds: f64) -> bool {
-        self.applies && seconds_left < 2.0 * PAUSES_TO_REPAY * pause_seconds
+        self.applies && seconds_left < 2.0 * PAUSES_TO_REPAY * pause_seconds.min(LONGEST_PAUSE)
     }
 
     /// Whether it should be spared from shrinking for a new job, if there is another way.

@@ -75,7 +75,9 @@ pub struct Workload {
     pub budget: RestartBudget,
     /// When it was last started or resized.
     pub last_change: Time,
-    /// It is known to resume, and has no time limit that a pause would use up.
+    /// Its log has stood still for long past the time at which it should have ended.
+    pub is_overdue: bool,
+    /// It has just saved its work and is known to resume, and has no time limit that a pause would use up.
     pub can_be_paused: bool,
     /// When it was paused, if that is how it last lost all its trainers.
     pub paused: Option<Time>,

@@ -53,6 +53,9 @@ pub struct SimulateFlags {
     /// How long a job holds its capacity without progress after each start and resize [default: 30s, or by its application with --realistic]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     restart_cost: Option<Duration>,
+    /// The training between checkpoints. With 0s a job saves whenever it is stopped [default: 0s, or 10m with --realistic]
+    #[arg(long, value_name = "TIME", value_parser = checkpoint_interval)]
+    checkpoint_interval: Option<Duration>,
     /// As for `bellows run`
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     scale_cooldown: Duration,
@@ -62,8 +65,8 @@ pub struct SimulateFlags {
     /// As for `bellows run`
     #[arg(long)]
     pause_long_jobs: bool,
-    /// The GPUs that are guaranteed to a team of the trace. Repeat it for each team
-    #[arg(long, value_name = "TEAM=GPUS", value_parser = guarantee)]
+    /// The GPUs that are guaranteed to teams of the trace, as in vision=16,speech=8
+    #[arg(long, value_name = "TEAM=GPUS", value_parser = guarantee, value_delimiter = ',')]
     guarantee: Vec<(String, u32)>,
     /// Stop at this time of the trace, whatever is unfinished
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -162,6 +165,7 @@ impl SimulateFlags {
         Setup {
             policy,
             nodes: self.nodes.clone(),
+            checkpoint_interval: self.checkpoint_interval,
             realistic: self.realistic,
             pause_long_jobs: self.pause_long_jobs,
             guarantees: self.guarantee.clone(),
@@ -185,6 +189,11 @@ fn round(text: &str) -> Result<Duration, String> {
     duration(text).and_then(|round| {
         if round < Duration::from_secs(1) { Err("the shortest round is 1s".into()) } else { Ok(round) }
     })
+}
+
+fn checkpoint_interval(text: &str) -> Result<Duration, String> {
+    let is_allowed = |time: &Duration| time.is_zero() || *time >= Duration::from_secs(1);
+    Some(duration(text)?).filter(is_allowed).ok_or("write at least 1s, or 0s".into())
 }
 
 fn guarantee(text: &str) -> Result<(String, u32), String> {

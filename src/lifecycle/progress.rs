@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{ProgressReport, membership, running_since, watch::is_young};
 use crate::model::{Checkpoint, History, Progress, Resize, Spec, Time, TimeExt};
-use crate::progress::{Position, record_speed};
+use crate::progress::{Position, forget_doubtful_caps, record_speed};
 
 /// Going back to the first step from fewer than this says nothing.
 const FEW_STEPS: u64 = 10;
@@ -75,6 +75,7 @@ pub fn read(
     if let Some(speed) = reading.speed.filter(|_| is_known_attempt || gpu_type.is_none() || attempt == history.attempt)
     {
         record_speed(&mut progress.speeds, gpu_type.as_deref(), *layout, speed, position.counter_length);
+        forget_doubtful_caps(&mut progress.speeds, gpu_type.as_deref(), *layout, spec.progress.work_per_step);
     }
     let earlier = before.checkpoint.as_ref();
     if let Some((step, time)) = reading.checkpoint.filter(|(_, time)| earlier.is_none_or(|known| known.time < *time)) {
@@ -125,9 +126,12 @@ fn after_resize(
         progress.rewinds = if resumed <= progress.step / PARTS { progress.rewinds + 1 } else { 0 };
     }
     let redone = lost_steps.zip(progress.steps_per_second).map_or(0.0, |(steps, speed)| steps as f64 / speed);
-    let pause = began.since(resize.time.max(progress.time)).as_secs_f64() + redone;
-    progress.pause_seconds =
-        Some(progress.pause_seconds.map_or(pause, |earlier| f64::midpoint(earlier.into(), pause)).ceil() as u32);
+    let start = began.since(resize.time.max(progress.time)).as_secs_f64();
+    let mean = |earlier: Option<u32>, new: f64| {
+        earlier.map_or(new, |earlier| f64::midpoint(earlier.into(), new)).ceil() as u32
+    };
+    progress.start_seconds = Some(mean(progress.start_seconds.filter(|_| progress.pause_seconds.is_some()), start));
+    progress.pause_seconds = Some(mean(progress.pause_seconds, start + redone));
     (progress, lost_steps)
 }
 

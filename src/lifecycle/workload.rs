@@ -19,8 +19,8 @@ use super::{
 };
 use crate::autoscaler::{Member, PodSet, RestartBudget, Workload, size_before_lending};
 use crate::model::{
-    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, ResizeCause, ResizeReason, Role,
-    Sizes, Slot, TRAINER, Target, Time, TimeExt, TopologyRequest, fingerprint,
+    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, Progress, ResizeCause, ResizeReason,
+    Role, Sizes, Slot, TRAINER, Target, Time, TimeExt, TopologyRequest, fingerprint,
 };
 use crate::progress::{Outlook, UnsavedWork};
 
@@ -28,6 +28,9 @@ use crate::progress::{Outlook, UnsavedWork};
 const MOST_REWINDS: u32 = 2;
 /// How long a job that says how to read its log is held to its preferred size for want of a reading.
 const FIRST_READING: Duration = Duration::from_secs(600);
+const OVERDUE: Duration = Duration::from_secs(600);
+/// The most training that a pause may throw away. Those who wait for the capacity do not let it wait for a checkpoint.
+const UNSAVED_AT_PAUSE: Duration = Duration::from_secs(300);
 
 /// A job's pods as admission would make them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -178,6 +181,7 @@ fn without_pods(job: &ActiveJob) -> Workload {
         // A resize that is about to begin loses that work anyway.
         budget: budget(job, &outlook, change.as_ref().filter(|_| is_imminent && started)),
         last_change: last_resize.max(state.admission_time).unwrap_or(now),
+        is_overdue: history.progress.as_ref().and_then(Progress::end).is_some_and(|end| now.since(end) > OVERDUE),
         can_be_paused: can_be_paused(job),
         paused: paused(job, change.as_ref()),
         outlook: outlook.with_unsaved_work(unsaved_work(job).filter(|_| !is_imminent)),
@@ -216,7 +220,13 @@ fn budget(job: &ActiveJob, outlook: &Outlook, imminent: Option<&ResizeReason>) -
 /// Scratch goes with its pods, and so would the checkpoint.
 fn can_be_paused(job: &ActiveJob) -> bool {
     let ActiveJob { spec, history, .. } = *job;
-    let resumes = history.saves_work == Some(true) && history.progress.as_ref().is_some_and(|read| read.rewinds == 0);
+    let has_saved = |progress: &Progress| {
+        let is_recent =
+            |time: Time| Some(time) > job.state.admission_time && job.observed.now.since(time) <= UNSAVED_AT_PAUSE;
+        progress.rewinds == 0
+            && (progress.saves_when_stopped || progress.checkpoint.as_ref().is_some_and(|saved| is_recent(saved.time)))
+    };
+    let resumes = history.progress.as_ref().is_some_and(has_saved);
     resumes
         && !job.observed.settings.ignores_logs
         && !history.is_on_scratch()

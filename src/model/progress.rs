@@ -66,7 +66,7 @@ pub struct Progress {
     /// The training time that a resize has cost, the steps done again included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_seconds: Option<u32>,
-    /// The time from the start of its processes to their first step, when it first ran.
+    /// The part of that until its first step. Before any resize, it is how long its processes took when it first ran.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_seconds: Option<u32>,
     /// Resizes in a row after which the job began again from its first step.

@@ -18,5 +18,5 @@ pub use group::{Candidates, GroupReader};
 pub use marks::Patterns;
 pub use outlook::{LEAST_GAIN, Layout, Outlook};
 pub use reader::{Position, Reader, Reading};
-pub use speeds::record_speed;
+pub use speeds::{forget_doubtful_caps, record_speed};
 pub use unsaved::UnsavedWork;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::unsaved::UnsavedWork;
+use super::{speeds::infer_work_per_step, unsaved::UnsavedWork};
 use crate::model::{PlacedOn, Progress, Sizes, Speed, WorkPerStep};
 
 /// Growth stops where doubling the size gains less than this.
@@ -108,7 +108,7 @@ impl Outlook {
             work_done: progress.step as f64 * work(progress.trainers),
             work_left: progress.total.map(|total| total.saturating_sub(progress.step) as f64 * work(progress.trainers)),
             usual_work: None,
-            pause_seconds: progress.pause_seconds.map_or_else(|| expected_pause(progress), f64::from),
+            pause_seconds: expected_pause(progress),
             unsaved: None,
         }
     }
@@ -125,6 +125,11 @@ impl Outlook {
     pub fn length(&self) -> Option<(f64, f64)> {
         let alone = self.has_readings().then(|| self.rate(Layout::packed(1, 1)))?;
         Some((self.work_done / alone, (self.work_done + self.work_left()) / alone))
+    }
+
+    /// Its time left is more than the guess that is made of any job.
+    pub fn has_expected_end(&self) -> bool {
+        self.tells_its_length() || self.usual_work.is_some()
     }
 
     pub fn tells_its_length(&self) -> bool {
@@ -298,9 +303,13 @@ impl Outlook {
     }
 }
 
-/// Until a resize has been timed, the job's first start is the best guess.
+/// What a resize that Bellows chooses would cost. It waits for a checkpoint if there are any, and so loses no steps.
 fn expected_pause(progress: &Progress) -> f64 {
-    f64::from(progress.start_seconds.unwrap_or(0)).clamp(UNKNOWN_PAUSE, LONGEST_GUESSED_PAUSE)
+    match (progress.pause_seconds, progress.start_seconds) {
+        (None, start) => f64::from(start.unwrap_or(0)).clamp(UNKNOWN_PAUSE, LONGEST_GUESSED_PAUSE),
+        (Some(_), Some(start)) if progress.checkpoint.is_some() => start.into(),
+        (Some(pause), _) => pause.into(),
+    }
 }
 
 fn on_fewest_nodes(all: &[Measurement]) -> Vec<Measurement> {
@@ -315,17 +324,5 @@ fn is_well_above(point: &Measurement, base: &Measurement) -> bool {
 impl Default for Outlook {
     fn default() -> Self {
         Self::new(None, None, None)
-    }
-}
-
-/// A job whose counter is half as long at twice the size does twice the work in each step.
-fn infer_work_per_step(speeds: &[Speed]) -> WorkPerStep {
-    let lengths: Vec<(f64, f64)> =
-        speeds.iter().filter_map(|speed| Some((speed.trainers.into(), speed.counter_length? as f64))).collect();
-    match lengths[..] {
-        [(few, long), .., (many, short)] if short < long && (0.9..1.1).contains(&(few * long / (many * short))) => {
-            WorkPerStep::PerTrainer
-        }
-        _ => WorkPerStep::Fixed,
     }
 }

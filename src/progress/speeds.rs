@@ -1,6 +1,6 @@
 //! Keeps the speeds that a status stores: a mean of the readings for each size, number of nodes and GPU type.
 
-use crate::model::Speed;
+use crate::model::{Speed, WorkPerStep};
 
 /// Beyond this many readings at one size, older ones fade.
 const MEMORY: u32 = 12;
@@ -44,12 +44,23 @@ pub fn record_speed(
 
 /// A larger size that seemed hardly faster keeps the job from ever being measured there again. So a few old readings of
 /// one are forgotten each time that those of the present size have doubled, and the job tries it afresh ever more seldom.
-fn is_doubtful_cap(larger: &Speed, present: &Speed) -> bool {
-    let work = |speed: &Speed| speed.steps_per_second / speed.counter_length.unwrap_or(1).max(1) as f64;
-    let doublings = (f64::from(larger.trainers) / f64::from(present.trainers.max(1))).log2();
-    larger.trainers > present.trainers
-        && larger.readings <= present.readings / OUTNUMBERED
-        && work(larger) < work(present) * POOR_GAIN.powf(doublings)
+pub fn forget_doubtful_caps(
+    speeds: &mut Vec<Speed>,
+    gpu_type: Option<&str>,
+    layout: (u32, u32),
+    work_per_step: Option<WorkPerStep>,
+) {
+    let is_present = |speed: &&Speed| (speed.trainers, speed.nodes) == layout && speed.gpu_type.as_deref() == gpu_type;
+    let is_due = |speed: &&Speed| speed.readings >= FIRST_RETRY && speed.readings.is_power_of_two();
+    let Some(present) = speeds.iter().find(is_present).filter(is_due).cloned() else { return };
+    let grows_with_size = work_per_step.unwrap_or_else(|| infer_work_per_step(speeds)) == WorkPerStep::PerTrainer;
+    let work = |speed: &Speed| speed.steps_per_second * if grows_with_size { speed.trainers.into() } else { 1.0 };
+    speeds.retain(|other| {
+        let doublings = (f64::from(other.trainers) / f64::from(present.trainers)).log2();
+        let is_larger = other.trainers > present.trainers && other.gpu_type == present.gpu_type;
+        let is_poor = work(other) < work(&present) * POOR_GAIN.powf(doublings);
+        !(is_larger && is_poor && other.readings <= present.readings / OUTNUMBERED)
+    });
 }
 
 fn add_reading(speeds: &mut Vec<Speed>, reading: Speed) {
@@ -67,10 +78,6 @@ fn add_reading(speeds: &mut Vec<Speed>, reading: Speed) {
     let mean = speed.steps_per_second * ratio.powf(1.0 / f64::from(speed.readings.min(MEMORY)));
     speed.steps_per_second = format!("{mean:.3e}").parse().unwrap_or(steps_per_second);
     speed.counter_length = counter_length;
-    if speed.readings >= FIRST_RETRY && speed.readings.is_power_of_two() {
-        let present = speed.clone();
-        speeds.retain(|other| !is_doubtful_cap(other, &present));
-    }
     if speeds.len() > MOST_SIZES {
         // The size that says least is the one nearest to its neighbours.
         let gap = |at: &usize| u64::from(speeds[at + 1].trainers) * 1000 / u64::from(speeds[at - 1].trainers.max(1));
@@ -78,5 +85,17 @@ fn add_reading(speeds: &mut Vec<Speed>, reading: Speed) {
         if let Some(needless) = inner.min_by_key(gap) {
             speeds.remove(needless);
         }
+    }
+}
+
+/// A job whose counter is half as long at twice the size does twice the work in each step.
+pub(super) fn infer_work_per_step(speeds: &[Speed]) -> WorkPerStep {
+    let lengths: Vec<(f64, f64)> =
+        speeds.iter().filter_map(|speed| Some((speed.trainers.into(), speed.counter_length? as f64))).collect();
+    match lengths[..] {
+        [(few, long), .., (many, short)] if short < long && (0.9..1.1).contains(&(few * long / (many * short))) => {
+            WorkPerStep::PerTrainer
+        }
+        _ => WorkPerStep::Fixed,
     }
 }

@@ -447,10 +447,11 @@ fn the_stored_speeds_are_bounded_and_forget_another_counter() {
 
 #[test]
 fn a_larger_size_that_seemed_no_faster_is_tried_again_ever_more_seldom() {
-    let retries = |speed_at_8: f64| {
+    let retries = |speed_at_8: f64, work_per_step| {
         let (mut progress, mut retries) = (Progress::default(), Vec::new());
         for reading in 1..=200 {
             record_speed(&mut progress.speeds, None, (4, 1), 4.0, None);
+            forget_doubtful_caps(&mut progress.speeds, None, (4, 1), work_per_step);
             if Outlook::new(Some(&progress), None, None).reach(&Sizes::range(1, 64), 8) == Some(8) {
                 retries.push(reading);
                 record_speed(&mut progress.speeds, None, (8, 1), speed_at_8, None);
@@ -458,7 +459,8 @@ fn a_larger_size_that_seemed_no_faster_is_tried_again_ever_more_seldom() {
         }
         retries
     };
-    assert_eq!((retries(4.0), retries(7.0)), (vec![1, 16, 32, 64, 128], vec![1]));
+    assert_eq!(retries(4.0, None), [1, 16, 32, 64, 128]);
+    assert_eq!([retries(7.0, None), retries(4.0, Some(WorkPerStep::PerTrainer))], [[1], [1]]);
 }
 
 #[test]

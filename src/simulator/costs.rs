@@ -43,6 +43,7 @@ impl Costs {
             checkpoint_interval: job
                 .particulars
                 .checkpoint
+                .or(setup.checkpoint_interval.map(|time| time.as_secs_f64()))
                 .or(usual.checkpoint_interval)
                 .filter(|seconds| *seconds > 0.0),
             ..usual

@@ -47,6 +47,7 @@ pub struct Setup {
     pub realistic: bool,
     /// For every job whose trace does not say.
     pub restart_cost: Option<Duration>,
+    pub checkpoint_interval: Option<Duration>,
     /// Stop this long after time 0, whatever is unfinished.
     pub until: Option<Duration>,
     pub max_load: MaxLoad,
@@ -67,6 +68,9 @@ pub fn simulate(trace: &Trace, setup: &Setup, mut on_progress: impl FnMut(usize)
     let mut world = World::new(trace, setup)?;
     let mut policy = setup.policy.start(&world);
     let (round, end) = (setup.round.as_secs_f64(), setup.until.map_or(f64::INFINITY, |until| until.as_secs_f64()));
+    if let Some(first) = trace.jobs.first().filter(|first| first.submitted > end) {
+        return Err(format!("--until counts from time 0, and the first job is submitted at {} s", first.submitted));
+    }
     let mut idle_since = 0.0;
     for _ in 0..MOST_ROUNDS {
         // Nothing happens on an empty cluster, so those rounds are skipped.

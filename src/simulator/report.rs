@@ -69,7 +69,9 @@ impl Report {
         let held: f64 = usage.jobs.iter().map(|(_, history)| used_between(history, from, until)).sum();
         let used = held + used_between(&usage.services, from, until);
         let kept: f64 = world.jobs.iter().map(|job| job.training.kept_seconds * world.measure(job.spec.trainer)).sum();
-        let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0;
+        let tenths = |seconds: f64| (seconds * 10.0).round() / 10.0 + 0.0;
+        // The sum of nothing is -0, and adding 0 takes the sign off.
+        let share = |part: f64, whole: f64| (part / whole.max(1e-9) * 1e4).round() / 1e4 + 0.0;
         Self {
             policy: world.setup.policy.to_string(),
             reimplementation: world.setup.policy.is_baseline(),
@@ -80,8 +82,8 @@ impl Report {
             p99_jct_s: percentile(&times, 0.99).map(tenths),
             avg_wait_s: tenths(waited / world.jobs.len().max(1) as f64),
             makespan_s: tenths(until - from),
-            utilization: (used / (usage.capacity * (until - from)).max(1e-9) * 1e4).round() / 1e4,
-            goodput: (kept / held.max(1e-9) * 1e4).round() / 1e4,
+            utilization: share(used, usage.capacity * (until - from)),
+            goodput: share(kept, held),
             resizes: world.jobs.iter().map(|job| job.resizes).sum(),
             usage,
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use super::minimum::{admit, admit_sparing};
 use crate::{
-    autoscaler::state::{ClusterState, JobId},
+    autoscaler::state::{ClusterState, JobId, JobInfo},
     model::{Time, TimeExt},
 };
 
@@ -16,6 +16,11 @@ pub enum Admitted {
     /// It could start, and does at this time at the latest.
     By(Time),
     No,
+}
+
+/// `None` once it has waited long enough.
+pub fn latest_start(job: &JobInfo, now: Time) -> Option<Time> {
+    Some(job.workload.waiting_since.plus(LONGEST_WAIT)).filter(|time| now < *time)
 }
 
 /// Changes nothing unless the job is admitted now.
@@ -41,11 +46,10 @@ pub fn admit_or_defer(state: &mut ClusterState, id: JobId, heeds_reservation: bo
         let is_peer = |victim: &JobId| usual.iter().any(|other| state.job(*other).is_peer_of(state.job(*victim)));
         victims(state).iter().all(is_peer).then_some(()).ok_or(())
     });
-    let (job, due) = (state.job(id), state.job(id).workload.waiting_since.plus(LONGEST_WAIT));
-    let may_wait = |victim: &JobId| !job.outranks(state.job(*victim));
-    match from_peers {
-        Ok(()) => Admitted::Now,
-        Err(()) if state.now < due && usual.iter().all(may_wait) => Admitted::By(due),
-        Err(()) => admit(state, id, heeds_reservation).map_or(Admitted::No, |()| Admitted::Now),
+    let may_wait = usual.iter().all(|victim| !state.job(id).outranks(state.job(*victim)));
+    match (from_peers, latest_start(state.job(id), state.now)) {
+        (Ok(()), _) => Admitted::Now,
+        (Err(()), Some(time)) if may_wait => Admitted::By(time),
+        (Err(()), _) => admit(state, id, heeds_reservation).map_or(Admitted::No, |()| Admitted::Now),
     }
 }

@@ -43,7 +43,9 @@ fn to_pause(state: &ClusterState, mut peers: Vec<&JobInfo>, min_runtime: Duratio
     let shared = (held + (load.ceiling - load.planned).max(0)) as f64;
     let wanted = peers.iter().scan(0, |sum, job| {
         let size = job.workload.outlook.preferred.unwrap_or(job.sizes().max()).min(job.useful_size()).min(job.cap());
-        *sum += i128::from(size) * job.main_amount();
+        // A job that nothing is known about may well be the longest of all.
+        let is_known = (job.outlook().has_readings() || job.outlook().has_expected_end()) && !job.workload.is_overdue;
+        *sum += if is_known { i128::from(size) * job.main_amount() } else { 0 };
         Some(*sum as f64)
     });
     let wanted: Vec<f64> = [0.0].into_iter().chain(wanted).collect();

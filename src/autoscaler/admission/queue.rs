@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    deferral::{Admitted, admit_or_defer},
+    deferral::{self, Admitted, admit_or_defer},
     minimum::{admit, evict, usage_at_minimums},
     nomination::{self, Nominations, PendingPod},
     preemption::{guarantees_with_room, preempt_for},
@@ -79,7 +79,7 @@ impl<'a> PendingQueue<'a> {
 
     fn admit_in_order(&self, state: &mut ClusterState, pending: &[JobId]) {
         // A long queue is mostly jobs that are alike, and what failed for one fails for the next.
-        let mut hopeless = HashMap::new();
+        let (mut hopeless, mut deferred) = (HashMap::new(), HashSet::new());
         for &id in pending {
             let job = state.job(id);
             let (workload, class, min) = (job.workload, (job.trainers().class.id, job.avoided_id), job.sizes().min());
@@ -88,7 +88,14 @@ impl<'a> PendingQueue<'a> {
                 continue;
             }
             let is_ordinary = workload.support.is_empty() && workload.backoff.is_none();
-            if !self.start(state, id, true) && is_ordinary && state.job(id).deferred_until.is_none() {
+            if let Some(time) = deferral::latest_start(job, state.now).filter(|_| deferred.contains(&(class, min))) {
+                state.set_deferred(id, Some(time));
+            } else if self.start(state, id, true) {
+                // The job that shrank for it restarts anyway now.
+                deferred.clear();
+            } else if is_ordinary && state.job(id).deferred_until.is_some() {
+                deferred.insert((class, min));
+            } else if is_ordinary {
                 hopeless.insert(class, min);
             }
         }

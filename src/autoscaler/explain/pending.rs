@@ -53,7 +53,7 @@ fn for_other_jobs(job: &JobInfo) -> Option<Explanation> {
         (Reason::Paused, format!("{why}; it rejoins the queue by {}", until.stamp()))
     });
     paused.or(job.deferred_until.map(|until| {
-        let why = "the job that would shrink for it was just restarted";
+        let why = "the job that would shrink for it cannot afford a restart now";
         (Reason::RestartBudget, format!("{why}, so it waits for free capacity until {}", until.stamp()))
     }))
 }

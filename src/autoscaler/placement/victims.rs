@@ -56,8 +56,11 @@ pub fn can_give(state: &ClusterState, victim: JobId, trainers: u32, request: &Pl
     match request.victims {
         Victims::None => false,
         Victims::UpTo(priority) => {
-            let is_spared =
-                request.heeds_budgets && !victim.restarts_anyway() && victim.cannot_afford_restart(state.now);
+            let is_spared = request.heeds_budgets
+                && !victim.restarts_anyway()
+                && (victim.cannot_afford_restart(state.now)
+                    || victim.has_work_at_stake()
+                    || victim.workload.is_rewinding);
             victim.priority() <= priority && !is_spared
         }
         Victims::BetterOff { job, share, peers_above, heeds_cooldown } => {

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::peak::RecentPeak;
 use crate::{
     autoscaler::{
-        placement::shrink,
+        placement::{shrink, victims::borrowed_share},
         state::{ClusterState, JobId, JobInfo, MoveCause},
     },
     model::{ResizeCause, Time, TimeExt, Uid},
@@ -26,6 +26,8 @@ pub struct Arrivals {
     since: Time,
     /// In the job's main resource.
     minimums: RecentPeak,
+    /// What it has left room for. Beyond that, the jobs that have come since are just the cluster's usual load.
+    most: i128,
 }
 
 /// Shrinks further the jobs that this plan has shrunk for yet another arrival, and marks the capacity to be kept free.
@@ -40,28 +42,38 @@ pub fn keep_free(state: &mut ClusterState, delay: Duration, before: &HeadroomMem
         *latest = job.workload.waiting_since.max(*latest);
     }
     for id in state.jobs().ids().filter(|_| !delay.is_zero()) {
-        // What it grew into would be taken by the next arrival.
-        let shrunk = state.job(id).workload.budget.recent_arrival(state.now);
-        if shrunk.is_some() && latest_arrivals.get(&state.job(id).pool).copied() > shrunk {
+        if expects_arrivals(state, state.job(id), latest_arrivals.get(&state.job(id).pool).copied()) {
             state.expect_arrivals(id);
         }
         let (job, uid) = (state.job(id), &state.job(id).workload.key.uid);
         let again = job.workload.budget.recent_arrival(state.now).zip(losses.get(&id));
-        let new = || again.map(|(since, _)| Arrivals { since, minimums: RecentPeak::default() });
+        let new = || again.map(|(since, _)| Arrivals { since, minimums: RecentPeak::default(), most: 0 });
         let Some(mut arrivals) = before.get(uid).cloned().or_else(new).filter(|_| job.has_minimum()) else { continue };
         let (level, amount) = (minimums_since(state, job, arrivals.since), job.main_amount().max(1));
         arrivals.minimums.follow(level, state.now, forgotten);
         if let Some((_, cause)) = again {
             let given = leave_room(state, id, level * MARGIN / amount, *cause);
-            arrivals.minimums.expect(level + i128::from(given) * amount, forgotten);
+            arrivals.most = level + i128::from(given) * amount;
+            arrivals.minimums.expect(arrivals.most, forgotten);
         }
-        let trainers = (arrivals.minimums.highest() - level) / amount;
+        let trainers = (arrivals.minimums.highest().min(arrivals.most) - level) / amount;
         state.keep_headroom(id, trainers.try_into().unwrap_or(0));
-        if arrivals.minimums.until().or(state.job(id).workload.budget.recent_arrival(state.now)).is_some() {
+        let is_recent = state.job(id).workload.budget.recent_arrival(state.now).is_some();
+        if is_recent || (level <= arrivals.most && arrivals.minimums.highest() > level) {
             memory.insert(uid.clone(), arrivals);
         }
     }
     memory
+}
+
+/// Whether the next arrival would take back what the job could grow into. One that could double is not held back.
+fn expects_arrivals(state: &ClusterState, job: &JobInfo, latest_arrival: Option<Time>) -> bool {
+    let (shrunk, load) =
+        (job.workload.budget.recent_arrival(state.now), &state.pools()[job.pool].loads[job.main_resource]);
+    shrunk.is_some()
+        && latest_arrival > shrunk
+        && load.ceiling - load.planned < i128::from(job.size()) * job.main_amount()
+        && borrowed_share(state, job, 0) >= 0.0
 }
 
 /// Takes up to `wanted` trainers from a job, and returns how many. Room that the latest arrival would not fit is of no use.

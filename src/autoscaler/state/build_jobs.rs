@@ -20,9 +20,11 @@ use crate::{
     model::{TRAINER, Term, TimeExt},
 };
 
-/// A new size is expected to last for one of so many parts of the time that the present one has, and at least so long.
+/// While jobs start or are resized, a new size is expected to last for one of so many parts of the time that the present one has, and at least so long.
 const STEADY_PARTS: u32 = 10;
 const LEAST_STEADY: Duration = Duration::from_secs(600);
+/// After so long without either, it is expected to last until the job ends.
+const QUIET: Duration = Duration::from_secs(1800);
 
 pub fn add_jobs<'a>(
     state: &mut ClusterState<'a>,
@@ -36,6 +38,7 @@ pub fn add_jobs<'a>(
     let gpu_types = state.topology.gpu_types().to_vec();
     let type_names: Rc<[&str]> = gpu_types.iter().map(|gpu| &*gpu.name).collect();
     let (mut avoided_ids, mut estimator) = (HashMap::new(), Estimator::new(speeds, &gpu_types));
+    let is_quiet = workloads.iter().all(|job| !job.started || state.now.since(job.last_change) >= QUIET);
     for workload in workloads {
         let (namespace, sizes) = (&workload.key.namespace, &workload.sizes);
         let mut pod_set = |role: Arc<str>, requirements, labels, indexes, min: u32| {
@@ -116,7 +119,10 @@ pub fn add_jobs<'a>(
             deferred_until: None,
             has_spent_budget: state.now < workload.budget.spent_until,
             expects_arrivals: false,
-            steady_seconds: (state.now.since(workload.last_change) / STEADY_PARTS).max(LEAST_STEADY).as_secs_f64(),
+            steady_seconds: match is_quiet {
+                true => f64::INFINITY,
+                false => (state.now.since(workload.last_change) / STEADY_PARTS).max(LEAST_STEADY).as_secs_f64(),
+            },
             moves: 0,
             pod_sets,
         });

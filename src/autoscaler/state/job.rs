@@ -61,7 +61,7 @@ pub struct JobInfo<'a> {
     pub(super) has_spent_budget: bool,
     /// It has just shrunk for a new job, and more have come since, so it does not grow either.
     pub expects_arrivals: bool,
-    /// How long a gain from growing is expected to last.
+    /// How long a new size is expected to last. It is infinite on a quiet cluster.
     pub(super) steady_seconds: f64,
     pub(super) moves: usize,
 }
@@ -248,6 +248,8 @@ impl<'a> JobInfo<'a> {
     pub fn ends_too_soon_to_shrink(&self) -> bool {
         let (outlook, size) = (self.outlook(), || self.trainers().assigned_before().map(|(_, pods)| pods).sum());
         outlook.is_watched
+            && outlook.has_expected_end()
+            && !self.workload.is_overdue
             && self.could_stay()
             && self.workload.budget.is_too_short(outlook.seconds_left(self.packed(size())), outlook.pause_seconds)
     }

@@ -81,6 +81,22 @@ fn only_a_peer_shrinks_in_place_of_a_job_that_cannot_afford_it() {
 }
 
 #[test]
+fn a_peer_with_unsaved_work_does_not_shrink_in_place_of_another() {
+    let mut world = World::new(2, "1");
+    world.wait(100_000);
+    world.submit("spent", 1, 8, gpus(1)).is_group = true;
+    world.submit("unsaved", 7, 8, gpus(1)).is_group = true;
+    world.carry_out();
+    charge(&mut world, "spent", 6, ResizeCause::IdleCapacity);
+    let unsaved = world.job("unsaved");
+    unsaved.sizes = Sizes::range(7, 16);
+    unsaved.outlook.unsaved = Some(crate::progress::UnsavedWork::new(None, Duration::from_secs(36_000)));
+    world.submit("new", 1, 1, gpus(1));
+    world.wait(20);
+    assert_eq!(world.sizes()[1..], [8, 1]);
+}
+
+#[test]
 fn a_job_near_its_end_keeps_its_share() {
     for (steps_left, kept) in [(1000, 8), (1_000_000, 4)] {
         let mut world = World::new(1, "1");

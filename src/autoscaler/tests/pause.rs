@@ -39,7 +39,8 @@ fn a_long_job_waits_while_short_ones_pass_and_resumes_when_they_have() {
 
 #[test]
 fn a_job_is_paused_only_if_asked_for_known_to_resume_and_among_its_peers() {
-    let changes: [fn(&mut World); 5] = [
+    let changes: [fn(&mut World); 6] = [
+        |world| ["a", "b", "c"].into_iter().for_each(|name| world.job(name).outlook = Outlook::default()),
         |world| world.settings.pauses_long_jobs = false,
         |world| world.job("long").can_be_paused = false,
         |world| world.job("long").trainer = PodRequirements { priority: 1, ..gpus(1) }.into(),

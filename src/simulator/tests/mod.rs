@@ -31,6 +31,7 @@ fn setup(policy: PolicyName, nodes: u32) -> Setup {
         round: seconds(60),
         realistic: false,
         restart_cost: None,
+        checkpoint_interval: None,
         until: None,
         max_load: MaxLoad::default(),
         scale_cooldown: seconds(60),

@@ -50,6 +50,15 @@ fn growth_waits_for_the_next_checkpoint() {
 }
 
 #[test]
+fn the_steps_that_a_forced_shrink_lost_do_not_keep_a_job_from_growing_back() {
+    let trace = "submit,duration,trainers,min,max,restart,checkpoint\n0,20000,8,4,16,200,900\n2000,600,8,8,8,60,300\n";
+    for policy in ["fair", "speed"] {
+        let report = run(trace, &Setup { realistic: true, ..setup(ours(policy), 4) });
+        assert!(report.utilization > 0.85, "{policy}: {:?}", report.usage.jobs[0]);
+    }
+}
+
+#[test]
 fn jobs_outlive_failing_nodes_under_every_policy() {
     for policy in every_policy() {
         let (nodes, round) = ("3x128".parse().unwrap(), Duration::from_secs(600));
@@ -102,12 +111,12 @@ fn one_bad_reading_does_not_cap_a_job_for_good() {
 
 #[test]
 fn a_paused_job_is_not_failed_and_finishes_after_the_short_ones() {
-    let short: String = (0..6).map(|_| "1200,600,4,4\n").collect();
-    let trace = format!("submit,duration,trainers,min\n60,40000,4,4\n{short}");
+    let short: String = (0..6).map(|_| "1800,600,4,4,short\n").collect();
+    let trace = format!("submit,duration,trainers,min,application\n60,600,4,4,short\n120,40000,4,4,long\n{short}");
     let [with, without] =
         [true, false].map(|pause_long_jobs| run(&trace, &Setup { pause_long_jobs, ..setup(ours("fair"), 1) }));
     assert!(
-        with.finished == 7 && with.avg_jct_s.unwrap() < 0.5 * without.avg_jct_s.unwrap(),
+        with.finished == 8 && with.avg_jct_s.unwrap() < 0.5 * without.avg_jct_s.unwrap(),
         "{}",
         table_of(&[with, without])
     );

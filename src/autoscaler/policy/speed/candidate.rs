@@ -46,8 +46,10 @@ impl Candidate {
         let layout = layout.map(|nodes| job.layout_on(on, nodes.values().sum(), nodes.len()));
         let staying = layout.map(|layout| (layout.size, utility(job, on, layout, false)));
         let moving = |size| utility(job, on, on.packed(size), current.is_some());
-        let can_be_packed =
-            job.is_measured_group() && job.sizes().is_elastic() && state.position(job) != Position::Across;
+        let can_be_packed = job.is_measured_group()
+            && !job.is_held_by_budget()
+            && job.sizes().is_elastic()
+            && state.position(job) != Position::Across;
         let would_move = staying.is_none_or(|(size, staying)| can_be_packed && moving(size) > staying);
         let option =
             |size| staying.filter(|(now, _)| *now == size && !would_move).unwrap_or_else(|| (size, moving(size)));

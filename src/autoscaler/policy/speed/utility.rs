@@ -12,12 +12,12 @@ use crate::{
 const FLOOR_SECONDS: f64 = 300.0;
 const SPEED_EXPONENT: f64 = 0.8;
 const WORK_EXPONENT: f64 = 0.6;
-/// What is left of a size's utility if it takes a resize, for the risk that the estimate is wrong.
-const AFTER_A_RESIZE: f64 = 0.99;
+/// The most that is left of a size's utility if it takes a resize, for the risk that the estimate is wrong.
+const AFTER_A_RESIZE: f64 = 0.93;
 /// How much it counts that the pause is a share of the time for which the new size will last.
 const PAUSE_WEIGHT: f64 = 1.25;
 /// A job is made to try a smaller size only if it has this many pauses' time left.
-const PAUSES_TO_EXPLORE: f64 = 60.0;
+const PAUSES_TO_EXPLORE: f64 = 300.0;
 
 pub fn utility(job: &JobInfo, on: &OnGpuType, layout: Layout, is_resize: bool) -> f64 {
     match trial_from(job, on, layout.size) {
@@ -34,7 +34,7 @@ pub fn utility_of_time(job: &JobInfo, on: &OnGpuType, seconds_left: f64, is_resi
     work.powf(SPEED_EXPONENT - WORK_EXPONENT)
         * time.powf(-SPEED_EXPONENT)
         * if is_resize {
-            AFTER_A_RESIZE / (1.0 + PAUSE_WEIGHT * job.share_lost_to(on.outlook.pause_seconds))
+            AFTER_A_RESIZE.min(1.0 / (1.0 + PAUSE_WEIGHT * job.share_lost_to(on.outlook.pause_seconds)))
         } else {
             1.0
         }
