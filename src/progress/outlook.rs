@@ -43,6 +43,8 @@ pub struct Outlook {
     /// What jobs like it have in all, in seconds of one trainer.
     usual_work: Option<f64>,
     pub pause_seconds: f64,
+    /// What its resizes have cost on top of that, in steps that were done again.
+    pub redone_seconds: f64,
     /// Present if a restart is expected to send it back to its first step.
     pub unsaved: Option<UnsavedWork>,
 }
@@ -109,6 +111,7 @@ impl Outlook {
             work_left: progress.total.map(|total| total.saturating_sub(progress.step) as f64 * work(progress.trainers)),
             usual_work: None,
             pause_seconds: expected_pause(progress),
+            redone_seconds: (progress.pause_seconds.map_or(0.0, f64::from) - expected_pause(progress)).max(0.0),
             unsaved: None,
         }
     }

@@ -370,7 +370,10 @@ impl<'a> JobInfo<'a> {
             return larger.next();
         }
         let pause = if self.restarts_anyway() { 0.0 } else { outlook.pause_seconds };
-        let (staying, least_gain) = (outlook.seconds_left(self.layout()), LEAST_GAIN + self.share_lost_to(pause));
+        // The arrival that takes the trainers back waits for no checkpoint. About half of its resizes were such.
+        let at_risk = if self.restarts_anyway() { 0.0 } else { 2.0 * outlook.redone_seconds };
+        let (staying, least_gain) =
+            (outlook.seconds_left(self.layout()), LEAST_GAIN + self.share_lost_to(pause + at_risk));
         larger.find(|size| (outlook.seconds_left(self.packed(*size)) + pause) * least_gain < staying)
     }
 }
