@@ -1,6 +1,6 @@
 //! Planning time on a production cluster's nodes and pods with 1,000 jobs, and on ten times all of that.
 //!
-//! `cargo bench --bench planning -- DIR`, where DIR has the `openb` lists of Weng et al., USENIX ATC 2023.
+//! `cargo bench --bench planning -- DIR [LIST] [POLICY]`, where DIR has the `openb` lists of Weng et al., USENIX ATC 2023.
 
 // The library keeps these to itself, and this uses only a part of them.
 #![allow(dead_code, unused_imports, unused_macros, clippy::expect_used, clippy::panic, clippy::unwrap_used)]
@@ -27,6 +27,10 @@ use std::{
 use autoscaler::{Member, Memory, Plan, Policy, Settings, Snapshot, Workload};
 use model::*;
 use progress::{Outlook, record_speed};
+
+/// As in the daemon.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const GPU: &str = "nvidia.com/gpu";
 const RUNS: usize = 7;
@@ -200,18 +204,16 @@ fn time(snapshot: &Snapshot, settings: &Settings, memory: &Memory) -> (Duration,
 }
 
 fn main() {
-    let folder: PathBuf = std::env::args()
-        .skip(1)
-        .find(|word| !word.starts_with('-'))
-        .expect("name the folder with the openb lists")
-        .into();
+    let mut words = std::env::args().skip(1).filter(|word| !word.starts_with('-'));
+    let folder: PathBuf = words.next().expect("name the folder with the openb lists").into();
+    let only: Vec<String> = words.collect();
     let nodes = rows(&folder.join("openb_node_list_all_node.csv"));
     println!("pods       policy  jobs are   1 time     10 times   ratio  with types   ratio  trainers  with types");
     for list in ["default", "gpuspec33"] {
         let pods = rows(&folder.join(format!("openb_pod_list_{list}.csv")));
         let clusters =
             [(1, false), (10, false), (1, true)].map(|(copies, has_types)| cluster(&nodes, &pods, copies, has_types));
-        for &policy in Policy::ALL {
+        for &policy in Policy::ALL.iter().filter(|policy| only.iter().all(|word| word == list || word == policy.name)) {
             let settings = Settings {
                 policy,
                 max_load: "0.97".parse().unwrap(),
