@@ -49,12 +49,8 @@ fn options(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -
         state.victims().jobs_on[node].iter().find(|job| can_leave(**job, 1))?;
         Some((node, evictions_for_one(state, class, node, request, can_leave)?))
     };
-    let (usable, with_victims) = (request.nodes(state, class), &state.victims().nodes);
-    let among = state.topology().nodes(request.domain());
-    let few: Vec<NodeId> = match usable.len() < with_victims.len() && request.within.is_none() {
-        true => usable.iter().copied().filter(could_help).take(FEW + 1).collect(),
-        false => with_victims.range(among.clone()).map(|(node, _)| *node).filter(could_help).take(FEW + 1).collect(),
-    };
+    let (among, freeable) = (state.topology().nodes(request.domain()), state.victims().freeable(state, class));
+    let few: Vec<NodeId> = freeable.range(among.clone()).copied().filter(could_help).take(FEW + 1).collect();
     if few.len() <= FEW {
         return Some(few.into_iter().filter_map(option).collect());
     }
@@ -86,6 +82,15 @@ pub fn evictions_for_one(
     request: &PlacementRequest,
     can_leave: impl Fn(JobId, u32) -> bool,
 ) -> Option<Evictions> {
+    // Most nodes fail this, and it spares putting their jobs in order.
+    let could_free = |&(resource, amount): &(ResourceId, i128)| {
+        let jobs = state.victims().jobs_on[node].iter().map(|job| state.job(*job).trainers());
+        let lacking = amount - request.free(state.ledger().on_node(node, resource));
+        lacking <= 0 || lacking <= jobs.map(|pods| pods.class.amount(resource) * i128::from(pods.on(node))).sum()
+    };
+    if state.victims().jobs_on[node].is_empty() || !class.amounts.iter().all(could_free) {
+        return None;
+    }
     let clashing = clashing(state, class, node).filter(|all| all.iter().all(|(job, pods)| can_leave(*job, *pods)))?;
     let mut lacking = shortfall(state, class, node, request);
     let evictions = evictions_on(state, node, &mut lacking, &clashing, can_leave);

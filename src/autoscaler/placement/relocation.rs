@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
 use super::{Obstacle, Placed, PlacementRequest, assign, eviction, victims};
@@ -40,11 +40,7 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
     if !is_fragmented(state, class, 1, request) {
         return None;
     }
-    let nodes = request.nodes(state, class).iter().copied().filter(|node| !request.avoids(state, *node));
-    let mut options: Vec<_> = nodes.filter_map(|node| Some((node, departures(state, class, node, request)?))).collect();
-    options.sort_by_cached_key(|(node, leaving)| (cost(state, leaving.iter().map(|(job, _)| *job)), Reverse(*node)));
-    options.truncate(TRIED);
-    let mut known = HashMap::new();
+    let (mut options, mut known) = (most_promising(state, class, request), HashMap::new());
     options.retain(|(_, leaving)| leaving.iter().all(|each| has_somewhere_to_go(state, *each, request, &mut known)));
 
     // The jobs that shrink to take the moved trainers in restart too, and only trying shows which they are.
@@ -60,6 +56,28 @@ pub fn free_a_node(state: &mut ClusterState, class: &PodClass, request: &Placeme
     state.transaction(|state| relocate(state, class, *node, leaving, request)).ok().map(|()| *node)
 }
 
+/// The nodes whose departures cost least, and of those that cost the same the last.
+fn most_promising(state: &ClusterState, class: &PodClass, request: &PlacementRequest) -> Vec<(NodeId, Departures)> {
+    let (mut best, mut to_beat) = (BTreeMap::new(), None);
+    for &node in request.nodes(state, class).iter().rev() {
+        let is_cheap_enough = |job: &JobId| to_beat.is_none_or(|worst| cost(state, [*job].into_iter()) < worst);
+        if state.victims().jobs_on[node].iter().any(is_cheap_enough)
+            && !request.avoids(state, node)
+            && let Some(leaving) = departures(state, class, node, request)
+        {
+            best.insert((cost(state, leaving.iter().map(|(job, _)| *job)), Reverse(node)), leaving);
+            if best.len() > TRIED {
+                best.pop_last();
+            }
+            to_beat = best.keys().next_back().filter(|_| best.len() == TRIED).map(|(cost, _)| *cost);
+            if to_beat == Some((0, 0)) {
+                break;
+            }
+        }
+    }
+    best.into_iter().map(|((_, Reverse(node)), leaving)| (node, leaving)).collect()
+}
+
 /// Trying a move is slow, and in a full cluster most fail for this reason.
 fn has_somewhere_to_go(
     state: &ClusterState,
@@ -73,9 +91,9 @@ fn has_somewhere_to_go(
         _ => CLUSTER,
     };
     let search = || {
-        let mut with_victims = state.victims().nodes.range(state.topology().nodes(domain));
+        let could_be_freed = |node: &NodeId| eviction::could_be_freed(state, class, *node, request);
         state.free_nodes(class).total_in(domain) > 0
-            || with_victims.any(|(node, _)| eviction::could_be_freed(state, class, *node, request))
+            || state.victims().freeable(state, class).range(state.topology().nodes(domain)).any(could_be_freed)
     };
     size - trainers >= *min || *known.entry((class.base, domain)).or_insert_with(search)
 }

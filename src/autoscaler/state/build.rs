@@ -1,9 +1,12 @@
 //! Turns a snapshot into a state, and counts every pod as the scheduler would.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
 };
+
+use foldhash::{HashMap, HashSet};
 
 use super::{
     ClusterState, CounterId, FreeCapacityIndex, IdVec, JobId, Ledger, Namespaces, NodeId, Occupancy, PodClasses, Pool,
@@ -42,6 +45,7 @@ pub fn from_snapshot<'a>(
             nodes: BTreeMap::new(),
             in_domain: topology.domains().iter().map(|_| 0).collect(),
             jobs_on: nodes.iter().map(|_| BTreeSet::new()).collect(),
+            freeable: Default::default(),
         },
         occupancy: Occupancy::default(),
         tags: tags(snapshot),
@@ -69,15 +73,15 @@ pub fn from_snapshot<'a>(
 fn counted_resources(snapshot: &Snapshot) -> BTreeSet<ResourceName> {
     let of_nodes = snapshot.nodes.iter().flat_map(|node| node.allocatable.iter()).map(|(name, _)| name);
     let of_teams = snapshot.teams.iter().flat_map(|team| &team.limits).map(|(name, _)| name);
-    let known: BTreeSet<&ResourceName> = of_nodes.chain(of_teams).collect();
+    let known: HashSet<&ResourceName> = of_nodes.chain(of_teams).collect();
     let of_jobs =
         snapshot.jobs.iter().flat_map(|job| job.support.iter().map(|pods| &pods.requirements).chain([&job.trainer]));
     let of_pods = snapshot.pods.iter().filter(|pod| pod.unschedulable.is_some()).map(|pod| &pod.requirements);
     let requested = of_jobs.chain(of_pods).flat_map(|requirements| requirements.requests.iter()).map(|(name, _)| name);
-    let counted: BTreeSet<_> = requested.filter(|name| known.contains(name)).collect();
+    let counted = requested.collect::<HashSet<_>>().into_iter().filter(|name| known.contains(name));
     let gpu_types = snapshot.teams.iter().flat_map(|team| team.resources()).filter(|name| gpu_type_in(name).is_some());
     // Every job needs a main resource, even on a cluster without nodes.
-    counted.into_iter().chain(gpu_types).cloned().chain([PODS.into()]).collect()
+    counted.chain(gpu_types).cloned().chain([PODS.into()]).collect()
 }
 
 fn tags(snapshot: &Snapshot) -> Tags<'_> {
@@ -104,6 +108,8 @@ fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot) {
     let members = snapshot.jobs.iter().flat_map(|job| &job.members);
     let members: HashMap<&Uid, &Member> =
         members.filter_map(|member| Some((&member.pod.as_ref()?.uid, member))).collect();
+    // The caches give pods that are alike one copy of their requirements.
+    let mut known_amounts = HashMap::default();
     for pod in snapshot.pods.iter().filter(|pod| !pod.ended) {
         let (member, is_foreign) = (members.get(&pod.uid), pod.owner().is_none());
         let dismissed =
@@ -126,8 +132,13 @@ fn count_pods<'a>(state: &mut ClusterState<'a>, snapshot: &'a Snapshot) {
         let heading_for = || pod.nominated.as_ref().or_else(|| pod.membership.as_ref()?.pin.as_ref());
         let place = pod.node.as_ref().or(member.map(|member| &member.node)).or_else(heading_for);
         let Some(&node) = place.filter(|_| !pod.is_placeholder).and_then(|name| nodes.get(&**name)) else { continue };
-        let amounts = ledger.amounts(&pod.requirements);
-        for (limit, amount) in namespaces.team_charges(&pod.namespace, &amounts) {
+        let amounts = match Arc::strong_count(&pod.requirements) {
+            1 => &ledger.amounts(&pod.requirements),
+            _ => &*known_amounts
+                .entry(Arc::as_ptr(&pod.requirements))
+                .or_insert_with(|| ledger.amounts(&pod.requirements)),
+        };
+        for (limit, amount) in namespaces.team_charges(&pod.namespace, amounts) {
             count(ledger, CounterId::Limit(limit), amount);
         }
         for (limit, nodes) in namespaces.type_limits(&pod.namespace, &pod.requirements) {

@@ -43,6 +43,11 @@ impl FreeCapacityIndex {
         self.changed.push(node);
     }
 
+    /// Each node whose planned usage has changed, in order and with repeats.
+    pub fn changed(&self) -> &[NodeId] {
+        &self.changed
+    }
+
     pub fn of(&self, class: &PodClass, topology: &Topology) -> RefMut<'_, FreeNodes> {
         let mut nodes = RefMut::map(self.classes.borrow_mut(), |classes| {
             classes.resize_with(classes.len().max(class.base.position() + 1), FreeNodes::default);
@@ -63,11 +68,8 @@ impl FreeCapacityIndex {
                     }
                 }
             }
-            _ => {
-                nodes.fitting.resize(class.nodes.last().map_or(0, |last| last.position() + 1), None);
-                nodes.totals.resize(topology.domains().len(), 0);
-                class.nodes.iter().for_each(|node| nodes.set(*node, fitting(*node), topology));
-            }
+            Some(_) => class.nodes.iter().for_each(|node| nodes.set(*node, fitting(*node), topology)),
+            None => nodes.fill(&class.nodes, fitting, topology),
         }
         nodes
     }
@@ -82,6 +84,21 @@ impl FreeNodes {
     pub fn best_fits(&self, wanted: u32, among: Range<NodeId>) -> impl Iterator<Item = NodeId> {
         let (enough, fewer) = (self.by_fitting.range(wanted..), self.by_fitting.range(..wanted).rev());
         enough.chain(fewer).flat_map(move |(_, nodes)| nodes.range(among.clone())).copied()
+    }
+
+    /// Sets that are made whole from ordered lists cost far less than those that are added to.
+    fn fill(&mut self, nodes: &[NodeId], fitting: impl Fn(NodeId) -> u32, topology: &Topology) {
+        self.fitting = vec![None; nodes.last().map_or(0, |last| last.position() + 1)];
+        self.totals = vec![0; topology.domains().len()];
+        let mut lists: BTreeMap<u32, Vec<NodeId>> = BTreeMap::new();
+        for &node in nodes {
+            let pods = *self.fitting[node.position()].insert(fitting(node));
+            if pods > 0 {
+                topology.path(node).iter().for_each(|domain| self.totals[domain.position()] += u64::from(pods));
+                lists.entry(pods).or_default().push(node);
+            }
+        }
+        self.by_fitting = lists.into_iter().map(|(pods, nodes)| (pods, nodes.into_iter().collect())).collect();
     }
 
     fn set(&mut self, node: NodeId, pods: u32, topology: &Topology) {

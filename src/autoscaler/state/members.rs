@@ -14,7 +14,7 @@ pub fn assign_members(state: &mut ClusterState) {
             unfinished.extend(pods.indexes.iter().map(|index| (id, &pods.role, *index)));
         }
     }
-    members.sort_by_key(|&(job, started, member)| {
+    members.sort_by_cached_key(|&(job, started, member)| {
         (!member.is_working(), !member.is_bound(), member.pod.is_none(), !started, job, &member.slot)
     });
     for (job, _, member) in members {

@@ -1,6 +1,8 @@
 //! What one pod needs, in the ledger's terms. Pods that are alike share one class, and so the work done for it.
 
-use std::{collections::HashMap, ops::Range, rc::Rc, sync::Arc};
+use std::{ops::Range, rc::Rc, sync::Arc};
+
+use foldhash::HashMap;
 
 use super::{
     Counter, CounterId, Depth, DomainId, IdVec, Ledger, LimitId, Neighbourhood, NodeId, PodClassId, ResourceId,
@@ -82,7 +84,7 @@ pub struct PodClasses<'a> {
 
 impl<'a> PodClasses<'a> {
     pub fn new(nodes: IdVec<NodeId, &'a Node>) -> Self {
-        let mut first_with = HashMap::new();
+        let mut first_with = HashMap::default();
         let models = nodes.entries().map(|(id, node)| *first_with.entry(&node.allocatable).or_insert(id)).collect();
         Self { nodes, models, ..Self::default() }
     }

@@ -1,9 +1,12 @@
 //! Which jobs could shrink, and on which nodes. In a full cluster most searches fail, and with this they fail fast.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::{RefCell, RefMut},
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
-    CounterId, DomainId, IdVec, JobId, JobInfo, Ledger, NodeId, Topology, Usage,
+    ClusterState, CounterId, DomainId, IdVec, JobId, JobInfo, Ledger, NodeId, PodClass, PodClassId, Topology, Usage,
     ids::{TeamId, add_to_count},
     job::VictimOrder,
 };
@@ -18,9 +21,54 @@ pub struct VictimIndex {
     pub in_domain: IdVec<DomainId, i128>,
     /// The jobs with trainers on each node, whether or not they could shrink.
     pub jobs_on: IdVec<NodeId, BTreeSet<JobId>>,
+    pub(super) freeable: FreeableIndex,
+}
+
+/// A class's entry is made when first asked for, and catches up when asked again.
+#[derive(Default)]
+pub struct FreeableIndex {
+    /// Each node on which the trainers that could go have changed.
+    changed: Vec<NodeId>,
+    classes: RefCell<IdVec<PodClassId, Freeable>>,
+}
+
+#[derive(Default)]
+struct Freeable {
+    /// How far it has caught up with those changes, and with those to the nodes' planned usage.
+    seen: Option<(usize, usize)>,
+    nodes: BTreeSet<NodeId>,
 }
 
 impl VictimIndex {
+    /// The nodes with victims where such a pod would fit, if they and all filler left. Only one may be held at a time.
+    pub fn freeable(&self, state: &ClusterState, class: &PodClass) -> RefMut<'_, BTreeSet<NodeId>> {
+        let could_fit = |node: &NodeId| {
+            let has_enough = |&(resource, amount): &_| {
+                let counter = state.ledger.on_node(*node, resource);
+                counter.free() + counter.used(Usage::Shrinkable) + counter.used(Usage::Filler) >= amount
+            };
+            class.amounts.iter().all(has_enough) && class.can_use(*node)
+        };
+        let (own, planned) = (&self.freeable.changed, state.free_capacity.changed());
+        RefMut::map(self.freeable.classes.borrow_mut(), |classes| {
+            let Freeable { seen, nodes } = classes.grown_to(class.base);
+            match seen.replace((own.len(), planned.len())).map(|seen| [&own[seen.0..], &planned[seen.1..]]) {
+                Some(news) if news[0].len() + news[1].len() < self.nodes.len() => {
+                    for node in news.iter().flat_map(|news| news.chunk_by(|a, b| a == b)).map(|same| &same[0]) {
+                        let is_freeable = could_fit(node) && self.nodes.contains_key(node);
+                        if is_freeable {
+                            nodes.insert(*node)
+                        } else {
+                            nodes.remove(node)
+                        };
+                    }
+                }
+                _ => *nodes = self.nodes.keys().copied().filter(could_fit).collect(),
+            }
+            nodes
+        })
+    }
+
     /// Follows a change in a job's trainers on `node`. `was` is its earlier place in the order, if it had one.
     pub fn update(
         &mut self,
@@ -36,6 +84,7 @@ impl VictimIndex {
                 ledger.charge(CounterId::Node(node, *resource), Usage::Shrinkable, amount * i128::from(trainers));
             }
             add_to_count(&mut self.nodes, node, trainers);
+            self.freeable.changed.push(node);
             let accelerators = job.trainers().class.accelerators.max(1) * i128::from(trainers);
             topology.path(node).iter().for_each(|domain| self.in_domain[*domain] += accelerators);
         };
