@@ -142,7 +142,7 @@ impl Client {
         Request { method, path, content_type, body, deadline }: Request<'_>,
     ) -> Result<Vec<u8>, Error> {
         let broken = |error: &dyn std::error::Error| Error::no_answer(root_cause(error));
-        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let body = body.map(serde_json::to_vec).transpose().map_err(|error| broken(&error))?.unwrap_or_default();
         let request = http::Request::builder().method(&method).uri(path).header(CONTENT_TYPE, content_type);
         let request = request.body(body.into()).map_err(|error| broken(&error))?;
         let exchange = async {

@@ -91,6 +91,18 @@ impl<T: Cached> Store<T> {
         keys.filter_map(|key| Some(inner.entries.get(key)?.value.clone())).collect()
     }
 
+    /// Each of our writes is told of twice, by its answer and by the watch. Returns true for the second, which need not be read.
+    pub fn confirm(&self, key: &str, version: u64, source: Source) -> bool {
+        let inner = &mut *self.inner.lock();
+        let Some(known) = inner.entries.get_mut(key).filter(|known| known.version == version) else { return false };
+        match source {
+            Source::List => return false,
+            Source::Watch => (known.is_ahead, known.listing, inner.watched) = (false, inner.listing, version),
+            Source::Write => {}
+        }
+        true
+    }
+
     pub fn put(&self, key: Key, version: u64, mut value: T, source: Source) {
         let mut inner = self.inner.lock();
         let (mut listing, watched) = (inner.listing, inner.watched);
@@ -211,6 +223,16 @@ mod tests {
         store.put("a".into(), 5, "written", Source::Watch);
         store.put("a".into(), 6, "newer", Source::Watch);
         assert_eq!(*heard.lock(), [Some("written"), Some("newer")]);
+    }
+
+    #[test]
+    fn the_second_word_of_a_write_is_not_read_but_moves_the_watch_on() {
+        let (store, _) = store();
+        assert!(!store.confirm("a", 5, Source::Write));
+        store.put("a".into(), 5, "written", Source::Write);
+        assert!(store.confirm("a", 5, Source::Watch) && !store.confirm("a", 6, Source::Watch));
+        store.put("b".into(), 4, "deleted since", Source::Write);
+        assert!(store.get("b").is_none());
     }
 
     #[test]

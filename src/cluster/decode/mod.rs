@@ -78,6 +78,9 @@ pub trait Decode: Cached + Sized {
 
 pub fn absorb<T: Decode>(store: &Store<T>, wire: Wire<T>, context: &Context, source: Source) {
     let (key, version) = (T::key(wire.meta()), version(wire.meta()));
+    if store.confirm(&key, version, source) {
+        return;
+    }
     match T::decode(wire, context) {
         Some(value) => store.put(key, version, value, source),
         None => store.remove(&key, None),
