@@ -21,6 +21,8 @@ pub struct Reconciliation {
     /// Failed pods whose logs would improve this pass. Read them and reconcile again.
     pub logs_wanted: Vec<Arc<Pod>>,
     pub watch: Option<Watch>,
+    /// A resize waits for the checkpoint that those logs will tell of.
+    pub awaits_checkpoint: bool,
     /// The training ends in this pass, and these logs have its last step. Read them and reconcile again.
     pub last_watch: Option<Watch>,
     pub reports_wanted: Vec<ReportWanted>,
@@ -66,6 +68,7 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
         slow_pod: status::slow_pod(observed, active),
         logs_wanted,
         watch: active.and_then(watch::watch),
+        awaits_checkpoint: timing.checkpoint_due.is_some(),
         last_watch: watch::last_watch(observed, state),
         reports_wanted: active.map(supervisor::reports_wanted).unwrap_or_default(),
         awaits_first_plan: awaits_first_plan(observed, state),

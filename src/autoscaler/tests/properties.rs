@@ -259,6 +259,12 @@ fn settles(world: &World) -> Result<(), TestCaseError> {
     Ok(())
 }
 
+/// Until when the world's plan is kept, if it is.
+fn kept_until(world: &World) -> Option<Time> {
+    let later = Snapshot { now: timers::horizon(&world.snapshot), ..world.snapshot.clone() };
+    timers::lasts(&world.plan(), &later, &world.settings).then_some(later.now)
+}
+
 fn config() -> Config {
     let from_environment = Config::default();
     let rng_seed = match from_environment.rng_seed {
@@ -350,6 +356,22 @@ proptest! {
     }
 
     #[test]
+    fn a_plan_is_kept_only_while_planning_afresh_would_give_the_same(story in story(), step in 1..30_u64) {
+        story.play(|world| {
+            let (mut after, _) = carried_out(world);
+            let (kept, until) = (after.plan(), kept_until(&after));
+            after.memory = kept.memory.clone();
+            for _ in 0..3 {
+                after.wait(step);
+                if Some(after.snapshot.now) <= until {
+                    prop_assert_eq!(after.plan(), kept.clone());
+                }
+            }
+            Ok(())
+        })?;
+    }
+
+    #[test]
     fn nobody_shrinks_again_while_victims_terminate(story in story()) {
         story.play(|world| {
             let mut midway = world.clone();
@@ -375,6 +397,23 @@ proptest! {
             Ok(())
         })?;
     }
+}
+
+#[test]
+fn a_plan_is_kept_until_a_cooldown_ends_and_not_when_a_reservation_is_about_to_begin() {
+    let mut world = World::new(1, "1");
+    world.submit("running", 4, 4, gpus(1));
+    world.submit("pending", 8, 8, gpus(1));
+    world.carry_out();
+    let now = world.snapshot.now;
+    assert_eq!(kept_until(&world), Some(now.plus(timers::HORIZON)));
+    world.job("running").cooldown_until = Some(now.plus(Duration::from_secs(20)));
+    assert_eq!(kept_until(&world), Some(now.plus(Duration::from_millis(19_999))));
+    world.wait(280);
+    world.submit("small", 1, 1, gpus(1));
+    world.submit("later", 4, 4, gpus(1));
+    world.carry_out();
+    assert_eq!(kept_until(&world), None);
 }
 
 #[test]

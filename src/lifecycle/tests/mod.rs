@@ -80,6 +80,8 @@ struct Sim {
     slow: Vec<Slot>,
     /// The daemon dies after this many more writes.
     writes_left: usize,
+    /// When it was last checked that a rest would miss nothing, and whether the job could rest.
+    rest: Option<(Time, bool)>,
 }
 
 impl Sim {
@@ -127,6 +129,7 @@ impl Sim {
             made: Vec::new(),
             slow: Vec::new(),
             writes_left: usize::MAX,
+            rest: None,
         };
         prepare(&mut sim);
         sim.run(1);
@@ -190,6 +193,10 @@ impl Sim {
         }
         let observed = Observed { target: target.as_ref(), target_since: self.target_since, ..observed };
         let mut pass = reconcile(observed);
+        let is_idle = pass.actions.is_empty() && pass.status == self.job.status;
+        if is_idle && self.rest.is_none_or(|(checked, _)| checked < self.now) {
+            self.rest = Some((self.now, properties::rests_safely(&pass, observed)));
+        }
         if pass.last_watch.is_some() && self.last_report.is_some() {
             pass = reconcile(Observed { report: self.last_report.as_ref(), ..observed });
         }

@@ -151,6 +151,33 @@ fn a_job_that_was_refused_pods_while_it_could_not_pull_its_image_runs_once_both_
     recovers("Torch", false, &story).unwrap();
 }
 
+/// Whether the job may rest. If so, a pass in the meantime must find nothing to do. Every test's job is held to this.
+pub(super) fn rests_safely(pass: &Reconciliation, observed: Observed) -> bool {
+    let after = |wait| Observed { now: observed.now.plus(wait), ..observed };
+    let rests = pass.lasts_until(after(LONGEST_REST));
+    if rests {
+        let wait = Duration::from_secs(observed.now.timestamp().unsigned_abs() * 7 % LONGEST_REST.as_secs());
+        let skipped = reconcile(after(wait));
+        assert_eq!((&skipped.status, &skipped.actions), (&pass.status, &pass.actions), "missed after {wait:?}");
+    }
+    rests
+}
+
+#[test]
+fn a_running_job_rests_except_while_a_timer_is_about_to_run_out() {
+    let mut sim = Sim::start(&spec("Torch", 2, 4));
+    let rests_after = |sim: &mut Sim, seconds| {
+        sim.hurry(seconds, 10);
+        sim.rest.unwrap().1
+    };
+    assert!(rests_after(&mut sim, 10));
+    // The interruption is forgotten once the job has run for five minutes.
+    sim.delete(&sim.trainer(0));
+    assert!(rests_after(&mut sim, 100));
+    assert_eq!((rests_after(&mut sim, 180), sim.status().interruptions), (false, 1));
+    assert_eq!((rests_after(&mut sim, 60), sim.status().interruptions), (true, 0));
+}
+
 /// A case here takes as long as several of the planner's.
 fn config() -> Config {
     let config = Config { failure_persistence: None, ..Config::default() };
