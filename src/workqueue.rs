@@ -81,6 +81,22 @@ impl<K: Clone + Ord + Hash> WorkQueue<K> {
         self.changed.notify_one();
     }
 
+    /// Asks for a turn after `wait` at the latest. A key that is backing off keeps waiting.
+    pub fn add_after(&self, key: &K, wait: Duration) {
+        let (mut state, due) = (self.state.lock(), Instant::now() + wait.min(LONGEST_WAIT));
+        match state.entries.get(key).map(|entry| (entry.place, entry.failures)) {
+            Some((Place::Delayed(later), 0)) if due < later => drop(state.delayed.remove(&(later, key.clone()))),
+            Some((Place::Delayed(_) | Place::Ready, _)) => return,
+            Some((Place::Working { .. }, _)) => {
+                drop(state);
+                return self.add(key);
+            }
+            None => {}
+        }
+        state.put(key.clone(), Place::Delayed(due), 0);
+        self.changed.notify_one();
+    }
+
     /// Waits for a key, which the caller must hand back to [`WorkQueue::finish`]. `None` once the queue is closed.
     pub async fn next(&self) -> Option<K> {
         loop {
@@ -225,6 +241,15 @@ mod tests {
         queue.add(&"a");
         queue.add(&"b");
         assert_eq!(ready(&queue), ["a"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_earliest_of_several_delays_holds() {
+        let (queue, start) = (queue(), Instant::now());
+        [9, 5, 7].into_iter().for_each(|seconds| queue.add_after(&"a", Duration::from_secs(seconds)));
+        assert_eq!((queue.next().await, start.elapsed().as_secs()), (Some("a"), 5));
+        queue.finish("a", Outcome::Done);
+        assert!(queue.state.lock().delayed.is_empty());
     }
 
     #[tokio::test]

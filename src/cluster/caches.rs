@@ -9,10 +9,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, select_all},
-};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use kube::{
     Resource as _,
     runtime::watcher::{self, Event, watcher},
@@ -30,8 +27,8 @@ use crate::{
     api::{INQUIRY, SUSPECT_NODE, TEAM, labels},
     http_client::root_cause,
     model::{
-        DeviceObjects, Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, SuspectNode, Team,
-        backoff,
+        DeviceObjects, Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, Status, SuspectNode,
+        Team, backoff,
     },
 };
 
@@ -41,14 +38,17 @@ const QUOTAS: Resource = Resource::new("v1", "ResourceQuota", "resourcequotas");
 /// What a change to the caches bears on.
 pub enum CacheEvent<'a> {
     Job(&'a JobKey),
-    /// A job has got a pod or status that its plan foresaw, or its Service has changed. No plan would differ for that.
+    /// A job has got a pod or status that its plan foresaw, has done more steps, or its Service has changed. Nobody waits
+    /// for a plan because of that.
     Foreseen(&'a JobKey),
     /// A pod has our finalizer, but no job that would remove it.
     DisownedPod,
     /// Nodes, quotas, teams, devices or other people's pods.
     Capacity,
+    /// A node is gone, or has stopped being ready.
+    NodeDown,
     Inquiry,
-    /// A SuspectNode, or a job with evidence for one.
+    /// A SuspectNode, a job with evidence for one, a node's bad condition, or the teams that evidence is weighed by.
     Evidence,
     /// A pod that an extension has recognised.
     Details(&'a dyn PodDetails),
@@ -73,11 +73,19 @@ pub struct Caches {
 /// Keeps one store current. It ends only if its first list is refused for good.
 pub type Watch<'a> = BoxFuture<'a, Error>;
 
-/// A first status only records the plan.
+/// A first status only records the plan. A reading of a job's log comes every few moments from some job or other.
 fn is_foreseen(old: &Job, new: &Job) -> bool {
-    (old.generation, old.deleting) == (new.generation, new.deleting)
-        && old.status.observed_generation == 0
-        && new.status.phase == Phase::Creating
+    let is_first = old.status.observed_generation == 0 && new.status.phase == Phase::Creating;
+    let is_reading = || {
+        let (progress, metrics) = (old.status.progress.clone(), old.status.metrics.clone());
+        progress != new.status.progress && Status { progress, metrics, ..new.status.clone() } == old.status
+    };
+    (old.generation, old.deleting) == (new.generation, new.deleting) && (is_first || is_reading())
+}
+
+fn bearing_of_node(old: Option<&Node>, new: Option<&Node>) -> CacheEvent<'static> {
+    let is_ready = |node: Option<&Node>| node.is_some_and(|node| node.down_since.is_none());
+    if is_ready(old) && !is_ready(new) { CacheEvent::NodeDown } else { CacheEvent::Capacity }
 }
 
 fn has_new_evidence(old: Option<&Job>, new: &Job) -> bool {
@@ -116,9 +124,20 @@ impl Caches {
         Self {
             jobs: context.kinds().map(|kind| (kind, jobs())).collect(),
             services: store(&on_change, |service: &Service| CacheEvent::Foreseen(&service.owner)),
-            nodes: store(&on_change, |_| CacheEvent::Capacity),
+            nodes: Store::new(Box::new({
+                let on_change = on_change.clone();
+                move |old: Option<&Node>, new| {
+                    if new.is_some_and(|new: &Node| new.bad_condition.is_some()) {
+                        on_change(CacheEvent::Evidence);
+                    }
+                    on_change(bearing_of_node(old, new));
+                }
+            })),
             quotas: store(&on_change, |_| CacheEvent::Capacity),
-            teams: store(&on_change, |_| CacheEvent::Capacity),
+            teams: Store::on_change({
+                let on_change = on_change.clone();
+                move |_| [CacheEvent::Evidence, CacheEvent::Capacity].into_iter().for_each(&on_change)
+            }),
             devices: DeviceCaches::new({
                 let on_change = on_change.clone();
                 move || on_change(CacheEvent::Capacity)
@@ -171,7 +190,8 @@ impl Caches {
         let rules = devices.taint_rules.iter().zip(&device_caches::TAINT_RULES);
         watches.extend(rules.map(|(store, resource)| self.follow_if_possible(client, store, resource, None, |_| ())));
         self.unsynced.send_replace(Some(watches.len()));
-        select_all(watches).await.0
+        // Unlike `select_all`, this polls only the watch that has news.
+        FuturesUnordered::from_iter(watches).select_next_some().await
     }
 
     /// Watches the objects in the daemon's scope, or only those with this label.

@@ -122,7 +122,7 @@ impl AdmissionChecks {
             let known = earlier.and_then(|check| check.requirements.as_ref()?.by_role.get(role).cloned());
             let is_supervised = lifecycle::can_supervise(&job.spec, &self.handles.config.jobs)
                 && job.spec.is_ranked(&Slot { role: role.clone(), index: 0 });
-            let mut answer = if earlier.is_none() {
+            let mut answer = if earlier.is_none_or(|earlier| !earlier.is_estimate) {
                 self.shared_dry_run(job, written, is_supervised).await?
             } else {
                 self.dry_run(job, role, is_supervised).await?

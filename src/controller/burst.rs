@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
 
+use super::{handles::Signals, loops::now};
 use crate::{
     lifecycle::{self, Reconciliation},
     model::{Job, JobKey, Pod, Status, Time, TimeExt},
@@ -23,6 +25,7 @@ pub struct Burst {
     starts: Mutex<Starts>,
     /// The status of each job's first start, until the cache has one.
     unstored: DashMap<JobKey, Status>,
+    deferred: Notify,
 }
 
 #[derive(Default)]
@@ -32,18 +35,30 @@ struct Starts {
 }
 
 impl Burst {
-    /// Whether the status of this step may stay unstored for now. `stored` is the job as the API server has it.
-    pub fn defers(&self, stored: &Job, step: &Reconciliation, now: Time) -> bool {
+    /// Until when, at most, the status of this step may stay unstored. `stored` is the job as the API server has it.
+    pub fn defers(&self, stored: &Job, step: &Reconciliation, now: Time) -> Option<Time> {
         if !lifecycle::is_unrecorded(stored) || !step.is_recoverable() {
-            return false;
+            return None;
         }
         let mut starts = self.starts.lock();
         if self.unstored.insert(stored.key.clone(), step.status.clone()).is_none() {
             let count = if now < starts.until { starts.count.saturating_add(1) } else { 1 };
             *starts = Starts { count, until: now.plus(LULL) };
         }
-        let is_overdue = step.status.admission_time.is_none_or(|admitted| now.since(admitted) > LONGEST_DELAY);
-        starts.count > FEW && now < starts.until && !is_overdue
+        let due = step.status.admission_time?.plus(LONGEST_DELAY);
+        (starts.count > FEW && now < starts.until && now < due).then_some(due).inspect(|_| self.deferred.notify_one())
+    }
+
+    /// At each lull, queues the jobs that have waited for one.
+    pub async fn end_for_ever(self: Arc<Self>, signals: Arc<Signals>) {
+        let left = || Some(self.starts.lock().until.since(now())).filter(|left| !left.is_zero());
+        loop {
+            self.deferred.notified().await;
+            while let Some(left) = left() {
+                sleep(left).await;
+            }
+            self.unstored.iter().for_each(|job| signals.queue.add(job.key()));
+        }
     }
 
     /// A job that has just arrived keeps a burst going while it waits for its plan.

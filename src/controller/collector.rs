@@ -44,7 +44,9 @@ impl Collector {
         };
         if !removals().is_empty() || caches.has_service(job) {
             if cluster.job_exists(job).await? {
-                self.unreadable.insert(job.clone());
+                if self.unreadable.insert(job.clone()) {
+                    self.handles.signals.replan.notify_one();
+                }
                 return Ok(Outcome::Done);
             }
             // With `--cascade=orphan` they were disowned before the job went, but their watch may lag the job's.
@@ -53,7 +55,7 @@ impl Collector {
             write_pods(cluster, &removals()).await?;
             cluster.delete_services(job).await?;
         }
-        self.unreadable.remove(job);
+        self.unreadable.remove(job).inspect(|_| self.handles.signals.replan.notify_one());
         // A terminating pod's node may yet turn out to be lost, or its deletion to be torn.
         let is_busy = caches.pods_of(job).iter().any(|pod| !pod.ended || pod.awaits_removal());
         Ok(if is_busy { Outcome::Again(REQUEUE) } else { Outcome::Done })

@@ -56,6 +56,9 @@ pub struct Signals {
     /// The jobs that are due a pass.
     pub queue: WorkQueue<JobKey>,
     pub replan: Notify,
+    /// Something has changed that can wait for the planner's next tick.
+    pub replan_soon: Notify,
+    pub node_down: Notify,
     pub sweep: Notify,
     pub inquired: Notify,
     pub evidence: Notify,

@@ -8,12 +8,19 @@ use std::{
 };
 
 use dashmap::DashMap;
-use futures::{StreamExt, stream};
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use futures::future::join_all;
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter, clock::Clock};
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
-use super::{handles::Handles, loops::now};
+use super::{
+    backlog::{Backlog, Urgency},
+    handles::Handles,
+    loops::now,
+};
 use crate::{
     cluster::logs::read_timed_log,
     lifecycle::{ProgressReport, Watch},
@@ -21,10 +28,11 @@ use crate::{
     progress::{GroupReader, Patterns},
 };
 
-/// Over all jobs. When more is due, every job's reads come further apart.
+/// Over all jobs. When more is due, the routine reads come further apart.
 const READS_PER_SECOND: NonZeroU32 = NonZeroU32::new(20).unwrap();
 const CONCURRENT_READS: usize = 4;
-const BACKLOG: usize = 1024;
+/// At the limit, routine reads go in batches this far apart. Waking the daemon for each would cost more than the read.
+const BATCH: Duration = Duration::from_millis(500);
 const MOST_BYTES: usize = 128 << 10;
 /// A runtime splits lines at 16 KiB, so the fewest always fit.
 const LINES: (u32, u32) = (4, 400);
@@ -35,9 +43,9 @@ const SILENT_INTERVAL: Duration = Duration::from_secs(600);
 const LAST_READ: Duration = Duration::from_secs(2);
 
 struct Request {
-    job: JobKey,
     watch: Watch,
     spec: ProgressSpec,
+    interval: Duration,
     bookmark: Arc<Bookmark>,
 }
 
@@ -51,7 +59,7 @@ struct Bookmark {
 
 #[derive(Default)]
 struct Schedule {
-    is_queued: bool,
+    is_being_read: bool,
     last_read: Option<Instant>,
     /// Rounds in a row that failed or found no counter.
     misses: u32,
@@ -71,20 +79,21 @@ struct Logs {
 struct Fetcher {
     handles: Arc<Handles>,
     limit: DefaultDirectRateLimiter,
+    backlog: Mutex<Backlog<Request>>,
+    asked: Notify,
 }
 
 pub struct LogReader {
     fetcher: Arc<Fetcher>,
     bookmarks: DashMap<JobKey, Arc<Bookmark>>,
-    requests: mpsc::Sender<Request>,
 }
 
 impl LogReader {
     /// The reader, and the loop that reads what it is asked for.
     pub fn new(handles: Arc<Handles>) -> (Self, impl Future<Output = ()>) {
-        let (requests, queued) = mpsc::channel(BACKLOG);
-        let fetcher = Arc::new(Fetcher { handles, limit: RateLimiter::direct(Quota::per_second(READS_PER_SECOND)) });
-        (Self { fetcher: fetcher.clone(), bookmarks: DashMap::new(), requests }, read_for_ever(fetcher, queued))
+        let limit = RateLimiter::direct(Quota::per_second(READS_PER_SECOND));
+        let fetcher = Arc::new(Fetcher { handles, limit, backlog: Mutex::default(), asked: Notify::new() });
+        (Self { fetcher: fetcher.clone(), bookmarks: DashMap::new() }, read_for_ever(fetcher))
     }
 
     /// What the job's logs said when they were last read.
@@ -94,13 +103,14 @@ impl LogReader {
 
     pub fn forget(&self, job: &JobKey) {
         self.bookmarks.remove(job);
+        self.fetcher.backlog.lock().remove(job);
     }
 
-    /// Queues a round if one is due, and otherwise says when it will be.
-    pub fn ask(&self, job: &Job, watch: &Watch) -> Option<Duration> {
+    /// Queues a round if one is due, and otherwise says when it will be. The end of a round queues the job.
+    pub fn ask(&self, job: &Job, watch: &Watch, awaits_checkpoint: bool) -> Option<Duration> {
         let bookmark = self.bookmark(&job.key);
         let (usual, mut schedule) = (self.fetcher.handles.config.progress_interval, bookmark.schedule.lock());
-        if usual.is_zero() || schedule.is_queued {
+        if usual.is_zero() {
             return None;
         }
         let is_expected = job.spec.progress.is_promised || job.status.progress.is_some();
@@ -110,18 +120,22 @@ impl LogReader {
             None if is_expected => usual,
             None => backoff(1 + schedule.misses / 4, usual, SILENT_INTERVAL.max(usual)),
         };
+        if schedule.is_being_read {
+            return Some(interval);
+        }
         // A job that has just started has printed nothing, and a burst of them should not wait for their logs.
         let waited = schedule.last_read.get_or_insert_with(Instant::now).elapsed();
         if waited < interval {
             return Some(interval - waited);
         }
-        let request = Request {
-            job: job.key.clone(),
-            watch: watch.clone(),
-            spec: job.spec.progress.clone(),
-            bookmark: bookmark.clone(),
+        let urgency = match (awaits_checkpoint, watch.is_eager) {
+            (true, _) => Urgency::Checkpoint,
+            (false, true) => Urgency::Eager,
+            (false, false) => Urgency::Routine,
         };
-        schedule.is_queued = self.requests.try_send(request).is_ok();
+        let (watch, spec, bookmark) = (watch.clone(), job.spec.progress.clone(), bookmark.clone());
+        self.fetcher.backlog.lock().put(&job.key, urgency, Request { watch, spec, interval, bookmark });
+        self.fetcher.asked.notify_one();
         None
     }
 
@@ -137,9 +151,17 @@ impl LogReader {
     }
 }
 
-async fn read_for_ever(fetcher: Arc<Fetcher>, mut requests: mpsc::Receiver<Request>) {
-    let read = |request| fetcher.answer(request);
-    stream::poll_fn(|context| requests.poll_recv(context)).for_each_concurrent(CONCURRENT_READS, read).await;
+async fn read_for_ever(fetcher: Arc<Fetcher>) {
+    let read = |_| async {
+        loop {
+            let next = fetcher.backlog.lock().take();
+            match next {
+                Some((job, request)) => fetcher.answer(&job, request).await,
+                None => fetcher.asked.notified().await,
+            }
+        }
+    };
+    join_all((0..CONCURRENT_READS).map(read)).await;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -149,15 +171,15 @@ enum Extent {
 }
 
 impl Fetcher {
-    async fn answer(&self, Request { job, watch, spec, bookmark }: Request) {
+    async fn answer(&self, job: &JobKey, Request { watch, spec, interval, bookmark }: Request) {
+        bookmark.schedule.lock().is_being_read = true;
         let report = self.read_round(&bookmark, &watch, &spec, Extent::WholeRound).await;
         let mut schedule = bookmark.schedule.lock();
         let has_counter = report.as_ref().is_some_and(|report| report.reading.position.is_some());
         schedule.misses = if has_counter { 0 } else { schedule.misses.saturating_add(1) };
-        (schedule.is_queued, schedule.last_read) = (false, Some(Instant::now()));
-        if report.is_some() {
-            self.handles.signals.queue.add(&job);
-        }
+        (schedule.is_being_read, schedule.last_read) = (false, Some(Instant::now()));
+        // Without news, the job needs a pass only to ask again.
+        self.handles.signals.queue.add_after(job, if report.is_some() { Duration::ZERO } else { interval });
     }
 
     async fn read_round(
@@ -175,7 +197,7 @@ impl Fetcher {
         let mut round = logs.reader.round(&watch.pods, watch.layout.0)?;
         while let Some(pod) = round.next_pod() {
             let lines = logs.lines.entry(pod.uid.clone()).or_insert(LINES.1);
-            let Some((log, is_whole)) = self.fetch(pod, lines).await else { continue };
+            let Some((log, is_whole)) = self.fetch(pod, lines, watch.is_eager).await else { continue };
             round.take(pod, &log, is_whole, now());
             if extent == Extent::CounterOnly && round.has_counter() {
                 break;
@@ -188,10 +210,12 @@ impl Fetcher {
     }
 
     /// The end of the pod's log, and whether that is all of it. Leaves in `lines` how many to ask for next time.
-    async fn fetch(&self, pod: &Pod, lines: &mut u32) -> Option<(String, bool)> {
+    async fn fetch(&self, pod: &Pod, lines: &mut u32, is_eager: bool) -> Option<(String, bool)> {
         let container = &pod.membership.as_ref()?.container;
         loop {
-            self.limit.until_ready().await;
+            while let Err(limited) = self.limit.check() {
+                sleep(if is_eager { limited.wait_time_from(self.limit.clock().now()) } else { BATCH }).await;
+            }
             let log = read_timed_log(&self.handles.cluster.client, pod, container, *lines, MOST_BYTES).await?;
             // The end, which is what matters, was cut off.
             if log.len() >= MOST_BYTES && *lines > LINES.0 {

@@ -11,7 +11,7 @@ use crate::{
     workqueue::{Outcome, WorkQueue},
 };
 
-/// Jobs that are at work get a pass this often. It costs no request unless there is something to do.
+/// A job that waits for something other than a change gets a pass this often. It costs no request unless there is something to do.
 pub const REQUEUE: Duration = Duration::from_secs(3);
 
 /// Gives each key that the queue hands out a pass, until the queue closes.

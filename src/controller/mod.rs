@@ -4,6 +4,7 @@
 //! the updater turn each job's target into a status and pod writes. The collector removes what has lost its job.
 
 mod admission;
+mod backlog;
 mod burst;
 mod collector;
 mod execute;
@@ -19,6 +20,7 @@ mod status;
 mod supervisors;
 mod suspects;
 mod targets;
+mod unready;
 mod updater;
 
 use std::{sync::Arc, time::Duration};
@@ -114,6 +116,8 @@ pub async fn run(
     tasks.spawn(planner.clone().plan_for_ever().map(returned));
     tasks.spawn(collector.clone().sweep_for_ever().map(Error::Task));
     tasks.spawn(suspects::keep_for_ever(handles.clone()).map(returned));
+    tasks.spawn(unready::wake_for_ever(handles.clone()).map(returned));
+    tasks.spawn(burst.end_for_ever(handles.signals.clone()).map(returned));
     tasks.spawn(inquiries::answer_for_ever(handles.clone(), planner, checks).map(returned));
     for extension in handles.extensions.clone() {
         let handles = handles.clone();
@@ -143,6 +147,8 @@ fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -
     let signals = Arc::new(Signals {
         queue,
         replan: Notify::new(),
+        replan_soon: Notify::new(),
+        node_down: Notify::new(),
         sweep: Notify::new(),
         inquired: Notify::new(),
         evidence: Notify::new(),
@@ -154,7 +160,11 @@ fn connect(client: Client, config: &Config, extensions: &[Arc<dyn Extension>]) -
             CacheEvent::Job(job) => woken.queue.add(job),
             CacheEvent::DisownedPod => woken.sweep.notify_one(),
             CacheEvent::Capacity => {}
-            CacheEvent::Foreseen(job) => return woken.queue.add(job),
+            CacheEvent::NodeDown => woken.node_down.notify_one(),
+            CacheEvent::Foreseen(job) => {
+                woken.queue.add(job);
+                return woken.replan_soon.notify_one();
+            }
             CacheEvent::Inquiry => return woken.inquired.notify_one(),
             CacheEvent::Evidence => return woken.evidence.notify_one(),
             CacheEvent::Details(details) => return extensions.iter().for_each(|each| each.on_pod_change(details)),

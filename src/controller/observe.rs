@@ -51,6 +51,12 @@ impl<'a> Observation<'a> {
         }
     }
 
+    /// The same job and pods at another time.
+    pub fn at(&self, now: Time) -> Self {
+        let pods = [&self.pods[..], &self.placeholders, &self.transfers].concat();
+        Self::new(self.handles, self.job, pods, self.issued.clone(), now)
+    }
+
     /// What only the updater knows is left empty.
     pub fn observed(&self) -> Observed<'_> {
         static NO_OPS: BTreeSet<ResourceOp> = BTreeSet::new();

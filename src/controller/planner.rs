@@ -2,9 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
+    task::block_in_place,
     time::{Instant, sleep, timeout},
 };
 
@@ -13,18 +15,22 @@ use super::{
     supervisors::Supervisors, targets::Targets,
 };
 use crate::{
-    autoscaler::{self, Memory, Snapshot, Workload},
+    autoscaler::{self, Memory, Plan, Snapshot, Workload, timers},
     devices::{self, Matcher},
     lifecycle::{self, Admission, Observed, Participation},
-    model::{JobKey, Node, Pod},
+    model::{JobKey, Node, Pod, Time, TimeExt},
 };
 
-/// Cooldowns and delays run out without any object changing. The longer a plan takes, the less often that is looked for.
+/// Cooldowns and delays run out without any object changing. The longer a plan takes, the less often that is looked for,
+/// and not at all while a plan is known to last.
 const TICK: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 /// Changes come in bursts, and one plan serves a whole burst.
 const PAUSE: Duration = Duration::from_millis(10);
 /// Planning takes a twentieth of a core, as long as nobody waits longer than this for it.
 const LONGEST_REST: Duration = Duration::from_millis(400);
+/// While this many jobs are due a pass, a new target would only wait behind them, so the planner rests for longer.
+const BACKLOG: usize = 64;
+const LONGEST_REST_IN_BACKLOG: Duration = Duration::from_secs(10);
 /// How long the first plan waits for jobs' dry runs while none is coming in.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -66,13 +72,44 @@ impl Planner {
     pub async fn plan_for_ever(self: Arc<Self>) {
         self.await_admission_checks().await;
         self.started.notify_one();
+        let (signals, mut is_quiet, mut next_look) = (&self.handles.signals, false, Time::UNIX_EPOCH);
         loop {
+            is_quiet &= signals.replan_soon.notified().now_or_never().is_none();
             let started = Instant::now();
-            tokio::task::block_in_place(|| self.plan());
+            let unchanged = block_in_place(|| self.plan(is_quiet));
             let took = started.elapsed();
             self.handles.cluster.client.metrics.note_plan(took);
-            sleep(rest_after(took)).await;
-            let _ = timeout((took * 100).clamp(TICK.0, TICK.1), self.handles.signals.replan.notified()).await;
+            let tick = (took * 100).clamp(TICK.0, TICK.1);
+
+            // A look ahead costs a plan, so one that has found a change is not repeated before that has come.
+            let mut kept_for = Duration::ZERO;
+            let is_worth_a_look = |(_, until): &(Plan, Time)| now() >= next_look && until.since(now()) > tick * 2;
+            if let Some((plan, until)) = unchanged.filter(is_worth_a_look) {
+                let settings = &self.handles.config.scaling;
+                match block_in_place(|| timers::lasts(&plan, &self.snapshot_at(until, Vec::new()), settings)) {
+                    true => kept_for = until.since(now()),
+                    false => next_look = until,
+                }
+            }
+
+            self.rest(took).await;
+            let next_tick = async {
+                let news = timeout(kept_for.saturating_sub(tick), signals.replan_soon.notified()).await;
+                sleep(tick).await;
+                news.is_err()
+            };
+            is_quiet = tokio::select! {
+                () = signals.replan.notified() => false,
+                is_quiet = next_tick => is_quiet,
+            };
+        }
+    }
+
+    async fn rest(&self, plan: Duration) {
+        let longest = Instant::now() + (plan * 100).min(LONGEST_REST_IN_BACKLOG);
+        sleep(rest_after(plan)).await;
+        while self.handles.signals.queue.depth() > BACKLOG && Instant::now() < longest {
+            sleep(PAUSE * 2).await;
         }
     }
 
@@ -99,16 +136,22 @@ impl Planner {
         }
     }
 
-    fn plan(&self) {
+    /// If the cluster `is_quiet` and the plan is the same as the last, returns it with the time until which it may last.
+    fn plan(&self, is_quiet: bool) -> Option<(Plan, Time)> {
         let (Handles { config, cluster, signals, .. }, snapshot) = (&*self.handles, self.snapshot(Vec::new()));
-        let mut plan = autoscaler::plan(&snapshot, &config.scaling, &self.memory());
+        let memory = self.memory();
+        let plan = autoscaler::plan(&snapshot, &config.scaling, &memory);
+        let mut is_unchanged = is_quiet && plan.memory == memory;
         for job in snapshot.jobs.iter().map(|job| &job.key) {
-            let Some(target) = plan.targets.remove(&job.uid) else { continue };
+            let Some(target) = plan.targets.get(&job.uid) else { continue };
             if self.targets.issue(job, target, snapshot.now, || cluster.caches.job(job).is_some()) {
                 signals.queue.add(job);
+                is_unchanged = false;
             }
         }
-        *self.latest.lock() = (plan.memory, Some(Instant::now()));
+        *self.targets.planned.lock() = snapshot.now;
+        *self.latest.lock() = (plan.memory.clone(), Some(Instant::now()));
+        is_unchanged.then(|| (plan, timers::horizon(&snapshot)))
     }
 
     /// As a plan sees them.
@@ -129,9 +172,13 @@ impl Planner {
 
     /// With the `drafts` of jobs that might be submitted.
     pub fn snapshot(&self, drafts: Vec<Workload>) -> Snapshot {
+        self.snapshot_at(now(), drafts)
+    }
+
+    fn snapshot_at(&self, now: Time, drafts: Vec<Workload>) -> Snapshot {
         let caches = &self.handles.cluster.caches;
         // Pods before jobs: a status is written before its pods, so no pod is newer than the status that explains it.
-        let (now, pods) = (now(), caches.pods());
+        let pods = caches.pods();
         let mut owned: HashMap<&JobKey, Vec<Arc<Pod>>> = HashMap::new();
         for (owner, pod) in pods.iter().filter_map(|pod| Some((pod.owner()?, pod))) {
             owned.entry(owner).or_default().push(pod.clone());

@@ -1,11 +1,9 @@
 //! A read-only view into the controller, for the metrics and the dashboard.
 
-use std::{
-    sync::{Arc, OnceLock, Weak},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock, Weak};
 
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     burst::Burst,
@@ -54,10 +52,10 @@ impl StateReader {
         self.0.get().is_some_and(|Sources(handles, ..)| handles.strong_count() > 0)
     }
 
-    /// The time since the latest plan, once there has been one.
-    pub fn planner_silence(&self) -> Option<Duration> {
+    /// A plan follows every change to the cluster, and there is one a minute without any.
+    pub fn last_plan(&self) -> Option<Instant> {
         let Sources(_, planner, _) = self.0.get()?;
-        Some(planner.upgrade()?.last_plan()?.elapsed())
+        planner.upgrade()?.last_plan()
     }
 
     pub fn overview(&self) -> Option<Overview> {

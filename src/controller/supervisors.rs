@@ -97,7 +97,11 @@ impl Supervisors {
         logs.queued.remove(&pod.uid);
         let log = logs.read.entry(pod.uid.clone()).or_default();
         let read = found.is_some().then_some(tried).or(log.read);
-        *log = SupervisorLog { tried, read, report: found.flatten().or(log.report.take()) };
+        let report = found.flatten();
+        if report.is_some() && report != log.report {
+            handles.signals.replan_soon.notify_one();
+        }
+        *log = SupervisorLog { tried, read, report: report.or(log.report.take()) };
         handles.signals.queue.add(&job);
     }
 }

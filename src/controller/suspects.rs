@@ -12,7 +12,7 @@ use crate::{
     suspects::{self, RecordWrite, Suspects},
 };
 
-/// A node's conditions change and evidence runs out without waking this loop.
+/// Evidence runs out and nodes recover without waking this loop. Neither can while no node is suspect.
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
@@ -27,11 +27,12 @@ pub async fn keep_for_ever(handles: Arc<Handles>) {
         let stored = store_evidence(&handles).await;
         publish(&handles);
         failures = if stored.is_ok() { 0 } else { failures + 1 };
+        let is_idle = stored.is_ok() && handles.suspects.read().iter().next().is_none();
         if let Err(error) = stored {
             tracing::warn!(%error, "a SuspectNode could not be written; will retry");
             sleep(backoff(failures, TICK, LONGEST_PAUSE)).await;
         }
-        let _ = timeout(TICK, handles.signals.evidence.notified()).await;
+        let _ = timeout(if is_idle { LONGEST_PAUSE } else { TICK }, handles.signals.evidence.notified()).await;
     }
 }
 
@@ -64,8 +65,8 @@ fn publish(handles: &Handles) {
         return;
     }
     signals.replan.notify_one();
-    // One that has ended gets no other pass in which to note that its evidence is stored.
-    let jobs = cluster.caches.jobs().into_iter().filter(|job| !job.status.node_history.avoided.is_empty());
+    // What a job makes of its crashes depends on the suspects, and one that rests or has ended gets no other pass.
+    let jobs = cluster.caches.jobs().into_iter().filter(|job| !job.status.node_history.is_empty());
     jobs.for_each(|job| signals.queue.add(&job.key));
     for (node, is_warning, message) in suspects::changes(&before, &after) {
         let reason = if is_warning { "NodeSuspect" } else { "NodeNotSuspect" };

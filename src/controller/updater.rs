@@ -6,7 +6,7 @@ use dashmap::DashMap;
 use futures::future::join_all;
 
 use super::{
-    admission::AdmissionChecks,
+    admission::{AdmissionCheck, AdmissionChecks},
     burst::Burst,
     execute::{Executor, WriteResults},
     handles::Handles,
@@ -17,16 +17,19 @@ use super::{
     status::{self, REWORD_EVERY},
     supervisors::Supervisors,
     targets::Targets,
+    unready::is_on_unready_node,
 };
 use crate::{
     api,
     cluster::{Client, Error, logs, unwatched},
-    lifecycle::{self, Action, ActionStage, Admission, Event, Observed, Reconciliation},
+    lifecycle::{self, Action, ActionStage, Admission, Event, LONGEST_REST, Observed, ProgressReport, Reconciliation},
     model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Time, TimeExt, Uid},
     workqueue::Outcome,
 };
 
 const ASK_EVENTS_EVERY: Duration = Duration::from_secs(15);
+/// How long a new job goes without a status at most, while the planner has yet to look at it.
+const FIRST_PLAN_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Updater {
     handles: Arc<Handles>,
@@ -47,6 +50,12 @@ struct JobCache {
     warning: Option<(Uid, Time, Option<String>)>,
     last_write: Time,
     first_pass: Option<Time>,
+}
+
+/// What the dry run and the logs had said when a pass began.
+struct Answers {
+    check: Option<Arc<AdmissionCheck>>,
+    report: Option<Arc<ProgressReport>>,
 }
 
 impl Updater {
@@ -90,19 +99,24 @@ impl Updater {
         let job = &*self.burst.with_unstored_status(stored, &pods);
         let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
         let observed = Observed { pool: &pool, ..observation.observed() };
+        let answers = Answers { check: self.checks.get(job), report: self.logs.report(key) };
 
         // 2. Decide.
-        let mut decided = self.decide(observed, cache).await;
+        let mut decided = self.decide(self.with_answers(observed, &answers, cache)).await;
         // The planner answers a new job in a moment, and a status before that would say nothing.
         let first_pass = *cache.first_pass.get_or_insert(observed.now);
-        if decided.awaits_first_plan && observed.now.since(first_pass) < REQUEUE {
+        let patience = if *self.targets.planned.lock() <= first_pass { FIRST_PLAN_PATIENCE } else { REQUEUE };
+        if decided.awaits_first_plan && observed.now.since(first_pass) < patience {
             self.burst.note_arrival(observed.now);
             return Ok(Outcome::Again(REQUEUE));
         }
+        let is_busy = is_busy(observed, &decided);
+        let can_rest = is_busy && self.can_rest(&observation, &decided, &answers, cache);
 
         // 3. Store the status, unless a burst or a mere rewording lets that wait.
         let mut reword_at = None;
-        if self.burst.defers(stored, &decided, observed.now) {
+        let deferred_until = self.burst.defers(stored, &decided, observed.now);
+        if deferred_until.is_some() {
             let is_unbound = observed.pods.iter().all(|pod| pod.node.is_none());
             decided.actions.retain(|action| !(is_unbound && *action == Action::CreateService));
         } else if decided.status != stored.status {
@@ -121,7 +135,7 @@ impl Updater {
         }
 
         // 4. Act.
-        let read_in = decided.watch.as_ref().and_then(|watch| self.logs.ask(job, watch));
+        let read_in = decided.watch.as_ref().and_then(|watch| self.logs.ask(job, watch, decided.awaits_checkpoint));
         let next_report = self.supervisors.ask(key, observed.pods, &decided.reports_wanted, observed.now);
         if !self.act(observed, version, &decided.actions, &mut cache.writes).await? {
             return Ok(Outcome::Again(REQUEUE));
@@ -135,8 +149,10 @@ impl Updater {
         }
 
         // 5. Say when the job is next due.
+        let pause = if can_rest && decided.actions.is_empty() { LONGEST_REST } else { REQUEUE };
         let timers = [
-            is_busy(observed, &decided).then(|| observed.now.plus(REQUEUE)),
+            is_busy.then(|| observed.now.plus(pause)),
+            deferred_until,
             decided.wake_at,
             read_in.map(|wait| observed.now.plus(wait)),
             next_report,
@@ -166,11 +182,11 @@ impl Updater {
         Ok(())
     }
 
-    /// Decides a second time if the logs of failed pods, or the job's last step, would improve the decision.
-    async fn decide(&self, observed: Observed<'_>, cache: &JobCache) -> Reconciliation {
+    /// Adds what only the updater knows.
+    fn with_answers<'a>(&self, observed: Observed<'a>, answers: &'a Answers, cache: &'a JobCache) -> Observed<'a> {
         let (Handles { cluster, extensions, .. }, key) = (&*self.handles, &observed.job.key);
-        let (check, report) = (self.checks.get(observed.job), self.logs.report(key));
-        let observed = Observed {
+        let Answers { check, report } = answers;
+        Observed {
             has_service: cluster.caches.has_service(key),
             is_halt_requested: extensions.iter().any(|extension| extension.requests_halt(key)),
             ops_done: &cache.writes.ops_done,
@@ -180,8 +196,23 @@ impl Updater {
             warning: cache.warning.as_ref().and_then(|(pod, _, text)| Some((pod, text.as_deref()?))),
             report: report.as_deref(),
             ..observed
-        };
-        let decided = lifecycle::reconcile(observed);
+        }
+    }
+
+    /// Whether the same would be decided until a change queues the job. None does when a node or the volume pool recovers.
+    fn can_rest(&self, seen: &Observation, decided: &Reconciliation, answers: &Answers, cache: &JobCache) -> bool {
+        let Observed { job, pods, transfers, placeholders, now, .. } = seen.observed();
+        let mut pods = pods.iter().chain(transfers).chain(placeholders);
+        let lasts = |later: Observation| decided.lasts_until(self.with_answers(later.observed(), answers, cache));
+        decided.actions.iter().all(|action| *action == Action::CreateService)
+            && !lifecycle::lacks_volume(job)
+            && !pods.any(|pod| is_on_unready_node(&self.handles.cluster.caches, pod))
+            && lasts(seen.at(now.plus(LONGEST_REST)))
+    }
+
+    /// Decides a second time if the logs of failed pods, or the job's last step, would improve the decision.
+    async fn decide(&self, observed: Observed<'_>) -> Reconciliation {
+        let (cluster, decided) = (&self.handles.cluster, lifecycle::reconcile(observed));
         let last_report = match &decided.last_watch {
             Some(watch) => self.logs.read_last(observed.job, watch).await,
             None => None,

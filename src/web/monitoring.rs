@@ -23,7 +23,7 @@ use crate::{
     suspects::AvoidedBy,
 };
 
-/// A plan is made every second or so, and needs no answer from the API server.
+/// A plan is made at least once a minute, and needs no answer from the API server.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
@@ -56,8 +56,10 @@ impl Monitor {
 }
 
 async fn health(State(monitor): State<Arc<Monitor>>) -> (StatusCode, &'static str) {
-    match monitor.state.planner_silence() {
-        Some(silence) if silence > LONGEST_SILENCE => (StatusCode::SERVICE_UNAVAILABLE, "the planner is stuck\n"),
+    match monitor.state.last_plan() {
+        Some(planned) if planned.elapsed() > LONGEST_SILENCE => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the planner is stuck\n")
+        }
         _ => (StatusCode::OK, "ok\n"),
     }
 }

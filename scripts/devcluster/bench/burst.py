@@ -160,4 +160,7 @@ def scale(binary: Path, options: Namespace) -> None:
         results.append(_report(f"{jobs} jobs", [result], jobs))
     few, many = results
     time_ratio, memory_ratio = many.seconds / few.seconds, many.mebibytes / few.mebibytes
-    print(f"Ten times the jobs: time {time_ratio:.1f}, memory {memory_ratio:.1f}")
+    print(
+        f"Ten times the jobs: time {time_ratio:.1f}, memory {memory_ratio:.1f},"
+        f" CPU {many.cpu_seconds / few.cpu_seconds:.1f}"
+    )

@@ -58,8 +58,13 @@ impl Dashboard {
     }
 
     pub async fn record_for_ever(self: Arc<Self>) {
+        let mut sampled = None;
         loop {
-            block_in_place(|| self.state.overview().map(|overview| self.history.lock().record(&overview)));
+            // Only changes are kept, and a plan follows each.
+            let planned = self.state.last_plan();
+            if std::mem::replace(&mut sampled, planned) != planned || planned.is_none() {
+                block_in_place(|| self.state.overview().map(|overview| self.history.lock().record(&overview)));
+            }
             tokio::time::sleep(SAMPLE_EVERY).await;
         }
     }
