@@ -10,8 +10,8 @@ use crate::{
     model::{JobKey, Time, TimeExt, keep_start},
 };
 
-/// Beyond this many, events are dropped. The job's status has the same facts.
-const BACKLOG: usize = 4096;
+/// Beyond this many, events are dropped. The job's status has the same facts. A burst's all come at its end.
+const BACKLOG: usize = 16_384;
 const MESSAGE_BYTES: usize = 1024;
 
 pub struct EventSender(mpsc::Sender<(Value, Event, Time)>);
