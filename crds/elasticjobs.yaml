@@ -1089,7 +1089,9 @@ spec:
                       type: object
                     type: array
                   startSeconds:
-                    description: The time from the start of its processes to their first step, when it first ran.
+                    description: >-
+                      The part of that until its first step. Before any resize, it is how long its
+                      processes took when it first ran.
                     format: int64
                     minimum: 0
                     type: integer

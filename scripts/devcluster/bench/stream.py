@@ -54,7 +54,8 @@ def _run(binary: Path, seed: int) -> str:
         waits = [max(trainers(name)) - since for name, since in submitted.items()]
     return (
         f"{restarts} restarts, longest run {longest:.0f} s;"
-        f" {len(waits)} small jobs waited {mean(waits):.1f} s on average, {max(waits):.1f} s at most"
+        f" {len(waits)} small jobs waited {mean(waits):.1f} s on average,"
+        f" {max(waits):.1f} s at most"
     )
 
 
