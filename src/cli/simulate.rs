@@ -50,8 +50,9 @@ pub struct SimulateFlags {
     /// Charge what a real cluster does: restarts of 25 to 250 s, the steps since the last checkpoint, slow pods and failing nodes
     #[arg(long)]
     realistic: bool,
-    /// How long a job holds its capacity without progress after each start and resize [default: 30s, or by its application with --realistic]
+    /// How long a job holds its capacity without progress after each start and resize. With --realistic, the default goes by its application
     #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(default_value = "30s", default_value_if("realistic", "true", None))]
     restart_cost: Option<Duration>,
     /// The training between checkpoints. With 0s a job saves whenever it is stopped [default: 0s, or 10m with --realistic]
     #[arg(long, value_name = "TIME", value_parser = checkpoint_interval)]
