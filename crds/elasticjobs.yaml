@@ -71,11 +71,59 @@ spec:
           spec:
             description: What to train, and with how few and how many trainers.
             properties:
+              after:
+                default: []
+                description: >-
+                  The names of ElasticJobs in this namespace that must succeed before this one
+                  starts. It fails if one of them does not.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
               autoclean:
                 description: >-
                   Delete the job's finished pods when it ends, except the one that failed it.
                   Defaults to the daemon's --autoclean.
                 type: boolean
+              code:
+                description: >-
+                  A snapshot of a folder, which is unpacked into /workdir and becomes the working
+                  directory of the job's pods. `bellows submit --code` makes it.
+                properties:
+                  configMaps:
+                    description: >-
+                      ConfigMaps that hold the parts of a tar.gz file, under the keys
+                      code.tar.gz.001, code.tar.gz.002 and so on.
+                    items:
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                  endpoint:
+                    description: The S3 server, such as https://minio.example.com. By default Amazon's.
+                    maxLength: 512
+                    type: string
+                  region:
+                    description: The bucket's region. Defaults to us-east-1.
+                    maxLength: 63
+                    type: string
+                  secretName:
+                    description: A Secret with the bucket's keys, as for an input.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  url:
+                    description: "In their place: s3://BUCKET/KEY of a tar.gz file."
+                    maxLength: 4096
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give either configMaps or a url
+                  rule: has(self.url) != has(self.configMaps)
               deadlineSeconds:
                 description: >-
                   Fail the job this many seconds after it was submitted or last resumed, waiting
@@ -251,7 +299,7 @@ spec:
                   metrics:
                     description: >-
                       Numbers to pick out of the log, such as the loss. Their latest values appear in
-                      status.metrics.
+                      status.metrics. By default the loss is read.
                     items:
                       properties:
                         name:
@@ -262,12 +310,11 @@ spec:
                         pattern:
                           description: >-
                             A regular expression with the named group value, as in `loss (?P<value>\S+)`.
-                            It may span lines.
+                            It may span lines. By default the metric is the number that follows its name.
                           maxLength: 1000
                           type: string
                       required:
                       - name
-                      - pattern
                       type: object
                     maxItems: 16
                     type: array
@@ -824,11 +871,27 @@ spec:
               message:
                 description: Why, in a sentence.
                 type: string
+              metricHistory:
+                additionalProperties:
+                  items:
+                    items:
+                      format: double
+                      type: number
+                    maxItems: 2
+                    minItems: 2
+                    type: array
+                  type: array
+                description: >-
+                  Up to 64 of the values that each has had, as pairs of the seconds since 1970
+                  and the value.
+                type: object
               metrics:
                 additionalProperties:
                   format: double
                   type: number
-                description: The latest value in the log of each of spec.progress.metrics.
+                description: >-
+                  The latest value in the log of each of spec.progress.metrics, or else of the
+                  loss.
                 type: object
               nodeHistory:
                 description: >-
@@ -1305,6 +1368,11 @@ spec:
                 description: When the job was first seen or last resumed. Its deadline counts from here.
                 format: date-time
                 type: string
+              succeededDependencies:
+                description: Those of spec.after that have succeeded.
+                items:
+                  type: string
+                type: array
               supervisor:
                 description: What the job has learnt from its supervisors, or about them.
                 properties:
@@ -1365,6 +1433,118 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                type: object
+              usage:
+                description: >-
+                  The GPU time that it has held, the time that it has waited, and what it has
+                  lost.
+                properties:
+                  current:
+                    description: What has been adding to it since then.
+                    properties:
+                      gpus:
+                        additionalProperties:
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        description: The GPUs that its pods hold, by type.
+                        type: object
+                      idlePercent:
+                        description: The percentage of its trainers that have yet to run again after that.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      interruptedBy:
+                        description: What last interrupted its training.
+                        enum:
+                        - Resizes
+                        - Restarts
+                        - BadNodes
+                        - null
+                        type: string
+                      waiting:
+                        description: It is waiting.
+                        type: boolean
+                    type: object
+                  days:
+                    additionalProperties:
+                      properties:
+                        gpuSeconds:
+                          description: >-
+                            The GPU time that its pods have held, from when each was scheduled until it
+                            ended.
+                          format: double
+                          type: number
+                        gpuSecondsByType:
+                          additionalProperties:
+                            format: double
+                            type: number
+                          description: The same for each type of GPU.
+                          type: object
+                        lostGpuSeconds:
+                          additionalProperties:
+                            format: double
+                            type: number
+                          description: The part of its GPU time that Resizes, Restarts and BadNodes have each cost.
+                          type: object
+                        waitSeconds:
+                          description: The time that it has been Pending, other than for the jobs in spec.after.
+                          format: double
+                          type: number
+                      type: object
+                    description: The same for each day, in UTC.
+                    type: object
+                  gpuSeconds:
+                    description: >-
+                      The GPU time that its pods have held, from when each was scheduled until it
+                      ended.
+                    format: double
+                    type: number
+                  gpuSecondsByType:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The same for each type of GPU.
+                    type: object
+                  gpusPerTrainer:
+                    description: The GPUs of each trainer.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  lostGpuSeconds:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The part of its GPU time that Resizes, Restarts and BadNodes have each cost.
+                    type: object
+                  sizes:
+                    description: The job's latest sizes, oldest first.
+                    items:
+                      properties:
+                        time:
+                          description: From when.
+                          format: date-time
+                          type: string
+                        trainers:
+                          description: The trainers that the job was given.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                      type: object
+                    type: array
+                  team:
+                    description: The Team of the job's namespace, when its usage was first counted.
+                    type: string
+                  time:
+                    description: >-
+                      Until when it has been counted. It is brought up to date whenever the status
+                      changes.
+                    format: date-time
+                    type: string
+                  waitSeconds:
+                    description: The time that it has been Pending, other than for the jobs in spec.after.
+                    format: double
+                    type: number
                 type: object
               volume:
                 description: The job's volume, once it has been chosen.

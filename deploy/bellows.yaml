@@ -64,9 +64,11 @@ rules:
   resourceNames:
   - elasticjobs.bellows.dev
   - inquiries.bellows.dev
+  - savedlogs.bellows.dev
   - suspectnodes.bellows.dev
   - teams.bellows.dev
   - trainingjobs.paddlepaddle.org
+  - usagerecords.bellows.dev
   verbs: [get, create, patch]
 - apiGroups: [bellows.dev]
   resources: [elasticjobs]
@@ -83,6 +85,12 @@ rules:
 - apiGroups: [bellows.dev]
   resources: [suspectnodes]
   verbs: [list, watch, create, patch, delete]
+- apiGroups: [bellows.dev]
+  resources: [usagerecords]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [bellows.dev]
+  resources: [savedlogs]
+  verbs: [get, create, update]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, create, patch, delete]
@@ -133,8 +141,12 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [bellows.dev]
-  resources: [elasticjobs, elasticjobs/status, teams]
+  resources: [elasticjobs, elasticjobs/status, teams, usagerecords]
   verbs: [get, list, watch]
+# The view role may read pods' logs too.
+- apiGroups: [bellows.dev]
+  resources: [savedlogs]
+  verbs: [get, list]
 - apiGroups: [paddlepaddle.org]
   resources: [trainingjobs, trainingjobs/status]
   verbs: [get, list, watch]

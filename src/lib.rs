@@ -10,6 +10,7 @@ mod edge;
 mod http_client;
 mod kinds;
 mod lifecycle;
+mod logs;
 mod metrics;
 mod model;
 mod progress;
@@ -17,6 +18,7 @@ mod simulator;
 mod supervisor;
 mod suspects;
 mod transfer;
+mod usage;
 mod web;
 mod workqueue;
 

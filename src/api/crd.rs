@@ -3,15 +3,18 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{INQUIRY, SUSPECT_NODE, SuspectNodeStatus, TEAM, TeamSpec};
+use super::{INQUIRY, SAVED_LOG, SUSPECT_NODE, SuspectNodeStatus, TEAM, TeamSpec, USAGE_RECORD, UsageRecordStatus};
 use crate::model::Resource;
 
 pub const OPEN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// The CRDs that are no kind of job.
-pub fn supporting() -> [Value; 3] {
-    [team(), inquiry(), suspect_node()]
+pub fn supporting() -> [Value; 5] {
+    [team(), inquiry(), suspect_node(), usage_record(), saved_log()]
 }
+
+/// An earlier release's role and CRDs lack these, and the daemon then does without.
+pub const OPTIONAL: [Resource; 3] = [SUSPECT_NODE, USAGE_RECORD, SAVED_LOG];
 
 /// The first version is the one stored.
 pub fn definition(names: &Resource, versions: &[&str], columns: &[Value], schema: &Value) -> Value {
@@ -81,8 +84,39 @@ fn suspect_node() -> Value {
         "description": "The node of this name has crashed jobs that then ran well elsewhere. Delete this object to clear the node.",
         "properties": {"status": structural::<SuspectNodeStatus>()},
     });
-    let mut crd = definition(&SUSPECT_NODE, &["v1"], &columns, &schema);
-    // Only the daemon writes it, and so creates it whole in one request.
+    daemons_own(&SUSPECT_NODE, &columns, &schema)
+}
+
+fn usage_record() -> Value {
+    let columns = [
+        column("Job", "string", ".status.job.name", 0),
+        column("GPU-seconds", "number", ".status.usage.gpuSeconds", 0),
+        column("Counted", "date", ".status.usage.time", 0),
+    ];
+    let schema = json!({
+        "type": "object",
+        "description": "What a job has used, kept beyond its deletion. `bellows usage` sums these.",
+        "properties": {"status": status_schema::<UsageRecordStatus>()},
+    });
+    daemons_own(&USAGE_RECORD, &columns, &schema)
+}
+
+fn saved_log() -> Value {
+    let columns = [
+        column("Job", "string", ".metadata.ownerReferences[0].name", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+    ];
+    let schema = json!({
+        "type": "object",
+        "description": "The logs of a job's earlier pods, which `bellows logs` prints. It goes with the job.",
+        "properties": {"data": {"type": "string", "description": "The logs, compressed. Their format is no API."}},
+    });
+    daemons_own(&SAVED_LOG, &columns, &schema)
+}
+
+/// Only the daemon writes it, and so creates it whole in one request.
+fn daemons_own(names: &Resource, columns: &[Value], schema: &Value) -> Value {
+    let mut crd = definition(names, &["v1"], columns, schema);
     crd["spec"]["versions"][0]["subresources"] = json!({});
     crd
 }
@@ -107,6 +141,13 @@ pub fn structural<T: JsonSchema>() -> Value {
         }
     });
     root
+}
+
+/// The API server would fill defaults in, and a status must hold only what the daemon wrote.
+pub fn status_schema<T: JsonSchema>() -> Value {
+    let mut schema = structural::<T>();
+    for_each_schema(&mut schema, &|schema| drop(schema.remove("default")));
+    schema
 }
 
 pub fn for_each_schema(schema: &mut Value, change: &impl Fn(&mut serde_json::Map<String, Value>)) {

@@ -7,6 +7,8 @@ use crate::model::{Kind, Resource, Spec, Status};
 
 pub const TEAM: Resource = Resource::new("bellows.dev/v1", "Team", "teams");
 pub const SUSPECT_NODE: Resource = Resource::new("bellows.dev/v1", "SuspectNode", "suspectnodes");
+pub const USAGE_RECORD: Resource = Resource::new("bellows.dev/v1", "UsageRecord", "usagerecords");
+pub const SAVED_LOG: Resource = Resource::new("bellows.dev/v1", "SavedLog", "savedlogs");
 pub const INQUIRY: Resource = Resource::new("bellows.dev/v1", "Inquiry", "inquiries");
 
 pub trait JobApi: Send + Sync {

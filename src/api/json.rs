@@ -1,7 +1,14 @@
 //! Objects as plain JSON and YAML.
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::model::JobKey;
+
+/// Has an object go with the job, which does not control it.
+pub fn owner_reference(job: &JobKey) -> Value {
+    json!({"apiVersion": job.kind.api_version, "kind": job.kind.kind, "name": job.name, "uid": job.uid.as_str()})
+}
 
 /// The API server takes null for absent, and never sends it. A template may have it.
 pub fn without_nulls(mut value: Value) -> Value {

@@ -21,6 +21,12 @@ pub const INSTRUCTION: &str = "bellows.dev/instruction";
 pub const ISOLATED: &str = "bellows.dev/isolated";
 /// On a Secret or ConfigMap that was made for the job of this name alone, and is to go with it.
 pub const COMPANION: &str = "bellows.dev/companion-of";
+/// On a job from `bellows submit`: who submitted it.
+pub const USER: &str = "bellows.dev/user";
+/// On the jobs of a sweep: its name, and as an annotation each job's values, in JSON.
+pub const SWEEP: &str = "bellows.dev/sweep";
+/// On the ConfigMaps that hold a snapshot of code.
+pub const CODE: &str = "bellows.dev/code";
 
 /// Keeps a pod's object until its job's status has recorded how it ended.
 pub const FINALIZER: &str = "bellows.dev/result";

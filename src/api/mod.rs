@@ -10,13 +10,15 @@ mod loose;
 mod pool;
 mod suspect_node;
 mod team;
+mod usage_record;
 pub mod users;
 
 pub use beside::tolerations_beside;
 pub use etcd::{DEFAULT_IMAGE as DEFAULT_ETCD_IMAGE, PORT as ETCD_PORT};
-pub use job_api::{INQUIRY, JobApi, Options, Reading, SUSPECT_NODE, TEAM};
-pub use json::{decode, text, without_nulls, yaml_stream};
+pub use job_api::{INQUIRY, JobApi, Options, Reading, SAVED_LOG, SUSPECT_NODE, TEAM, USAGE_RECORD};
+pub use json::{decode, owner_reference, text, without_nulls, yaml_stream};
 pub use loose::read_loosely;
 pub use pool::read_pool;
 pub use suspect_node::SuspectNodeStatus;
 pub use team::TeamSpec;
+pub use usage_record::{RecordedJob, UsageRecordStatus};

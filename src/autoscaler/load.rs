@@ -27,6 +27,12 @@ pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<
     for (resource, amount) in ready.flat_map(|node| node.allocatable.iter()) {
         sums.entry(resource).or_default().0 += i128::from(amount);
     }
+    // Jobs keep the trainers that they have on a cordoned node, but cannot grow there.
+    let mut cordoned = Resources::default();
+    nodes
+        .iter()
+        .filter(|node| node.down_since.is_none() && node.is_cordoned())
+        .for_each(|node| cordoned.add(&node.allocatable));
     for (resource, amount) in holders(nodes, pods).flat_map(|pod| pod.requirements.requests.iter()) {
         sums.entry(resource).and_modify(|(_, requested)| *requested += i128::from(amount));
     }
@@ -39,7 +45,7 @@ pub fn loads(nodes: &[Arc<Node>], pods: &[Arc<Pod>], max_load: &MaxLoad) -> Vec<
         resource: resource.clone(),
         allocatable: in_whole_units(resource, total),
         requested: in_whole_units(resource, requested),
-        ceiling: in_whole_units(resource, max_load.ceiling(resource, total, 1)),
+        ceiling: in_whole_units(resource, max_load.ceiling(resource, total - i128::from(cordoned.get(resource)), 1)),
     };
     sums.into_iter().map(load).collect()
 }
@@ -74,22 +80,26 @@ pub fn gpu_type_loads(
         .collect()
 }
 
-/// In each resource that a team has a guarantee or a limit of, or else in `main`.
+/// In `main`, in the other accelerators that a team holds, and in each resource that it has a guarantee or a limit of.
+/// The namespaces that are in no team come last, as one, if they hold any of the former.
 pub fn team_uses(
     teams: &[Arc<Team>],
     nodes: &[Arc<Node>],
     pods: &[Arc<Pod>],
     main: Option<&ResourceName>,
 ) -> Vec<TeamUse> {
+    let no_team = Arc::new(Team { name: "(no team)".into(), weight: 1, ..Team::default() });
     let mut teams: Vec<_> = teams.iter().map(|team| (team, Resources::default())).collect();
     teams.sort_by_key(|(team, _)| &team.name);
+    let last = teams.len();
+    teams.extend((last > 0).then(|| (&no_team, Resources::default())));
     let mut owners: HashMap<&str, usize> = HashMap::new();
     for (at, (team, _)) in teams.iter().enumerate().rev() {
         owners.extend(team.namespaces.iter().map(|namespace| (&**namespace, at)));
     }
     let by_name: HashMap<_, _> = nodes.iter().map(|node| (&node.name, node)).collect();
     for pod in holders(nodes, pods) {
-        let Some((team, used)) = owners.get(&*pod.namespace).map(|at| &mut teams[*at]) else { continue };
+        let Some((team, used)) = teams.get_mut(*owners.get(&*pod.namespace).unwrap_or(&last)) else { continue };
         let (requests, node) = (&pod.requirements.requests, pod.node.as_ref().and_then(|name| by_name.get(name)));
         used.add(requests);
         for name in team.resources() {
@@ -99,9 +109,10 @@ pub fn team_uses(
         }
     }
     let mut uses = Vec::new();
-    for (team, used) in &teams {
+    for (at, (team, used)) in teams.iter().enumerate() {
         let mut resources = team.resources();
-        resources.extend(main.filter(|_| resources.is_empty()));
+        resources.extend(main.filter(|main| at < last || used.get(main) > 0));
+        resources.extend(used.iter().map(|(name, _)| name).filter(|name| is_accelerator(name)));
         uses.extend(resources.into_iter().map(|resource| {
             let whole = |amount: i64| in_whole_units(resource, amount.into());
             TeamUse {

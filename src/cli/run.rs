@@ -19,6 +19,8 @@ use crate::{
     web::{self, Address, Dashboard, Monitor},
 };
 
+const WITHOUT_IMAGE: &str = "without --transfer-image, trainers get no supervisor: each resize replaces their pods, and \
+    their logs are not copied to the job's volume. Jobs with inputs, outputs or code in S3 cannot start";
 const METRICS_PORT: u16 = 9810;
 const DASHBOARD_PORT: u16 = 9811;
 const RELEASE_PATIENCE: Duration = Duration::from_secs(2);
@@ -141,5 +143,10 @@ async fn lead(
         config = prepare => config?,
         () = &mut stop => return Ok(()),
     };
-    Ok(controller::run(client, config, attached, announce, stop).await?)
+    let lacks_image = config.jobs.storage.transfer_image.is_none();
+    let on_ready = || {
+        announce();
+        lacks_image.then(|| tracing::warn!("{WITHOUT_IMAGE}"));
+    };
+    Ok(controller::run(client, config, attached, on_ready, stop).await?)
 }

@@ -113,6 +113,12 @@ pub fn simulate(flags: &SimulateFlags) -> Result<(), Error> {
 
 fn read(flags: &SimulateFlags) -> Result<Trace, InputError> {
     let mut trace = simulator::read_trace(&flags.trace, flags.curves.as_deref())?;
+    if !trace.ignored_columns.is_empty() {
+        eprintln!(
+            "warning: these columns are not known, and are ignored: {}",
+            printable(&trace.ignored_columns.join(", "))
+        );
+    }
     if let Some(file) = &flags.gpu_speeds {
         let missing = trace.add_gpu_speeds(&simulator::read_gpu_speeds(file)?, &flags.nodes);
         if let Some(first) = missing.first() {

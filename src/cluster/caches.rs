@@ -18,17 +18,17 @@ use tokio::sync::watch;
 
 use super::{
     Client, Context, Error,
-    decode::{Decode, Service, Wire, absorb, version},
+    decode::{Decode, Service, Wire, absorb, record_key, version},
     device_caches::{self, DeviceCaches},
     paths,
     store::{Source, Store},
 };
 use crate::{
-    api::{INQUIRY, SUSPECT_NODE, TEAM, labels},
+    api::{INQUIRY, SUSPECT_NODE, TEAM, USAGE_RECORD, labels},
     http_client::root_cause,
     model::{
         DeviceObjects, Inquiry, Job, JobKey, Kind, Node, Phase, Pod, PodDetails, Quota, Resource, Status, SuspectNode,
-        Team, backoff,
+        Team, UsageRecord, backoff,
     },
 };
 
@@ -65,6 +65,8 @@ pub struct Caches {
     pub(super) inquiries: Store<Inquiry>,
     pub(super) suspect_nodes: Store<SuspectNode>,
     lacks_suspect_nodes: AtomicBool,
+    pub(super) usage_records: Store<UsageRecord>,
+    lacks_usage_records: AtomicBool,
     pub context: Context,
     /// How many watches have yet to list, once they have begun.
     unsynced: watch::Sender<Option<usize>>,
@@ -73,12 +75,13 @@ pub struct Caches {
 /// Keeps one store current. It ends only if its first list is refused for good.
 pub type Watch<'a> = BoxFuture<'a, Error>;
 
-/// A first status only records the plan. A reading of a job's log comes every few moments from some job or other.
+/// A first status only records the plan. A reading of a log, or a count of usage, comes every few moments from some job or other.
 fn is_foreseen(old: &Job, new: &Job) -> bool {
     let is_first = old.status.observed_generation == 0 && new.status.phase == Phase::Creating;
     let is_reading = || {
-        let (progress, metrics) = (old.status.progress.clone(), old.status.metrics.clone());
-        progress != new.status.progress && Status { progress, metrics, ..new.status.clone() } == old.status
+        let Status { progress, metrics, metric_history, usage, .. } = old.status.clone();
+        new.status != old.status
+            && Status { progress, metrics, metric_history, usage, ..new.status.clone() } == old.status
     };
     (old.generation, old.deleting) == (new.generation, new.deleting) && (is_first || is_reading())
 }
@@ -145,6 +148,8 @@ impl Caches {
             inquiries: store(&on_change, |_| CacheEvent::Inquiry),
             suspect_nodes: store(&on_change, |_| CacheEvent::Evidence),
             lacks_suspect_nodes: AtomicBool::new(false),
+            usage_records: Store::on_change(|_| ()),
+            lacks_usage_records: AtomicBool::new(false),
             pods: Store::new(Box::new(move |old: Option<&Pod>, new| {
                 let details = old.into_iter().chain(new).filter_map(|pod| pod.details.as_deref());
                 details.map(CacheEvent::Details).for_each(&on_change);
@@ -174,18 +179,17 @@ impl Caches {
             self.follow_within(client, &self.teams, &TEAM, None, None).boxed(),
             self.follow_within(client, &self.nodes, &NODES, None, None).boxed(),
         ]);
+        let scope = self.context.scope.as_deref();
+        watches.push(self.follow_if_possible(client, &self.usage_records, &USAGE_RECORD, scope, |error| {
+            tracing::warn!(%error, "a job's usage goes with the job; update the CRDs and roles, and restart");
+            self.lacks_usage_records.store(true, Ordering::Relaxed);
+        }));
         let (devices, lack) = (&self.devices, |error: &Error| self.devices.do_without(error));
         watches.extend([
             self.follow_if_possible(client, &devices.slices, &device_caches::SLICES, None, lack),
             self.follow_if_possible(client, &devices.classes, &device_caches::CLASSES, None, lack),
             self.follow_if_possible(client, &devices.claims, &device_caches::CLAIMS, None, lack),
-            self.follow_if_possible(
-                client,
-                &devices.templates,
-                &device_caches::TEMPLATES,
-                self.context.scope.as_deref(),
-                lack,
-            ),
+            self.follow_if_possible(client, &devices.templates, &device_caches::TEMPLATES, scope, lack),
         ]);
         let rules = devices.taint_rules.iter().zip(&device_caches::TAINT_RULES);
         watches.extend(rules.map(|(store, resource)| self.follow_if_possible(client, store, resource, None, |_| ())));
@@ -302,7 +306,7 @@ impl Caches {
 
     /// The job of this kind that has the name now.
     pub fn job_named(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Job>> {
-        self.jobs_of(kind)?.all().into_iter().find(|job| (&*job.key.namespace, &*job.key.name) == (namespace, name))
+        self.jobs_of(kind)?.in_group(name).into_iter().find(|job| *job.key.namespace == *namespace)
     }
 
     /// The pods that have details of this type, with this index key.
@@ -355,6 +359,19 @@ impl Caches {
     /// `None` if the cluster does not let the daemon keep any.
     pub fn suspect_nodes(&self) -> Option<Vec<Arc<SuspectNode>>> {
         (!self.lacks_suspect_nodes.load(Ordering::Relaxed)).then(|| self.suspect_nodes.all())
+    }
+
+    /// False if the cluster does not let the daemon keep any.
+    pub fn has_usage_records(&self) -> bool {
+        !self.lacks_usage_records.load(Ordering::Relaxed)
+    }
+
+    pub fn usage_records(&self) -> Vec<Arc<UsageRecord>> {
+        self.usage_records.all()
+    }
+
+    pub fn usage_record(&self, job: &JobKey) -> Option<Arc<UsageRecord>> {
+        self.usage_records.get(&record_key(&job.namespace, job.uid.as_str())).map(|(record, _)| record)
     }
 
     pub fn inquiries(&self) -> Vec<Arc<Inquiry>> {

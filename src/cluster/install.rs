@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::Value;
 
 use super::{Client, Error, Refusal, client::Request};
-use crate::api::SUSPECT_NODE;
+use crate::api::crd::OPTIONAL;
 
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: u32 = 300;
@@ -17,14 +17,13 @@ pub async fn install_crds(client: &Client, crds: Vec<Value>) -> Result<(), Error
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
         let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
         let (apply, content_type) = (format!("{path}?fieldManager=bellows&force=true"), "application/apply-patch+yaml");
-        let mut stored: Value = match client
-            .send(Request { content_type, ..Request::new(Method::PATCH, &apply, &crd) })
-            .await
-        {
-            // An earlier release's role does not allow it. The daemon does without, and its watch says so.
-            Err(error) if error.is(Refusal::Forbidden) && crd["spec"]["names"]["kind"] == SUSPECT_NODE.kind => continue,
-            answer => answer?,
-        };
+        let is_optional = OPTIONAL.iter().any(|optional| crd["spec"]["names"]["kind"] == optional.kind);
+        let mut stored: Value =
+            match client.send(Request { content_type, ..Request::new(Method::PATCH, &apply, &crd) }).await {
+                // An earlier release's role does not allow it. The daemon does without, and says so.
+                Err(error) if error.is(Refusal::Forbidden) && is_optional => continue,
+                answer => answer?,
+            };
         let mut polls = 0..POLLS;
         while !is_established(&stored) {
             polls

@@ -6,6 +6,8 @@ use crate::model::{JobKey, Pod, Resource};
 
 pub const PODS: Resource = Resource::new("v1", "Pod", "pods");
 pub const SERVICES: Resource = Resource::new("v1", "Service", "services");
+pub const CONFIG_MAPS: Resource = Resource::new("v1", "ConfigMap", "configmaps");
+pub const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 pub const CLAIMS: Resource = Resource::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const EVENTS: Resource = Resource::new("v1", "Event", "events");
 pub const NETWORK_POLICIES: Resource = Resource::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");

@@ -1,6 +1,6 @@
 //! The requests of a user's command. They need rights in one namespace only, and fill no cache.
 
-use std::{future::ready, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use http::Method;
@@ -17,8 +17,9 @@ use super::{
     paths,
 };
 use crate::{
+    api::USAGE_RECORD,
     http_client::root_cause,
-    model::{Job, JobKey, Kind, Pod, Uid, printable},
+    model::{Job, JobKey, Kind, Pod, Uid, UsageRecord, printable},
 };
 
 /// A job of any kind, as the API server has it.
@@ -127,12 +128,12 @@ impl UserClient {
             .filter_map(ready)
     }
 
-    /// Returns the job, and its spec as the API server has it.
+    /// Returns the job, and its object as the API server has it.
     pub async fn create_job(&self, namespace: &str, manifest: &Value, is_dry_run: bool) -> Result<(Job, Value), Error> {
         let path = writing(&paths::collection(&Kind::ELASTIC_JOB, namespace), is_dry_run);
         let stored = self.client.send(Request::new(Method::POST, &path, manifest)).await?;
         let created = listed(Kind::ELASTIC_JOB, stored, &self.context);
-        let created = created.and_then(|mut listed| Some((listed.job?, listed.object["spec"].take())));
+        let created = created.and_then(|listed| Some((listed.job?, listed.object)));
         created.ok_or(Error::no_answer("the job came back unreadable"))
     }
 
@@ -151,7 +152,9 @@ impl UserClient {
         let Some(resource) = served["resources"].as_array().into_iter().flatten().find(is_it) else { return Ok(None) };
         let scope = if resource["namespaced"] == true { format!("/namespaces/{namespace}") } else { String::new() };
         let all = format!("{group}{scope}/{}", text(&resource["name"]));
-        let (create, update) = (writing(&all, is_dry_run), writing(&format!("{all}/{name}"), is_dry_run));
+        // The file is the truth about its data, even if `kubectl` wrote that before.
+        let force = if manifest["kind"] == "ConfigMap" || manifest["kind"] == "Secret" { "&force=true" } else { "" };
+        let (create, update) = (writing(&all, is_dry_run), writing(&format!("{all}/{name}"), is_dry_run) + force);
         let request = match name.as_str() {
             "" => Request::new(Method::POST, &create, manifest),
             _ => Request {
@@ -180,6 +183,26 @@ impl UserClient {
     pub async fn remove_job(&self, job: &JobKey) -> Result<(), Error> {
         let options = json!({"preconditions": {"uid": job.uid.as_str()}, "propagationPolicy": "Background"});
         self.client.write(Request::new(Method::DELETE, &paths::job(job), &options)).await
+    }
+
+    /// The name by which the cluster knows the user. It tells that from Kubernetes 1.28 on.
+    pub async fn user_name(&self) -> Result<String, Error> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+        let answer: Value = self.client.send(Request::new(Method::POST, path, &review)).await?;
+        Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into())
+    }
+
+    /// In one namespace, or in all.
+    pub async fn list_usage_records(&self, namespace: Option<&str>) -> Result<Vec<Arc<UsageRecord>>, Error> {
+        let path = paths::collection(&USAGE_RECORD, namespace);
+        let list: ObjectList<Wire<UsageRecord>> = self.client.send(Request::get(&path)).await?;
+        Ok(list
+            .items
+            .into_iter()
+            .filter_map(|record| UsageRecord::decode(record, &self.context))
+            .map(Arc::new)
+            .collect())
     }
 
     /// The pods that have the job's UID in this label.

@@ -3,13 +3,16 @@
 //! Watches fill the caches. The planner turns them into a target per job. Workers take jobs from the queue and have
 //! the updater turn each job's target into a status and pod writes. The collector removes what has lost its job.
 
+mod accountant;
 mod admission;
 mod backlog;
 mod burst;
 mod collector;
+mod dependents;
 mod execute;
 mod handles;
 mod inquiries;
+mod log_saver;
 mod logs;
 mod loops;
 mod notifier;
@@ -115,6 +118,8 @@ pub async fn run(
     tasks.spawn(report_loop.map(returned));
     tasks.spawn(planner.clone().plan_for_ever().map(returned));
     tasks.spawn(collector.clone().sweep_for_ever().map(Error::Task));
+    tasks.spawn(updater.accountant.clone().record_for_ever().map(returned));
+    tasks.spawn(updater.accountant.clone().fold_for_ever().map(Error::Task));
     tasks.spawn(suspects::keep_for_ever(handles.clone()).map(returned));
     tasks.spawn(unready::wake_for_ever(handles.clone()).map(returned));
     tasks.spawn(burst.end_for_ever(handles.signals.clone()).map(returned));
@@ -189,6 +194,9 @@ async fn pass(
 ) -> Result<Outcome, cluster::Error> {
     if let Some((job, version)) = handles.cluster.caches.job(&key) {
         return updater.update(&job, version).await;
+    }
+    if !collector.is_unreadable(&key) {
+        updater.accountant.settle(&key).await?;
     }
     let outcome = collector.collect(&key).await?;
     if !collector.is_unreadable(&key) && updater.forget(&key) {

@@ -7,8 +7,8 @@ use std::{
 
 use super::{handles::Handles, targets::Issued};
 use crate::{
-    lifecycle::{self, Admission, Observed, Predecessor, ResourceOp},
-    model::{Job, NodeName, Pod, Time, Uid},
+    lifecycle::{self, Admission, Dependency, Observed, Predecessor, ResourceOp},
+    model::{Job, Kind, NodeName, Pod, Time, Uid},
     suspects::Suspects,
 };
 
@@ -25,6 +25,7 @@ pub struct Observation<'a> {
     unreachable_nodes: Vec<NodeName>,
     suspects: Arc<Suspects>,
     predecessor: Option<Predecessor>,
+    dependencies: Vec<(String, Dependency)>,
 }
 
 impl<'a> Observation<'a> {
@@ -36,7 +37,9 @@ impl<'a> Observation<'a> {
         let transfers = pods.extract_if(.., |pod| pod.is_transfer()).collect();
         let predecessor = handles.extensions.iter().find_map(|each| each.predecessor(&handles.cluster, &job.key, now));
         let suspects = handles.suspects.read().clone();
+        let named = |name: &str| handles.cluster.caches.job_named(Kind::ELASTIC_JOB, &job.key.namespace, name);
         Self {
+            dependencies: lifecycle::dependencies(job, named),
             handles,
             job,
             issued,
@@ -72,6 +75,7 @@ impl<'a> Observation<'a> {
             unreachable_nodes: &self.unreachable_nodes,
             suspects: &self.suspects,
             predecessor: self.predecessor.as_ref(),
+            dependencies: &self.dependencies,
             target: self.issued.as_ref().map(|issued| &*issued.target),
             target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),
             has_service: false,

@@ -13,8 +13,9 @@ use super::{
 };
 use crate::{
     autoscaler,
-    model::{GpuTypeLoad, Job, Load, Node, Pod, Team, Time},
+    model::{GpuTypeLoad, Job, Load, Node, Pod, Team, Time, UsageRecord},
     suspects::Suspects,
+    usage::{self, Account},
 };
 
 /// It shows nothing until this daemon leads and its caches have synced.
@@ -31,12 +32,17 @@ pub struct Overview {
     pub nodes: Vec<Arc<Node>>,
     pub pods: Vec<Arc<Pod>>,
     pub teams: Vec<Arc<Team>>,
+    pub usage_records: Vec<Arc<UsageRecord>>,
     pub suspects: Arc<Suspects>,
     pub queue_depth: usize,
     extensions: Vec<Arc<dyn Extension>>,
 }
 
 impl Overview {
+    pub fn accounts(&self) -> Vec<Account> {
+        usage::accounts(self.jobs.iter().map(Arc::as_ref), &self.usage_records, self.now)
+    }
+
     /// The dashboard's rows for the jobs that extensions run by themselves.
     pub fn other_jobs(&self) -> Vec<Value> {
         self.extensions.iter().flat_map(|extension| extension.dashboard_rows()).collect()
@@ -71,6 +77,7 @@ impl StateReader {
             nodes,
             pods,
             teams: cluster.caches.teams(),
+            usage_records: cluster.caches.usage_records(),
             suspects,
             queue_depth: signals.queue.depth(),
             extensions: extensions.clone(),

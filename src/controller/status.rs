@@ -14,10 +14,10 @@ pub const REWORD_EVERY: Duration = Duration::from_secs(2);
 
 /// Whether `status` differs from the stored one only in what may wait for [`REWORD_EVERY`].
 pub fn is_rewording(stored: &Status, status: &Status) -> bool {
-    let Status { message, conditions, regrow_after, .. } = stored.clone();
+    let Status { message, conditions, regrow_after, usage, .. } = stored.clone();
     // Trainers start within moments of each other, and the last of them changes the phase.
     let trainers = if status.phase == Phase::Creating { stored.trainers } else { status.trainers };
-    Status { message, conditions, regrow_after, trainers, ..status.clone() } == *stored
+    Status { message, conditions, regrow_after, usage, trainers, ..status.clone() } == *stored
 }
 
 /// `job` has the status that was stored before. Fails with a conflict unless it is still at `version`.

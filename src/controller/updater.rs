@@ -6,10 +6,13 @@ use dashmap::DashMap;
 use futures::future::join_all;
 
 use super::{
+    accountant::Accountant,
     admission::{AdmissionCheck, AdmissionChecks},
     burst::Burst,
+    dependents::Dependents,
     execute::{Executor, WriteResults},
     handles::Handles,
+    log_saver::LogSaver,
     logs::LogReader,
     loops::{REQUEUE, now},
     notifier::Notifier,
@@ -23,7 +26,7 @@ use crate::{
     api,
     cluster::{Client, Error, logs, unwatched},
     lifecycle::{self, Action, ActionStage, Admission, Event, LONGEST_REST, Observed, ProgressReport, Reconciliation},
-    model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Time, TimeExt, Uid},
+    model::{Exit, Job, JobKey, Pod, PoolClaim, RunState, Status, Time, TimeExt, Uid, Usage},
     workqueue::Outcome,
 };
 
@@ -39,6 +42,9 @@ pub struct Updater {
     logs: LogReader,
     supervisors: Arc<Supervisors>,
     notifier: Option<Notifier>,
+    pub accountant: Arc<Accountant>,
+    log_saver: LogSaver,
+    dependents: Dependents,
     jobs: DashMap<JobKey, JobCache>,
 }
 
@@ -49,6 +55,8 @@ struct JobCache {
     /// The pod that was slow to start, when its events were read, and the kubelet's warning.
     warning: Option<(Uid, Time, Option<String>)>,
     last_write: Time,
+    /// An earlier release's CRD drops it from the status, and it is then not written over and over.
+    usage_written: Option<Arc<Usage>>,
     first_pass: Option<Time>,
 }
 
@@ -68,7 +76,10 @@ impl Updater {
         supervisors: Arc<Supervisors>,
         notifier: Option<Notifier>,
     ) -> Self {
-        Self { handles, targets, checks, burst, logs, supervisors, notifier, jobs: DashMap::new() }
+        let accountant = Arc::new(Accountant::new(handles.clone()));
+        let (log_saver, dependents) = (LogSaver::new(handles.clone()), Dependents::new(handles.clone()));
+        let jobs = DashMap::new();
+        Self { handles, targets, checks, burst, logs, supervisors, notifier, accountant, log_saver, dependents, jobs }
     }
 
     /// The queue hands a job to one worker at a time, so the pass has the job's cache to itself.
@@ -86,6 +97,8 @@ impl Updater {
         self.burst.forget(job);
         self.logs.forget(job);
         self.supervisors.forget(job);
+        self.log_saver.forget(job);
+        self.dependents.forget(job);
         self.jobs.remove(job).is_some()
     }
 
@@ -95,6 +108,10 @@ impl Updater {
         // 1. Observe.
         let pool = volume_pool(handles, stored).await?;
         self.catch_up(stored, cache).await?;
+        self.dependents.note(stored);
+        if cache.first_pass.is_none() {
+            self.dependents.wake(key);
+        }
         let pods = self.supervisors.with_reports(key, handles.cluster.caches.pods_of(key));
         let job = &*self.burst.with_unstored_status(stored, &pods);
         let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
@@ -119,20 +136,12 @@ impl Updater {
         if deferred_until.is_some() {
             let is_unbound = observed.pods.iter().all(|pod| pod.node.is_none());
             decided.actions.retain(|action| !(is_unbound && *action == Action::CreateService));
-        } else if decided.status != stored.status {
-            let due = cache.last_write.plus(REWORD_EVERY);
-            reword_at =
-                Some(due).filter(|due| observed.now < *due && status::is_rewording(&stored.status, &decided.status));
-            if reword_at.is_none() {
-                status::store(handles, self.notifier.as_ref(), stored, version, &decided.status, observed.now).await?;
-                cache.last_write = observed.now;
-                if decided.status.restarts > stored.status.restarts && !decided.status.node_history.avoided.is_empty() {
-                    // The target may still lead to the node that the job has just begun to avoid.
-                    self.targets.withhold_clearance(key);
-                    handles.signals.replan.notify_one();
-                }
-            }
+        } else {
+            reword_at = self.store(stored, version, observed, &mut decided.status, cache).await?;
         }
+        // The jobs that are to start after it must first see how it ended.
+        let is_awaited = decided.status.completion_time.is_some() && self.dependents.wake(key);
+        let outlives_ttl = is_awaited && decided.actions.extract_if(.., |each| *each == Action::DeleteJob).count() > 0;
 
         // 4. Act.
         let read_in = decided.watch.as_ref().and_then(|watch| self.logs.ask(job, watch, decided.awaits_checkpoint));
@@ -152,6 +161,7 @@ impl Updater {
         let pause = if can_rest && decided.actions.is_empty() { LONGEST_REST } else { REQUEUE };
         let timers = [
             is_busy.then(|| observed.now.plus(pause)),
+            outlives_ttl.then(|| observed.now.plus(REQUEUE)),
             deferred_until,
             decided.wake_at,
             read_in.map(|wait| observed.now.plus(wait)),
@@ -160,6 +170,35 @@ impl Updater {
             self.checks.next_due(job, &decided.status),
         ];
         Ok(timers.into_iter().flatten().min().map_or(Outcome::Done, |due| Outcome::Again(due.since(now()))))
+    }
+
+    /// Adds the job's usage to `status`, and stores that if it is news. Returns until when a mere rewording waits.
+    async fn store(
+        &self,
+        stored: &Job,
+        version: u64,
+        observed: Observed<'_>,
+        status: &mut Status,
+        cache: &mut JobCache,
+    ) -> Result<Option<Time>, Error> {
+        let (handles, is_changed) = (&*self.handles, *status != stored.status);
+        status.usage = self.accountant.count(observed, status);
+        let is_news = is_changed || ![&stored.status.usage, &cache.usage_written].contains(&&status.usage);
+        let due = cache.last_write.plus(REWORD_EVERY);
+        // Whoever waits for a job's end may read its usage at once.
+        let may_wait = is_news && observed.now < due && status.completion_time.is_none();
+        let reword_at = (may_wait && status::is_rewording(&stored.status, status)).then_some(due);
+        if is_news && reword_at.is_none() {
+            status::store(handles, self.notifier.as_ref(), stored, version, status, observed.now).await?;
+            (cache.last_write, cache.usage_written) = (observed.now, status.usage.clone());
+            if status.restarts > stored.status.restarts && !status.node_history.avoided.is_empty() {
+                // The target may still lead to the node that the job has just begun to avoid.
+                self.targets.withhold_clearance(&stored.key);
+                handles.signals.replan.notify_one();
+            }
+        }
+        self.accountant.keep(stored, status);
+        Ok(reword_at)
     }
 
     /// Renews whatever is known of the job that may have gone stale.
@@ -228,11 +267,12 @@ impl Updater {
     /// Returns false if the actions must wait for a new plan.
     async fn act(
         &self,
-        Observed { job, target, .. }: Observed<'_>,
+        Observed { job, pods, target, .. }: Observed<'_>,
         version: u64,
         actions: &[Action],
         results: &mut WriteResults,
     ) -> Result<bool, Error> {
+        self.log_saver.save_before(job, pods, actions).await;
         let reaches = |stage| actions.last().is_some_and(|last| last.stage() >= stage);
         if !reaches(ActionStage::Prepare) && results.create_error.take().is_some() {
             self.handles.signals.queue.add(&job.key);

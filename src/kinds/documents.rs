@@ -77,6 +77,11 @@ pub fn read_as<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Remark
     found.into_iter().next().ok_or(Remark { line: None, message: "the file has no manifest".into() })
 }
 
+/// A file of settings, which may be empty.
+pub fn read_settings<T: serde::de::DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, Remark> {
+    if read(bytes)?.0.is_empty() { Ok(T::default()) } else { read_as(bytes) }
+}
+
 fn parse(text: &str) -> Result<Vec<(u64, Node)>, Remark> {
     let options = serde_saphyr::options! {
         // As for kubectl, which reads YAML 1.1: a defaultMode of 0644 is 420.

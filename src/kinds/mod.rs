@@ -15,7 +15,7 @@ use std::sync::Arc;
 use clap::{ArgMatches, Command, FromArgMatches};
 use convert::Converter;
 pub use convert::{Purpose, Settings, convert};
-pub use documents::{Remark, read_within_limit};
+pub use documents::{Remark, read_settings, read_within_limit};
 use serde_json::Value;
 
 use crate::{

@@ -49,6 +49,14 @@ pub enum ActionStage {
 }
 
 impl Action {
+    /// The pod that may be gone at any moment after this.
+    pub fn pod_let_go(&self) -> Option<&Arc<Pod>> {
+        match self {
+            Self::RemoveFinalizer(pod) | Self::Delete(pod) | Self::ForceDelete(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
     pub fn stage(&self) -> ActionStage {
         match self {
             Self::AddFinalizer(_)

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{
-    ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, ending,
+    ActiveJob, Admission, Ending, Observed, Stop, Timing, deadline, dependencies, ending,
     failure::{
         self,
         bad_nodes::{self, Training},
@@ -21,18 +21,18 @@ use crate::model::{Active, Finished, History, JobState, Outcome, Phase, Pod, Rea
 pub struct Advanced {
     pub state: JobState,
     pub history: History,
-    /// Why the job is pending, if it is for want of its volume or its inputs.
-    pub volume_wait: Option<(Reason, String)>,
+    /// Why the job is pending, if it waits for its volume, its inputs or other jobs.
+    pub held_up_by: Option<(Reason, String)>,
     pub logs_wanted: Vec<Arc<Pod>>,
 }
 
 pub fn advance(observed: &Observed, timing: &Timing, state: JobState, mut history: History) -> Advanced {
     bad_nodes::note_reported(observed, &mut history.node_history);
     let Some(active) = state.active().cloned() else {
-        return Advanced { state, history, volume_wait: None, logs_wanted: Vec::new() };
+        return Advanced { state, history, held_up_by: None, logs_wanted: Vec::new() };
     };
     let mut next = Transition { observed, timing, active, history, logs_wanted: Vec::new() };
-    let (state, volume_wait) = match next.run() {
+    let (state, held_up_by) = match next.run() {
         Ok(()) => (JobState::Active(next.active.into()), None),
         Err(Stop::End(ending)) => (next.end(ending), None),
         Err(Stop::Suspend) => {
@@ -40,12 +40,12 @@ pub fn advance(observed: &Observed, timing: &Timing, state: JobState, mut histor
             next.history.start_time = None;
             (JobState::Suspended, None)
         }
-        Err(Stop::AwaitVolume(reason, message)) => {
+        Err(Stop::Await(reason, message)) => {
             next.outdate_pods();
             (JobState::Active(Box::default()), Some((reason, message)))
         }
     };
-    Advanced { state, history: next.history, volume_wait, logs_wanted: next.logs_wanted }
+    Advanced { state, history: next.history, held_up_by, logs_wanted: next.logs_wanted }
 }
 
 struct Transition<'a> {
@@ -62,9 +62,11 @@ impl Transition<'_> {
 
         // 1. Record what its pods have done. That may end it, even if it is about to be suspended.
         self.record_progress();
+        self.history.succeeded_dependencies.extend(dependencies::succeeded(observed));
         ending::check_predecessor(observed, &self.history)?;
         self.record_finished_pods()?;
         ending::check_halt(observed)?;
+        dependencies::check_failed(observed)?;
         storage::check_scratch_fetch(&self.job())?;
         self.do_without_supervisors();
         self.answer_failures()?;
@@ -76,6 +78,8 @@ impl Transition<'_> {
         }
         self.history.start_time = Some(deadline::start_time(observed, &self.active, &self.history));
         deadline::check(observed, &self.history)?;
+        dependencies::check_succeeded(observed)?;
+        storage::check_code(observed, &self.active)?;
         let (volume, is_ready) = storage::prepare_volume(observed, &self.active, &self.history);
         self.history.volume = volume;
         is_ready?;
@@ -111,7 +115,12 @@ impl Transition<'_> {
             (history.progress, history.saves_work) = (None, None);
         } else if let Some(report) = self.observed.report {
             history.saves_work = progress::saves_work(report, history);
-            history.metrics = progress::metrics(&self.observed.job.spec, report, &history.metrics);
+            let metrics = progress::metrics(&self.observed.job.spec, report, &history.metrics);
+            if metrics != history.metrics {
+                let is_wanted = |name: &str| self.observed.job.spec.progress.wants_metric(name);
+                history.metric_history = history.metric_history.with(&metrics, self.observed.now).only(is_wanted);
+                history.metrics = metrics;
+            }
             if let Some((progress, lost_steps)) =
                 progress::read(report, history, &self.observed.job.spec, self.observed.now)
             {

@@ -7,7 +7,8 @@ use crate::model::{ErrorCode, Failure, History, Phase, Reason, Spec, count};
 pub enum Stop {
     End(Ending),
     Suspend,
-    AwaitVolume(Reason, String),
+    /// It is pending until its volume is ready, or other jobs have succeeded.
+    Await(Reason, String),
 }
 
 /// The job stops training for good.

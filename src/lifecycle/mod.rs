@@ -9,6 +9,7 @@ mod active_job;
 mod advance;
 mod classify;
 mod deadline;
+mod dependencies;
 mod ending;
 mod failure;
 mod first_start;
@@ -36,11 +37,17 @@ mod workload;
 mod tests;
 
 pub use action::{Action, ActionStage, NewPod, ResourceOp, remove_pod};
+pub use dependencies::dependencies;
 pub use first_start::{is_unrecorded, recover};
 pub use lost_nodes::{lost_nodes, take_unreachable};
-pub use manifests::{isolation_manifest, pin, pod_manifest, push, service_manifest, transfer_manifest};
+pub use manifests::{
+    isolation_manifest, log_file_name, log_folder, log_reader_manifest, pin, pod_manifest, push, service_manifest,
+    slot_of_log_file, transfer_manifest,
+};
 pub use naming::{own_name, pod_name, spare_pod_name};
-pub use observed::{Admission, CreateError, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings};
+pub use observed::{
+    Admission, CreateError, Dependency, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings,
+};
 pub use pods::{PlaceholderSettings, placeholder_manifest};
 pub use reconcile::{Reconciliation, reconcile};
 pub use rest::LONGEST_REST;

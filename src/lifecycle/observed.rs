@@ -8,7 +8,7 @@ use std::{
 
 use super::{ResourceOp, exit, is_lost, membership, supervision};
 use crate::model::{
-    Blocker, Job, NodeName, Pod, PoolClaim, Reason, RunState, ServerVersion, Storage, Target, Time, Uid,
+    Blocker, Job, NodeName, Phase, Pod, PoolClaim, Reason, RunState, ServerVersion, Storage, Target, Time, Uid,
 };
 use crate::progress::Reading;
 use crate::supervisor::protocol::Order;
@@ -38,6 +38,8 @@ pub struct Observed<'a> {
     pub has_service: bool,
     /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,
+    /// The jobs that it has yet to see succeed.
+    pub dependencies: &'a [(String, Dependency)],
     pub target: Option<&'a Target>,
     /// When the target's placement last changed.
     pub target_since: Time,
@@ -195,4 +197,14 @@ pub struct ProgressReport {
     pub pod: Arc<Pod>,
     pub layout: (u32, u32),
     pub reading: Reading,
+}
+
+/// What has become of a job that another waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dependency {
+    Missing,
+    Unfinished,
+    Ended(Phase),
+    /// It waits for the other in turn, directly or not.
+    InCycle,
 }

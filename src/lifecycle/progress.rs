@@ -11,10 +11,14 @@ const FEW_STEPS: u64 = 10;
 /// Where an attempt began is an estimate, so the first of this many parts of the earlier work counts as its first step.
 const PARTS: u64 = 20;
 
-/// The latest value of each metric that the spec still asks for.
+/// The latest value of each metric that the spec still asks for. One that is no longer a number has none, since its
+/// last good value would hide that.
 pub fn metrics(spec: &Spec, report: &ProgressReport, known: &BTreeMap<String, f64>) -> BTreeMap<String, f64> {
-    let is_wanted = |(name, _): &(String, f64)| spec.progress.metrics.iter().any(|(wanted, _)| wanted == name);
-    known.clone().into_iter().chain(report.reading.metrics.clone()).filter(is_wanted).collect()
+    let is_wanted = |(name, _): &(String, f64)| spec.progress.wants_metric(name);
+    let mut latest: BTreeMap<_, _> =
+        known.clone().into_iter().chain(report.reading.metrics.clone()).filter(is_wanted).collect();
+    latest.retain(|_, value| value.is_finite());
+    latest
 }
 
 /// Whether the job has been seen to save a checkpoint or to resume from one. `history` is from before the report.
@@ -160,6 +164,21 @@ fn in_earlier_steps(step: u64, now: &Position, size: u32, before: &Progress) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_loss_is_read_by_default_and_has_no_value_once_it_has_diverged() {
+        let (spec, known) = (Spec::default(), [("loss".into(), 9.0)].into());
+        for (log, loss) in [
+            ("step 1 loss 0.5 val_loss=3", Some(0.5)),
+            ("{'loss': '1e-3', 'epoch': 1}", Some(0.001)),
+            ("loss info follows", Some(9.0)),
+            ("loss: 0.5\nloss: nan", None),
+        ] {
+            let mut report = ProgressReport { layout: (1, 1), reading: Default::default(), pod: Default::default() };
+            report.reading.metrics.extend(crate::progress::Patterns::default().metrics(log));
+            assert_eq!(metrics(&spec, &report, &known).get("loss").copied(), loss, "{log}");
+        }
+    }
 
     #[test]
     fn a_counter_of_another_length_is_compared_on_the_old_scale() {

@@ -41,7 +41,7 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
     history.volume = storage::record_ops(&observed, state.active(), history.volume);
 
     // 2. Advance a job that may still train: record its work, answer failures, and resize it.
-    let Advanced { mut state, mut history, volume_wait, logs_wanted } = advance(&observed, timing, state, history);
+    let Advanced { mut state, mut history, held_up_by, logs_wanted } = advance(&observed, timing, state, history);
 
     // 3. Store its outputs. A job that has any finishes only after that.
     history.volume = storage::record_scratch(&observed, &state, &history);
@@ -62,7 +62,7 @@ pub fn reconcile(observed: Observed) -> Reconciliation {
 
     // 5. Write the status, and say what the next pass needs.
     Reconciliation {
-        status: status::write(observed, state, history, active, volume_wait),
+        status: status::write(observed, state, history, active, held_up_by),
         actions,
         wake_at: wake_at(observed, timing, state, history),
         slow_pod: status::slow_pod(observed, active),
@@ -84,6 +84,7 @@ fn release_all(observed: &Observed) -> Reconciliation {
 
 fn awaits_first_plan(observed: &Observed, state: &JobState) -> bool {
     let is_held_up = observed.storage().is_some()
+        || !observed.dependencies.is_empty()
         || observed.handover_wait().is_some()
         || matches!(observed.admission, Admission::Refused(..));
     observed.target.is_none()

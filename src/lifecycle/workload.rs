@@ -15,12 +15,12 @@ use super::{
     failure::bad_nodes::suspect_nodes,
     invalid,
     manifests::{blocks_disruption, pod_labels},
-    membership, running_since, supervisor, unfinished,
+    membership, running_since, storage, supervisor, unfinished,
 };
 use crate::autoscaler::{Member, PodSet, RestartBudget, Workload, size_before_lending};
 use crate::model::{
-    AcceptedGpus, History, Job, JobState, Labels, Placement, Pod, PodRequirements, Progress, ResizeCause, ResizeReason,
-    Role, Sizes, Slot, TRAINER, Target, Time, TimeExt, TopologyRequest, fingerprint,
+    AcceptedGpus, Active, History, Job, JobState, Labels, Placement, Pod, PodRequirements, Progress, ResizeCause,
+    ResizeReason, Role, Sizes, Slot, TRAINER, Target, Time, TimeExt, TopologyRequest, fingerprint,
 };
 use crate::progress::{Outlook, UnsavedWork};
 
@@ -75,7 +75,9 @@ pub fn participation(observed: Observed, requirements: Option<&RoleRequirements>
     if job.deleting || pods_hold_outputs {
         return Participation::Untouchable;
     }
-    let Some(active) = state.active().filter(|_| !spec.suspend) else { return Participation::Out };
+    let is_held_back = spec.suspend || job.open_dependencies().next().is_some();
+    let may_run = |active: &&Active| !is_held_back && storage::check_code(&observed, active).is_ok();
+    let Some(active) = state.active().filter(may_run) else { return Participation::Out };
     let timing = Timing::new(&observed, &state, &history);
     let active = ActiveJob::new(&observed, &timing, active, &history);
     let workload = match requirements.filter(|requirements| requirements.revision == spec.revision) {

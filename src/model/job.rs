@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AcceptedGpus, Coupling, ExitAction, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage, TRAINER,
-    Time,
+    AcceptedGpus, Bucket, Coupling, ExitAction, Kind, PodConvention, ProgressSpec, Role, Sizes, Slot, Status, Storage,
+    TRAINER, Time,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -55,6 +55,26 @@ pub struct Job {
     pub status: Status,
 }
 
+impl Job {
+    /// The jobs that it has yet to see succeed. They cannot hold back one that has begun.
+    pub fn open_dependencies(&self) -> impl Iterator<Item = &String> {
+        let status = &self.status;
+        let has_begun = status.first_run_time.or(status.training_end()).is_some() || !status.placement.is_empty();
+        self.spec.after.iter().filter(move |name| !has_begun && !status.succeeded_dependencies.contains(name))
+    }
+}
+
+/// Where the gzipped tar archive is that becomes the pods' working directory.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Code {
+    /// Each has one part of it.
+    ConfigMaps(Vec<String>),
+    S3 {
+        object: Bucket,
+        secret_name: Option<String>,
+    },
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spec {
     pub runtime: RuntimeId,
@@ -75,6 +95,9 @@ pub struct Spec {
     pub preferred: Option<u32>,
     pub progress: ProgressSpec,
     pub storage: Option<Box<Storage>>,
+    pub code: Option<Box<Code>>,
+    /// The ElasticJobs of its namespace that must succeed before it starts.
+    pub after: Vec<String>,
     /// Its pods may reach only each other and DNS.
     pub isolated: bool,
     /// Its trainers may run under a supervisor.
@@ -118,6 +141,8 @@ impl Default for Spec {
             suspend: false,
             halt: false,
             storage: None,
+            code: None,
+            after: Vec::new(),
             isolated: false,
             supervisor: true,
             convention: None,

@@ -10,6 +10,7 @@ mod gpu;
 mod inquiry;
 mod job;
 mod kind;
+mod metric_history;
 mod node;
 mod node_history;
 mod phase;
@@ -32,6 +33,8 @@ mod text;
 mod time;
 mod topology;
 mod transfer;
+mod usage;
+mod usage_record;
 
 pub use colocation::{Access, Claim, Colocation, HOSTNAME, HostPort, Labels, PodSelector, Spread};
 pub use constraints::{Constraints, Mismatch, Requirement, Term, Toleration};
@@ -44,16 +47,17 @@ pub use gpu::{AcceptedGpus, GpuType, TooSmallGpus};
 pub use inquiry::{
     Answer, Draft, GpuTypeLoad, Inquiry, Load, MOST_DRAFTS, Prospects, Question, Shrink, Start, TeamUse,
 };
-pub use job::{GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
+pub use job::{Code, GlobalBatch, Job, JobKey, RuntimeId, Spec, Success, Uid};
 pub use kind::{DynEq, Kind, Resource};
-pub use node::{BadCondition, Node, NodeName, Taint};
+pub use metric_history::MetricHistory;
+pub use node::{BadCondition, CORDON, Node, NodeName, Taint};
 pub use node_history::{AvoidedNode, NodeCrash, NodeHistory};
 pub use phase::{ErrorCode, Outcome, Phase, Stage};
 pub use placement::{MAX_REPLICAS, Placement, Slot, SlotSet, TRAINER};
 pub use pod::{
     Blocker, Deletion, Disruption, Exit, Membership, Pod, PodDetails, PodRequirements, RunState, Storing, Unschedulable,
 };
-pub use progress::{Checkpoint, Progress, ProgressSpec, Speed, WorkPerStep};
+pub use progress::{Checkpoint, LOSS, Progress, ProgressSpec, Speed, WorkPerStep};
 pub use quota::{Quota, Scope};
 pub use reason::{Reason, ResizeCause, RestartCause};
 pub use resources::{
@@ -75,7 +79,7 @@ pub use supervision::{
 };
 pub use suspect::{NodeEvidence, SuspectNode, SuspectSummary};
 pub use target::{ResizeReason, SmallerGpus, Target, Unpinned};
-pub use team::Team;
+pub use team::{Team, team_of};
 pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use topology::{PlacedOn, TopologyRequest, ZONE};
@@ -83,3 +87,5 @@ pub use transfer::{
     Bucket, Fault, Folder, PLAN_VARIABLE, Place, RESULT_FILE, TURN_FILE, Task, TransferPlan, TransferResult,
     TransferStep, check_web_address, is_plain_path,
 };
+pub use usage::{Amounts, Loss, Rates, SizeChange, Usage};
+pub use usage_record::UsageRecord;

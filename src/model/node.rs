@@ -8,6 +8,9 @@ use super::{GpuType, Resources, Time, gpu_type_in};
 
 pub type NodeName = Arc<str>;
 
+/// The key of the taint that stands for a cordon.
+pub const CORDON: &str = "node.kubernetes.io/unschedulable";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub name: NodeName,
@@ -39,6 +42,10 @@ impl Node {
             Some(_) => 0,
             None => self.allocatable.get(resource),
         }
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == CORDON)
     }
 
     pub fn has_gpu_type(&self, wanted: &str) -> bool {

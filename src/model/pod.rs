@@ -134,6 +134,8 @@ pub struct Membership {
     /// The fingerprint of the spec it was made from.
     pub revision: String,
     pub pin: Option<NodeName>,
+    /// When it was bound to its node.
+    pub scheduled: Option<Time>,
     /// Its IP address, once it has one.
     pub address: String,
     /// The container whose exit is the pod's result.
@@ -150,6 +152,13 @@ pub struct Membership {
     pub storing: Option<Box<Storing>>,
     /// Present if its command runs under a supervisor. Its attempt and size can then change.
     pub supervision: Option<Box<Supervision>>,
+}
+
+impl Membership {
+    /// A supervisor that waits for its next attempt has the log of the earlier ones.
+    pub fn has_log(&self) -> bool {
+        !matches!(self.state, RunState::Waiting(_)) || self.supervision.as_ref().is_some_and(|each| each.is_alive)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

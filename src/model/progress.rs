@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Time, TimeExt};
 
+/// The metric that is read from the log of a job which names none.
+pub const LOSS: &str = "loss";
+
 /// How to read a job's log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProgressSpec {
@@ -15,11 +18,17 @@ pub struct ProgressSpec {
     pub is_promised: bool,
     pub pattern: Option<String>,
     pub checkpoint_pattern: Option<String>,
-    /// The name and pattern of each.
+    /// The name and pattern of each. An empty pattern stands for the name and a number after it.
     pub metrics: Vec<(String, String)>,
     /// Absent if it has to be inferred.
     pub work_per_step: Option<WorkPerStep>,
     pub stall_timeout: Option<Duration>,
+}
+
+impl ProgressSpec {
+    pub fn wants_metric(&self, name: &str) -> bool {
+        if self.metrics.is_empty() { name == LOSS } else { self.metrics.iter().any(|(wanted, _)| wanted == name) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -61,6 +61,9 @@ pub enum Reason {
     RestartBudget,
     Headroom,
     Paused,
+    Dependency,
+    DependencyFailed,
+    DependencyCycle,
     #[serde(untagged)]
     Unknown(Word),
 }

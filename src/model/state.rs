@@ -3,11 +3,14 @@
 //! A [`Status`] is their stored form, and adds words for people to read. Where only those words record a fact, the fact
 //! is taken from them here and nowhere else.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use super::{
-    Failure, NodeHistory, Origin, Outcome, Phase, PlacedOn, Placement, Progress, Reason, Resize, Restart,
-    SchedulingBackoff, SlotSet, Status, SupervisorStatus, Time, TooSmallGpus, Volume,
+    Failure, MetricHistory, NodeHistory, Origin, Outcome, Phase, PlacedOn, Placement, Progress, Reason, Resize,
+    Restart, SchedulingBackoff, SlotSet, Status, SupervisorStatus, Time, TooSmallGpus, Usage, Volume,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -148,6 +151,9 @@ pub struct History {
     pub progress: Option<Progress>,
     pub saves_work: Option<bool>,
     pub metrics: BTreeMap<String, f64>,
+    pub metric_history: MetricHistory,
+    pub usage: Option<Arc<Usage>>,
+    pub succeeded_dependencies: Vec<String>,
     pub volume: Option<Box<Volume>>,
     pub inherited: bool,
     pub supervisor: SupervisorStatus,
@@ -172,7 +178,8 @@ macro_rules! stored_fields {
 
 stored_fields! {
     start_time, first_run_time, revision, attempt, completed, restarts, interruptions, last_failure, resizes, progress,
-    saves_work, metrics, volume, inherited, supervisor, node_history, placed_on, too_small_gpus
+    saves_work, metrics, volume, inherited, supervisor, node_history, placed_on, too_small_gpus, metric_history, usage,
+    succeeded_dependencies
 }
 
 impl History {

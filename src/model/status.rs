@@ -2,14 +2,14 @@
 //!
 //! Field comments here appear in `kubectl explain`.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ErrorCode, GROUP_FORMED, NodeCrash, NodeHistory, Outcome, Phase, PlacedOn, Placement, Progress, Reason,
-    ResizeCause, RestartCause, SlotSet, Stage, SupervisorStatus, Time, TooSmallGpus, Volume,
+    ErrorCode, GROUP_FORMED, MetricHistory, NodeCrash, NodeHistory, Outcome, Phase, PlacedOn, Placement, Progress,
+    Reason, ResizeCause, RestartCause, SlotSet, Stage, SupervisorStatus, Time, TooSmallGpus, Usage, Volume,
 };
 
 /// What the job is doing, and why. Written by Bellows.
@@ -55,9 +55,18 @@ pub struct Status {
     /// Whether it has been seen to save a checkpoint or to resume from one. Absent until its log has been read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub saves_work: Option<bool>,
-    /// The latest value in the log of each of spec.progress.metrics.
+    /// The latest value in the log of each of spec.progress.metrics, or else of the loss.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
+    /// Up to 64 of the values that each has had, as pairs of the seconds since 1970 and the value.
+    #[serde(skip_serializing_if = "MetricHistory::is_empty")]
+    pub metric_history: MetricHistory,
+    /// The GPU time that it has held, the time that it has waited, and what it has lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Arc<Usage>>,
+    /// Those of spec.after that have succeeded.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub succeeded_dependencies: Vec<String>,
     /// The job's volume, once it has been chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<Box<Volume>>,

@@ -11,6 +11,8 @@ pub struct Target {
     /// Every pod that the job should have. Empty while it waits.
     pub placement: Placement,
     pub placed_on: PlacedOn,
+    /// Those of its resource claims included.
+    pub gpus_per_trainer: u32,
     pub unpinned: Vec<Unpinned>,
     /// The smallest GPUs that its trainers are on, if its minimum would also fit on larger ones.
     pub smaller_gpus: Option<SmallerGpus>,

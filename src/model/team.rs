@@ -21,3 +21,8 @@ impl Team {
         self.guaranteed.iter().map(|(name, _)| name).chain(self.limits.iter().map(|(name, _)| name)).collect()
     }
 }
+
+/// Of several that list the namespace, the first by name.
+pub fn team_of<'a>(teams: &'a [Arc<Team>], namespace: &str) -> Option<&'a Arc<Team>> {
+    teams.iter().filter(|team| team.namespaces.iter().any(|each| **each == *namespace)).min_by_key(|team| &team.name)
+}

@@ -6,7 +6,7 @@ use regex::{Captures, Regex, RegexBuilder};
 
 use super::checkpoints::{Evidence, Save};
 use crate::{
-    model::{ProgressSpec, Time, keep_start},
+    model::{LOSS, ProgressSpec, Time, keep_start},
     supervisor::{
         log::split_stamp,
         protocol::{LOG_PREFIX, WROTE_CHECKPOINT},
@@ -73,6 +73,12 @@ impl Mark<'_> {
     }
 }
 
+/// As in `loss 0.5`, `Loss: 5e-1`, `loss=.5` and `'loss': '0.5'`, but not `val_loss=0.5` or `val/loss 0.5`.
+fn number_after(name: &str) -> String {
+    let number = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf)\b)";
+    format!(r#"(?m)(?:^|[ \t'"(\[{{|,])(?i:{})['"]?[ \t]*[:= ][ \t]*['"]?(?P<value>{number})"#, regex::escape(name))
+}
+
 /// A job's own patterns, which replace the built-in ones.
 #[derive(Default)]
 pub struct Patterns {
@@ -105,7 +111,8 @@ impl Patterns {
         let mut metrics = Vec::new();
         for (at, (name, pattern)) in spec.metrics.iter().enumerate() {
             let field = format!("metrics[{at}].pattern");
-            let pattern = compile(&field, &Some(format!("(?m){pattern}")))?;
+            let pattern = if pattern.is_empty() { number_after(name) } else { format!("(?m){pattern}") };
+            let pattern = compile(&field, &Some(pattern))?;
             let pattern = pattern.filter(|pattern| pattern.capture_names().any(|group| group == Some("value")));
             metrics
                 .push((name.clone(), pattern.ok_or(format!("spec.progress.{field}: it needs a group named value"))?));
@@ -113,19 +120,19 @@ impl Patterns {
         Ok(Self { counter, checkpoint, metrics })
     }
 
-    /// The last value of each metric that `log` has.
+    /// The last value of each metric that `log` has. It is infinite if the training has diverged.
     pub fn metrics(&self, log: &str) -> Vec<(String, f64)> {
-        if self.metrics.is_empty() {
-            return Vec::new();
-        }
+        static USUAL: LazyLock<Vec<(String, Regex)>> =
+            LazyLock::new(|| Regex::new(&number_after(LOSS)).into_iter().map(|usual| (LOSS.into(), usual)).collect());
         let lines = log.lines().map(|line| split_stamp(line).1).filter(|line| !line.starts_with(LOG_PREFIX));
         let text = lines.collect::<Vec<_>>().join("\n").replace('\r', "\n");
-        let value =
-            |found: Captures| found.name("value")?.as_str().trim().parse().ok().filter(|value: &f64| value.is_finite());
+        // Unlike NaN, infinity equals itself, so a reading that has it does not look new each time.
+        let comparable = |value: f64| if value.is_nan() { f64::INFINITY } else { value };
+        let value = |found: Captures| found.name("value")?.as_str().trim().parse().ok().map(comparable);
         let last = |(name, pattern): &(String, Regex)| {
             Some((name.clone(), pattern.captures_iter(&text).filter_map(value).last()?))
         };
-        self.metrics.iter().filter_map(last).collect()
+        if self.metrics.is_empty() { USUAL.as_slice() } else { &self.metrics }.iter().filter_map(last).collect()
     }
 
     /// `log` has the kubelet's time in front of each line. Colours must have been taken out with [`plain`].

@@ -20,6 +20,8 @@ pub const SETTINGS_VARIABLE: &str = "BELLOWS_SUPERVISOR";
 
 /// Begins every line that Bellows adds to a log. A report follows the line's words, as JSON.
 pub const LOG_PREFIX: &str = "[bellows] ";
+/// Begins the line which says that the copy of the log on the volume ends here.
+pub const NOT_COPIED: &str = "this log is not copied to";
 pub const REPORT_SEPARATOR: &str = " | ";
 /// How the line begins that tells of files which look like a checkpoint. The folder follows.
 pub const WROTE_CHECKPOINT: &str = "wrote checkpoint files in ";
@@ -46,6 +48,9 @@ pub struct Settings {
     /// The mounted folders that outlast the pod.
     pub volumes: Vec<String>,
     pub termination_log: String,
+    /// A file on the job's volume, which gets a copy of the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_file: Option<String>,
     /// The variables, in order, and the words of the command, by position, whose `$(NAME)` differs between attempts.
     pub variable_templates: Vec<(String, String)>,
     pub command_templates: Vec<(usize, String)>,

@@ -30,7 +30,7 @@ use tokio::task::JoinSet;
 pub use turn::wait_for_turn;
 
 use crate::model::{
-    Fault, Folder, Place, Task, TransferPlan, TransferResult, TransferStep, count, keep_start, printable,
+    Bucket, Fault, Folder, Place, Task, TransferPlan, TransferResult, TransferStep, count, keep_start, printable,
 };
 
 const FILES_AT_ONCE: usize = 32;
@@ -110,6 +110,17 @@ pub async fn run(
         }
     }
     first_failure.unwrap_or(TransferResult::Done)
+}
+
+/// Deletes one object.
+pub async fn delete(
+    object: &Bucket,
+    secret: impl Fn(&str) -> Option<String> + Sync,
+    patience: Duration,
+) -> Result<(), String> {
+    let unchanged = FetchedFiles::default();
+    let context = Context { patience, secret: &secret, identity: None, say: &|_| (), linkable: &[], unchanged };
+    async { s3::Store::open(object, &context)?.delete().await }.await.map_err(|failure| failure.message)
 }
 
 /// A bucket that is open to everyone must stay so for a pod whose role is refused there, or cannot be assumed.

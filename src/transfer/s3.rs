@@ -99,6 +99,10 @@ impl Store {
         Ok(Totals::default())
     }
 
+    pub async fn delete(&self) -> Result<(), Failure> {
+        retrying(self.patience, || async { Ok(self.bucket.delete(&self.prefix).await?) }).await
+    }
+
     /// Everything under the prefix, or else the one object of that name.
     pub async fn download(&self, to: Destination) -> Result<Totals, Failure> {
         let everything = || {

@@ -2,6 +2,7 @@
 
 pub mod dashboard;
 mod monitoring;
+mod usage_counters;
 
 use std::{
     io,

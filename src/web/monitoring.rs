@@ -10,12 +10,14 @@ use std::{
 
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
+use parking_lot::Mutex;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{family::Family, gauge::Gauge, info::Info},
     registry::Registry,
 };
 
+use super::usage_counters::UsageCounters;
 use crate::{
     controller::{Overview, StateReader},
     metrics::Metrics,
@@ -31,6 +33,7 @@ pub struct Monitor {
     pub metrics: Arc<Metrics>,
     pub state: StateReader,
     is_standing_by: AtomicBool,
+    usage: Mutex<UsageCounters>,
 }
 
 impl Monitor {
@@ -49,7 +52,10 @@ impl Monitor {
         registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         single(&mut registry, "leader", "1 on the daemon that acts", overview.is_some().into());
         self.metrics.register(&mut registry);
-        overview.iter().for_each(|overview| describe_cluster(&mut registry, overview));
+        if let Some(overview) = &overview {
+            describe_cluster(&mut registry, overview);
+            self.usage.lock().register(&mut registry, &overview.accounts());
+        }
         let mut text = String::new();
         encode(&mut text, &registry).map(|()| text)
     }

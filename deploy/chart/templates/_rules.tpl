@@ -36,11 +36,13 @@
   - {{ . }}.sedna.io
   {{- end }}
   {{- end }}
+  - savedlogs.bellows.dev
   - suspectnodes.bellows.dev
   - teams.bellows.dev
   {{- if .Values.trainingJobs }}
   - trainingjobs.paddlepaddle.org
   {{- end }}
+  - usagerecords.bellows.dev
   verbs: [get, create, patch]
 {{- end }}
 {{- end }}
@@ -62,6 +64,12 @@
 - apiGroups: [bellows.dev]
   resources: [suspectnodes]
   verbs: [list, watch, create, patch, delete]
+- apiGroups: [bellows.dev]
+  resources: [usagerecords]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [bellows.dev]
+  resources: [savedlogs]
+  verbs: [get, create, update]
 - apiGroups: [""]
   resources: [pods]
   verbs: [get, create, patch, delete]

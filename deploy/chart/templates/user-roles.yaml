@@ -8,8 +8,12 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [bellows.dev]
-  resources: [elasticjobs, elasticjobs/status, teams]
+  resources: [elasticjobs, elasticjobs/status, teams, usagerecords]
   verbs: [get, list, watch]
+# The view role may read pods' logs too.
+- apiGroups: [bellows.dev]
+  resources: [savedlogs]
+  verbs: [get, list]
 {{- if .Values.trainingJobs }}
 - apiGroups: [paddlepaddle.org]
   resources: [trainingjobs, trainingjobs/status]

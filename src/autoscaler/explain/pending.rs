@@ -178,7 +178,7 @@ fn no_node(state: &ClusterState, pods: &PodSetState) -> Explanation {
         Mismatch::Devices => format!("{nodes} without devices for its resource claims"),
         Mismatch::NotReady => format!("{nodes} not ready"),
         Mismatch::Leaving => format!("{nodes} about to be terminated"),
-        Mismatch::Taint("node.kubernetes.io/unschedulable") => format!("{nodes} cordoned"),
+        Mismatch::Taint(crate::model::CORDON) => format!("{nodes} cordoned"),
         Mismatch::Taint(key) => format!("{nodes} with the taint {key}, which it does not tolerate"),
     };
     let unusable = mismatches.iter().take(5).map(describe).collect::<Vec<_>>().join(", ");

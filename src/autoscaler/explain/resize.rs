@@ -90,7 +90,7 @@ fn lost_capacity(state: &ClusterState, job: &JobInfo) -> String {
     match constraints.mismatch(node) {
         _ if node.is_leaving => format!("node {name} is about to be terminated"),
         _ if node.down_since.is_some() => format!("node {name} was lost"),
-        Some(Mismatch::Taint("node.kubernetes.io/unschedulable")) => format!("node {name} is cordoned"),
+        Some(Mismatch::Taint(crate::model::CORDON)) => format!("node {name} is cordoned"),
         Some(Mismatch::Taint(key)) => format!("node {name} has the taint {key}, which it does not tolerate"),
         Some(Mismatch::GpuType) => {
             format!("node {name} does not have the GPUs that it accepts ({})", constraints.gpus.describe())

@@ -52,6 +52,7 @@ pub fn build(
             victims: slots::choose_victims(workload, &mut pods),
             placement: pods.iter().map(|pod| (pod.slot.clone(), state.nodes()[pod.node].name.clone())).collect(),
             placed_on: nodes::placed_on(state, job),
+            gpus_per_trainer: workload.trainer.requests.accelerators().try_into().unwrap_or(u32::MAX),
             unpinned: nodes::unpinned(state, job),
             smaller_gpus: nodes::smaller_gpus(state, job),
             regrow_after: job.regrow_cap.and_then(|(_, until)| until),

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::screen::Line;
 use crate::{
     api::labels,
-    model::{Job, JobKey, Phase, Pod, RunState, TRAINER, Time},
+    model::{Job, JobKey, Phase, Pod, Slot, TRAINER, Time},
 };
 
 pub struct Found {
@@ -68,6 +68,10 @@ pub struct Choice {
 }
 
 impl Choice {
+    pub fn takes(&self, slot: &Slot) -> bool {
+        *slot.role == *self.role.as_deref().unwrap_or(TRAINER) && self.trainer.is_none_or(|index| index == slot.index)
+    }
+
     pub fn check_role(&self, roles: &[&str]) -> Result<(), String> {
         let unknown = self.role.as_deref().filter(|role| !roles.contains(role));
         unknown.map_or(Ok(()), |role| Err(format!("has no role {role}; it has {}", roles.join(", "))))
@@ -105,13 +109,12 @@ impl Logged for Job {
         labels::JOB_UID.into()
     }
 
-    fn choose(&self, mut pods: Vec<Pod>, Choice { role, trainer, .. }: &Choice) -> Vec<LoggedPod> {
+    fn choose(&self, mut pods: Vec<Pod>, choice: &Choice) -> Vec<LoggedPod> {
         pods.sort_by_key(|pod| pod.membership.as_ref().map(|member| member.slot.index));
         let chosen = |pod: Pod| {
-            let member = pod.membership.as_ref().filter(|member| !matches!(member.state, RunState::Waiting(_)))?;
+            let member = pod.membership.as_ref().filter(|member| member.has_log())?;
             let (slot, container) = (&member.slot, member.container.clone());
-            let is_chosen =
-                *slot.role == *role.as_deref().unwrap_or(TRAINER) && trainer.is_none_or(|index| index == slot.index);
+            let is_chosen = choice.takes(slot);
             is_chosen.then_some(LoggedPod { short_name: format!("{}-{}", slot.role, slot.index), container, pod })
         };
         pods.into_iter().filter_map(chosen).collect()

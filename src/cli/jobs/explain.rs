@@ -16,7 +16,8 @@ use crate::{
     cli::Error,
     lifecycle,
     model::{
-        Answer, Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, TopologyRequest, Volume, count,
+        Amounts, Answer, Job, Origin, Phase, Prospects, Question, Reason, Status, Time, TimeExt, TopologyRequest,
+        Volume, count,
     },
 };
 
@@ -25,7 +26,8 @@ pub async fn explain(session: &Session, name: &JobName) -> Result<(), Error> {
         AnyJob::Elastic(job) => job,
         AnyJob::Other(job) => return Ok(show(&job.explain())?),
     };
-    let is_contending = job.status.training_end().is_none() && !job.spec.suspend;
+    let is_contending =
+        job.status.training_end().is_none() && !job.spec.suspend && job.open_dependencies().count() == 0;
     let question = Question { job: Some(job.key.uid.as_str().into()), ..Question::default() };
     let answer = match is_contending {
         true if is_neglected(&job) => Err(session.why_no_status().await.into()),
@@ -95,6 +97,7 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
         ("Progress", words::progress_in_full(job, now)),
         ("Checkpoint", checkpoint.map(|saved| format!("step {}, {}", saved.step, ago(saved.time)))),
         ("Metrics", (!metrics.is_empty()).then(|| metrics.join(", "))),
+        ("Usage", status.usage.as_ref().and_then(|usage| describe_usage(&usage.as_of(now).total))),
         ("Stage", status.stage.map(|stage| format!("{stage:?}"))),
         ("Volume", status.volume.as_deref().map(describe_volume)),
         (
@@ -109,6 +112,10 @@ fn facts(job: &Job, prospects: &Prospects, now: Time) -> Vec<Line> {
         ("Ended", status.completion_time.filter(|time| *time >= job.created).map(ago)),
     ];
     facts.into_iter().filter_map(|(name, value)| Some(vec![span(name, Tone::Faint), plain(value?)])).collect()
+}
+
+fn describe_usage(amounts: &Amounts) -> Option<String> {
+    Some(format!("{} GPU-hours, with a goodput of {}", words::hours(amounts.gpu_seconds), words::goodput(amounts)?))
 }
 
 fn describe_volume(Volume { origin, claim_name, sub_path, zone, released, .. }: &Volume) -> String {
@@ -163,10 +170,12 @@ fn advice(job: &Job) -> Option<String> {
                 .into()
         }
         Reason::Suspended => format!("bellows resume {name} -n {}", job.key.namespace),
-        Reason::RestartLimitExceeded | Reason::FatalExit => {
-            "mend the failure below, delete the job and submit it again".into()
-        }
+        Reason::RestartLimitExceeded | Reason::FatalExit => "mend the failure below, and submit it again".into(),
         Reason::DownloadFailed => "mend what is named above, delete the job and submit it again".into(),
+        Reason::Dependency => "the jobs in its spec.after succeeding; to start without them, remove that key".into(),
+        Reason::DependencyFailed | Reason::DependencyCycle => {
+            format!("bellows submit --from {name}, with another --after or with none")
+        }
         Reason::DeadlineExceeded => "submit it again with a later deadline".into(),
         _ => return None,
     })

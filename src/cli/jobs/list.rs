@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use super::{
     any_job::{AnyJob, Found},
     screen::{Columns, Line, Tone, headings, plain, remark, show, span},
+    select::Selector,
     session::{Session, advise, is_neglected},
+    sweep_table::SweepColumns,
     words,
 };
 use crate::{
@@ -28,6 +30,8 @@ pub struct ListFlags {
     /// List the jobs of every namespace
     #[arg(short = 'A', long)]
     all_namespaces: bool,
+    #[command(flatten)]
+    selector: Selector,
     /// Then print each job again whenever it changes
     #[arg(short, long)]
     watch: bool,
@@ -37,7 +41,7 @@ pub struct ListFlags {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
+pub enum Format {
     Wide,
     Json,
     Yaml,
@@ -94,7 +98,9 @@ impl Layout {
 
 pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let namespace = (!flags.all_namespaces).then_some(&*session.namespace);
-    let (kinds, jobs) = session.jobs(&session.kinds(), namespace).await.map_err(advise)?;
+    let (kinds, mut jobs) = session.jobs(&session.kinds(), namespace).await.map_err(advise)?;
+    let filter = flags.selector.filter(session).await?;
+    jobs.retain(|job| filter.accepts(&job.object));
     let neglected =
         jobs.iter().flat_map(|each| &each.job).find(|job| is_neglected(job)).map(|job| job.key.name.clone());
     let lone =
@@ -102,7 +108,8 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let lone: Vec<_> = lone.take(MOST_WARNINGS).map(|(name, warning)| format!("warning: {name}: {warning}")).collect();
     let is_wide = flags.output == Some(Format::Wide);
     let layout = Layout { namespace: flags.all_namespaces, details: is_wide, message: is_wide };
-    let mut printer = Printer { format: flags.output.filter(|_| !is_wide), layout, ..Printer::default() };
+    let sweep = flags.selector.sweep.as_ref().filter(|_| !is_wide && !flags.all_namespaces).map(|_| Default::default());
+    let mut printer = Printer { format: flags.output.filter(|_| !is_wide), layout, sweep, ..Printer::default() };
     let entries: Vec<Found> = jobs.into_iter().filter_map(|job| session.read(job)).collect();
     match printer.format {
         Some(format) if !flags.watch => {
@@ -110,6 +117,7 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
             print_object(format, &json!({"apiVersion": "v1", "kind": "List", "items": items}))?;
         }
         None if entries.is_empty() && flags.watch => printer.show(layout.headings(), Vec::new())?,
+        None if entries.is_empty() && flags.selector.is_given() => remark("No job matches."),
         None if entries.is_empty() => {
             remark(namespace.map_or("No jobs.".into(), |name| format!("No jobs in namespace {name}.")));
         }
@@ -125,6 +133,7 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
     let mut events = session.client.watch_jobs(&kinds, namespace);
     while let Some(event) = events.next().await {
         match event {
+            JobEvent::Changed(job) if !filter.accepts(&job.object) => {}
             JobEvent::Changed(job) => printer.print(session.read(*job).into_iter().collect())?,
             JobEvent::Deleted(uid) => printer.print_deletion(&uid)?,
             JobEvent::Interrupted(why) => {
@@ -141,6 +150,7 @@ pub async fn list(session: &Session, flags: &ListFlags) -> Result<(), Error> {
 struct Printer {
     format: Option<Format>,
     layout: Layout,
+    sweep: Option<SweepColumns>,
     /// Each table's headings and columns.
     tables: Vec<(Line, Columns)>,
     /// The one that the latest row was of.
@@ -150,8 +160,9 @@ struct Printer {
 
 impl Printer {
     /// The job's row, after its table's headings.
-    fn row(&self, job: &AnyJob, now: Time) -> (Line, Line) {
-        match job {
+    fn row(&self, found: &Found, now: Time) -> (Line, Line) {
+        match &found.job {
+            AnyJob::Elastic(job) if let Some(sweep) = &self.sweep => (sweep.headings(), sweep.row(found, job, now)),
             AnyJob::Elastic(job) => (self.layout.headings(), self.layout.row(job, now)),
             AnyJob::Other(job) => (job.headings(self.layout.namespace), job.row(self.layout.namespace, now)),
         }
@@ -159,6 +170,7 @@ impl Printer {
 
     fn print(&mut self, jobs: Vec<Found>) -> Result<(), Error> {
         let (now, mut rows) = (Utc::now(), Vec::new());
+        self.sweep.iter_mut().for_each(|sweep| jobs.iter().for_each(|found| sweep.widen(found)));
         for found in jobs {
             let old = self.shown.get(&found.key.uid);
             let version = |found: &Found| found.object["metadata"]["resourceVersion"].clone();
@@ -167,8 +179,8 @@ impl Printer {
                 Some(Format::Yaml) => print("---\n").and_then(|()| print_object(Format::Yaml, &found.object))?,
                 Some(format) => print_object(format, &found.object)?,
                 None => {
-                    let row = self.row(&found.job, now);
-                    rows.extend(Some(row).filter(|row| old.is_none_or(|old| self.row(&old.job, now) != *row)));
+                    let row = self.row(&found, now);
+                    rows.extend(Some(row).filter(|row| old.is_none_or(|old| self.row(old, now) != *row)));
                 }
             }
             self.shown.insert(found.key.uid.clone(), found);
@@ -179,7 +191,7 @@ impl Printer {
 
     fn print_deletion(&mut self, uid: &Uid) -> Result<(), Error> {
         let Some(gone) = self.shown.remove(uid).filter(|_| self.format.is_none()) else { return Ok(()) };
-        let (headings, mut row) = self.row(&gone.job, Utc::now());
+        let (headings, mut row) = self.row(&gone, Utc::now());
         row.truncate(usize::from(self.layout.namespace) + if matches!(gone.job, AnyJob::Other(_)) { 2 } else { 1 });
         row.push(span("Deleted", Tone::Faint));
         self.show(headings, vec![row])
@@ -198,7 +210,7 @@ impl Printer {
     }
 }
 
-fn print_object(format: Format, object: &Value) -> Result<(), Error> {
+pub fn print_object(format: Format, object: &Value) -> Result<(), Error> {
     let mut object = object.clone();
     let items = object.get_mut("items").and_then(Value::as_array_mut);
     let tidy = |each: &mut Value| drop(each["metadata"].as_object_mut().map(|all| all.remove("managedFields")));

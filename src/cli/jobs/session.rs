@@ -8,9 +8,9 @@ use futures::future::join_all;
 
 use super::any_job::{AnyJob, Found};
 use crate::{
-    api::Options,
+    api::{Options, labels},
     cli::{Error, flags::namespace, plugin::Plugins},
-    cluster::{self, Client, Conflict, Listed, Login, Refusal, UserClient, inquiries::inquire},
+    cluster::{self, Client, Listed, Login, Refusal, UserClient, inquiries::inquire},
     kinds,
     model::{Answer, Job, JobKey, Kind, Question, TimeExt, is_name},
 };
@@ -177,11 +177,13 @@ impl Session {
         }
         // This tells a missing job from a missing CRD or right.
         let (_, others) = self.jobs(&all, Some(namespace)).await.map_err(advise)?;
+        let is_sweep = others.iter().any(|other| other.object["metadata"]["labels"][labels::SWEEP] == **name);
         let hint = match others
             .iter()
             .map(|other| &other.key)
             .find(|other| other.name.contains(name) || name.contains(&*other.name))
         {
+            _ if is_sweep => format!("for the jobs of that sweep, write --sweep {name}"),
             Some(other) if *other.name == *name => format!("did you mean {}?", short_name(other)),
             Some(other) => format!("did you mean {}?", other.name),
             None => "`bellows jobs` lists them, and -n chooses the namespace".into(),
@@ -226,9 +228,6 @@ pub fn advise(error: cluster::Error) -> Error {
             format!("{message}; choose another with -n")
         }
         cluster::Error::Refused(Refusal::NotFound, _) if !message.contains('"') => NOT_INSTALLED.into(),
-        cluster::Error::Conflict(Conflict::AlreadyExists, _) => {
-            format!("{message}; change it with `kubectl edit`, choose another name, or `bellows delete` it first")
-        }
         _ => message,
     })
 }

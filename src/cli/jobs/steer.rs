@@ -2,8 +2,10 @@
 
 use super::{
     any_job::{AnyJob, Found},
+    code_store,
     screen::{remark, say},
-    session::{JobName, Session, advise},
+    select::{ConfirmedJobs, Jobs},
+    session::{Session, advise},
     words::full_name,
 };
 use crate::{
@@ -11,17 +13,7 @@ use crate::{
     model::{Job, Keep, Kind, Origin},
 };
 
-/// A mistyped name is found before any job is touched.
-async fn find_all(session: &Session, names: &[JobName]) -> Result<Vec<Found>, Error> {
-    let mut jobs: Vec<Found> = Vec::new();
-    for name in names {
-        let job = session.find(name).await?;
-        jobs.extend(Some(job).filter(|job| jobs.iter().all(|known| known.key != job.key)));
-    }
-    Ok(jobs)
-}
-
-async fn find_elastic(session: &Session, names: &[JobName]) -> Result<Vec<Job>, Error> {
+fn elastic(jobs: Vec<Found>) -> Result<Vec<Job>, Error> {
     let elastic = |found: Found| match found.job {
         AnyJob::Elastic(job) => Ok(*job),
         AnyJob::Other(job) => Err(Error::Input(format!(
@@ -30,15 +22,19 @@ async fn find_elastic(session: &Session, names: &[JobName]) -> Result<Vec<Job>, 
             job.noun()
         ))),
     };
-    find_all(session, names).await?.into_iter().map(elastic).collect()
+    jobs.into_iter().map(elastic).collect()
 }
 
-pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: bool) -> Result<(), Error> {
-    let jobs = find_elastic(session, names).await?;
+pub async fn set_suspended(session: &Session, chosen: &Jobs, is_suspended: bool) -> Result<(), Error> {
+    let mut jobs = elastic(chosen.find(session).await?)?;
+    // Labels also choose the jobs that have ended.
+    if chosen.selector.is_given() && jobs.iter().any(|job| job.status.training_end().is_none()) {
+        jobs.retain(|job| job.status.training_end().is_none());
+    }
     if let Some(job) = jobs.iter().find(|job| job.status.training_end().is_some()) {
         let (name, phase) = (&job.key.name, job.status.phase);
         return Err(Error::Input(format!(
-            "{name} has ended as {phase:?}; to run it again, delete it and submit it anew"
+            "{name} has ended as {phase:?}; to run it again: bellows submit --from {name}"
         )));
     }
     for job in jobs {
@@ -55,8 +51,8 @@ pub async fn set_suspended(session: &Session, names: &[JobName], is_suspended: b
     Ok(())
 }
 
-pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
-    let jobs = find_elastic(session, names).await?;
+pub async fn halt(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error> {
+    let jobs = elastic(chosen.find(session, "halt").await?)?;
     if let Some(job) = jobs.iter().find(|job| job.key.kind != Kind::ELASTIC_JOB) {
         return Err(Error::Input(format!(
             "{} is a {}, which has nothing to store; suspend or delete it",
@@ -78,11 +74,18 @@ pub async fn halt(session: &Session, names: &[JobName]) -> Result<(), Error> {
     Ok(())
 }
 
-pub async fn delete(session: &Session, names: &[JobName]) -> Result<(), Error> {
-    for Found { key, job, .. } in find_all(session, names).await? {
+pub async fn delete(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error> {
+    for Found { key, job, .. } in chosen.find(session, "delete").await? {
         session.client.remove_job(&key).await.map_err(advise)?;
         let _ = say(format!("{} deleted", full_name(&key)));
         let AnyJob::Elastic(job) = job else { continue };
+        code_store::delete_if_unused(session, job.spec.code.as_deref()).await;
+        if let Some(volume) = job.status.volume.as_ref().filter(|volume| volume.origin == Origin::Named) {
+            remark(format!(
+                "Its folder {} on claim {} stays, and a new job of this name resumes from the checkpoints there.",
+                volume.sub_path, volume.claim_name
+            ));
+        }
         if let Some(volume) = job.status.volume.filter(|volume| volume.origin == Origin::Made && !volume.released)
             && job.spec.storage.as_ref().is_none_or(|storage| storage.keep != Keep::Never)
         {

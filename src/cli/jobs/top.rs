@@ -18,6 +18,7 @@ use tokio::{
 };
 
 use super::{
+    any_job::{AnyJob, Found, OtherJob},
     gpus::gpu_type_table,
     list::Layout,
     screen::{Line, Tone, headings, plain, show, span, table, widget},
@@ -45,13 +46,13 @@ pub struct TopFlags {
 struct Picture {
     /// Absent for all namespaces.
     namespace: Option<String>,
-    jobs: HashMap<Uid, Job>,
+    jobs: HashMap<Uid, Found>,
     answer: Result<Answer, String>,
 }
 
 /// Shows every namespace's jobs to those who may list them, unless they chose one.
 pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
-    let kinds: Vec<_> = session.client.context.kinds().collect();
+    let kinds = session.kinds();
     let everywhere = if session.is_namespace_chosen { None } else { session.jobs(&kinds, None).await.ok() };
     let (namespace, (kinds, jobs)) = match everywhere {
         Some(all) => (None, all),
@@ -59,7 +60,7 @@ pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
             (Some(session.namespace.clone()), session.jobs(&kinds, Some(&session.namespace)).await.map_err(advise)?)
         }
     };
-    let jobs = jobs.into_iter().filter_map(|each| Some((each.key.uid, each.job?))).collect();
+    let jobs = jobs.into_iter().filter_map(|each| Some((each.key.uid.clone(), session.read(each)?))).collect();
     let mut picture = Picture { namespace, jobs, answer: Err("asking the daemon".into()) };
     let ask = async || session.inquire(&Question::default()).await.map_err(|error| error.to_string());
     if flags.once || !io::stdout().is_terminal() || !io::stdin().is_terminal() {
@@ -76,7 +77,7 @@ pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
     loop {
         tokio::select! {
             Some(answer) = answers.next() => picture.answer = answer,
-            Some(event) = events.next() => picture.take(event, &mut unlisted),
+            Some(event) = events.next() => picture.take(session, event, &mut unlisted),
             _ = ticks.tick() => if !screen.refresh(&picture)? { return Ok(()) },
             _ = terminate.recv() => return Ok(()),
         }
@@ -85,7 +86,7 @@ pub async fn top(session: &Session, flags: &TopFlags) -> Result<(), Error> {
 
 impl Picture {
     /// `unlisted` has the jobs that a list under way has yet to mention.
-    fn take(&mut self, event: JobEvent, unlisted: &mut HashSet<Uid>) {
+    fn take(&mut self, session: &Session, event: JobEvent, unlisted: &mut HashSet<Uid>) {
         match event {
             JobEvent::Listing(kind) => {
                 unlisted.extend(self.jobs.values().filter(|job| job.key.kind == kind).map(|job| job.key.uid.clone()))
@@ -93,18 +94,31 @@ impl Picture {
             JobEvent::Listed(kind) => self.jobs.retain(|uid, job| job.key.kind != kind || !unlisted.remove(uid)),
             JobEvent::Changed(listed) => {
                 unlisted.remove(&listed.key.uid);
-                self.jobs.extend(listed.job.map(|job| (job.key.uid.clone(), job)));
+                self.jobs.extend(session.read(*listed).map(|job| (job.key.uid.clone(), job)));
             }
             JobEvent::Deleted(uid) => drop(self.jobs.remove(&uid)),
             JobEvent::Interrupted(why) => self.answer = Err(why),
         }
     }
 
+    fn elastic(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values().filter_map(|found| if let AnyJob::Elastic(job) = &found.job { Some(&**job) } else { None })
+    }
+
+    /// Those that plug-ins run, by name.
+    fn others(&self) -> Vec<&dyn OtherJob> {
+        let mut all: Vec<&Found> = self.jobs.values().collect();
+        all.sort_by_key(|found| &found.key);
+        all.into_iter()
+            .filter_map(|found| if let AnyJob::Other(job) = &found.job { Some(&**job) } else { None })
+            .collect()
+    }
+
     fn summary(&self) -> Vec<Line> {
         let scope = self.namespace.as_ref().map_or("all namespaces".into(), |name| format!("namespace {name}"));
         let mut title = vec![span("Bellows", Tone::Strong), plain(format!("   {scope}"))];
         for phase in Phase::ALL {
-            let jobs = self.jobs.values().filter(|job| job.status.phase == phase).count();
+            let jobs = self.elastic().filter(|job| job.status.phase == phase).count();
             title.extend((jobs > 0).then(|| span(format!("   {jobs} {}", format!("{phase:?}").to_lowercase()), phase)));
         }
         let mut lines = vec![title, Line::new()];
@@ -136,16 +150,22 @@ impl Picture {
 
     /// Jobs with trainers come first, largest first; then pending jobs; then the rest.
     fn job_table(&self) -> Vec<Line> {
-        let mut jobs: Vec<&Job> = self.jobs.values().collect();
+        let mut jobs: Vec<&Job> = self.elastic().collect();
         jobs.sort_by_key(|job| {
             (-i64::from(job.status.trainers.desired), job.status.phase != Phase::Pending, job.created, &job.key)
         });
         let (layout, now) = (Layout { namespace: self.namespace.is_none(), details: false, message: true }, Utc::now());
         let rows = jobs.iter().map(|job| layout.row(job, now));
-        if jobs.is_empty() {
-            vec![vec![plain("No jobs. Start one with `bellows submit`.")]]
-        } else {
-            table([layout.headings()].into_iter().chain(rows).collect())
+        let others = self.others();
+        let other_headings = others.first().map(|job| job.headings(layout.namespace));
+        let other_rows = other_headings.into_iter().chain(others.iter().map(|job| job.row(layout.namespace, now)));
+        let (elastic, other) =
+            (table([layout.headings()].into_iter().chain(rows).collect()), table(other_rows.collect()));
+        match (jobs.is_empty(), others.is_empty()) {
+            (true, true) => vec![vec![plain("No jobs. Start one with `bellows submit`.")]],
+            (true, false) => other,
+            (false, true) => elastic,
+            (false, false) => [elastic, vec![Line::new()], other].concat(),
         }
     }
 
@@ -241,7 +261,10 @@ mod tests {
         let job = |number| {
             let mut job = Job::default();
             job.key.name = format!("job-{number}").into();
-            (Uid::from(&*job.key.name), job)
+            (
+                Uid::from(&*job.key.name),
+                Found { key: job.key.clone(), object: ().into(), job: AnyJob::Elastic(job.into()) },
+            )
         };
         Picture { namespace: Some("a".into()), jobs: (0..jobs).map(job).collect(), answer: Err("\u{1b}[2Jno".into()) }
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::model::{CPU, Job, JobKey, PODS, Time, TimeExt, is_device};
+use crate::{
+    cli::Error,
+    model::{Amounts, CPU, Job, JobKey, PODS, Reason, Time, TimeExt, is_device},
+};
 
 /// "45s", "12m", "3h5m", "9d".
 pub fn time_span(span: Duration) -> String {
@@ -58,6 +61,30 @@ pub fn progress_in_full(job: &Job, now: Time) -> Option<String> {
     let position = format!("step {}{}", progress.step, of.unwrap_or_default());
     let parts = [Some(position), speed(job), time_left(job, now).map(|left| format!("about {left} left"))];
     Some(parts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+/// "resnet [Running] 8 trainers", and whatever is wrong.
+pub fn state(job: &Job) -> String {
+    let code = job.status.error_code.map(|code| format!(" ({code:?})")).unwrap_or_default();
+    let warning = job.status.group_warning().filter(|warning| !job.status.message.contains(warning));
+    let warning = warning.map(|warning| format!("; warning: {warning}")).unwrap_or_default();
+    format!("{} [{:?}] {}{code}{warning}", job.key.name, job.status.phase, job.status.message)
+}
+
+/// The command then exits as the job's own program did, if that is what failed.
+pub fn failure(job: &Job) -> Error {
+    let is_its_own = matches!(job.status.reason, Reason::RestartLimitExceeded | Reason::FatalExit);
+    let code =
+        job.status.last_failure.as_ref().filter(|_| is_its_own).and_then(|failure| failure.exit_code?.try_into().ok());
+    Error::JobFailed { message: state(job), code: code.filter(|code| *code != 0).unwrap_or(1) }
+}
+
+pub fn hours(seconds: f64) -> String {
+    format!("{:.*}", if seconds < 360.0 && seconds > 0.0 { 3 } else { 2 }, seconds / 3600.0)
+}
+
+pub fn goodput(amounts: &Amounts) -> Option<String> {
+    amounts.goodput().map(|share| format!("{:.0}%", share * 100.0))
 }
 
 /// An amount in cores, bytes or pieces.

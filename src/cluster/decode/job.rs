@@ -8,7 +8,11 @@ use crate::{
     model::{Job, JobKey, Status},
 };
 
-impl Cached for Job {}
+impl Cached for Job {
+    fn group(&self) -> Option<&str> {
+        Some(&self.key.name)
+    }
+}
 
 impl Decode for Job {
     type Wire = Object<Shallow, Shallow>;

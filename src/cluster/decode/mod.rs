@@ -15,6 +15,7 @@ mod shallow;
 mod shared;
 mod suspect_node;
 mod team;
+mod usage_record;
 
 use std::{
     collections::BTreeMap,
@@ -32,6 +33,7 @@ use serde::de::DeserializeOwned;
 pub use service::Service;
 pub use shallow::Shallow;
 use shared::Shared;
+pub use usage_record::record_key;
 
 use super::store::{Cached, Key, Source, Store};
 use crate::{

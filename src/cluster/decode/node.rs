@@ -56,7 +56,7 @@ impl Decode for Node {
     fn decode(Object { metadata, spec, status, .. }: Self::Wire, _: &Context) -> Option<Self> {
         let mut taints = spec.taints;
         if spec.unschedulable {
-            let key = "node.kubernetes.io/unschedulable".into();
+            let key = crate::model::CORDON.into();
             taints.insert(0, Taint { key, value: String::new(), effect: "NoSchedule".into() });
         }
         let down = status.conditions.iter().find(|condition| condition.kind == "Ready" && condition.status != "True");

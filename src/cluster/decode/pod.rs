@@ -204,6 +204,9 @@ fn membership(Object { metadata, spec, status, .. }: &Wire<Pod>, context: &Conte
         size: number(note(labels::SIZE)),
         revision: note(labels::REVISION).unwrap_or_default().into(),
         pin: note(labels::PIN).map(|node| NAMES.share(node)),
+        scheduled: (status.conditions.iter())
+            .find(|condition| condition.kind == "PodScheduled" && condition.status == "True")
+            .and_then(|condition| condition.last_transition_time),
         address: status.pod_ip.clone(),
         container: container.into(),
         has_finalizer,

@@ -4,16 +4,12 @@ use serde_json::{Value, json};
 
 use super::spec::{ElasticJobSpec, MAX_NAME_LENGTH};
 use crate::{
-    api::crd::{column, definition, for_each_schema, structural},
+    api::crd::{column, definition, status_schema, structural},
     model::{Kind, Status},
 };
 
 pub fn crd() -> Value {
-    let mut status = structural::<Status>();
-    for_each_schema(&mut status, &|schema| {
-        // The API server would fill these in, and a status must hold only what the daemon wrote.
-        schema.remove("default");
-    });
+    let status = status_schema::<Status>();
     let columns = [
         column("Phase", "string", ".status.phase", 0),
         column("Running", "integer", ".status.trainers.running", 0),

@@ -22,6 +22,8 @@ pub const MAX_EXIT_RULES: usize = 20;
 pub const MAX_NAME_LENGTH: usize = 63;
 pub const MAX_ROLE_NAME_LENGTH: usize = 20;
 pub const MAX_ARTIFACTS: usize = 16;
+pub const MAX_CODE_PARTS: usize = 16;
+pub const MAX_DEPENDENCIES: usize = 100;
 const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
 
 /// What to train, and with how few and how many trainers.
@@ -64,6 +66,13 @@ pub struct ElasticJobSpec {
     /// Gives the job a volume at /job, with the folders MODEL_DIR, DATA_DIR, CHECKPOINT_DIR, RESULT_DIR and LOG_DIR. It is chosen
     /// once: your own claim, else one of the static pool, else a new claim, else scratch. A job with inputs or outputs has one anyway.
     pub storage: Option<StorageSpec>,
+    /// A snapshot of a folder, which is unpacked into /workdir and becomes the working directory of the job's pods.
+    /// `bellows submit --code` makes it.
+    pub code: Option<CodeSpec>,
+    /// The names of ElasticJobs in this namespace that must succeed before this one starts. It fails if one of them does not.
+    #[serde(default)]
+    #[schemars(length(max = MAX_DEPENDENCIES), inner(length(max = 63), regex(pattern = NAME)))]
+    pub after: Vec<String>,
     /// What is fetched onto the job's volume before it trains.
     #[serde(default)]
     #[schemars(length(max = MAX_ARTIFACTS))]
@@ -291,6 +300,27 @@ pub struct ArtifactSpec {
     pub unpack: bool,
 }
 
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.url) != has(self.configMaps)", "message": "give either configMaps or a url"}]))]
+pub struct CodeSpec {
+    /// ConfigMaps that hold the parts of a tar.gz file, under the keys code.tar.gz.001, code.tar.gz.002 and so on.
+    #[schemars(length(min = 1, max = MAX_CODE_PARTS), inner(length(max = 253), regex(pattern = NAME)))]
+    pub config_maps: Option<Vec<String>>,
+    /// In their place: s3://BUCKET/KEY of a tar.gz file.
+    #[schemars(length(max = 4096))]
+    pub url: Option<String>,
+    /// The S3 server, such as https://minio.example.com. By default Amazon's.
+    #[schemars(length(max = 512))]
+    pub endpoint: Option<String>,
+    /// The bucket's region. Defaults to us-east-1.
+    #[schemars(length(max = 63))]
+    pub region: Option<String>,
+    /// A Secret with the bucket's keys, as for an input.
+    #[schemars(length(max = 253), regex(pattern = NAME))]
+    pub secret_name: Option<String>,
+}
+
 fn volume(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "object",
@@ -335,7 +365,7 @@ pub struct ProgressSettings {
     /// Restart the job if no counter in its log moves for this long, such as 20m, start-up included. That counts as a failure.
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [time_rule()]))]
     pub stall_timeout: Option<String>,
-    /// Numbers to pick out of the log, such as the loss. Their latest values appear in status.metrics.
+    /// Numbers to pick out of the log, such as the loss. Their latest values appear in status.metrics. By default the loss is read.
     #[serde(default)]
     #[schemars(length(max = MAX_METRICS))]
     pub metrics: Vec<Metric>,
@@ -349,9 +379,10 @@ pub struct Metric {
     /// Its key in status.metrics.
     #[schemars(length(min = 1, max = 63))]
     pub name: String,
-    /// A regular expression with the named group value, as in `loss (?P<value>\S+)`. It may span lines.
+    /// A regular expression with the named group value, as in `loss (?P<value>\S+)`. It may span lines. By default
+    /// the metric is the number that follows its name.
     #[schemars(length(max = 1000))]
-    pub pattern: String,
+    pub pattern: Option<String>,
 }
 
 fn time_rule() -> Value {

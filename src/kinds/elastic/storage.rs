@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::spec::{ArtifactSpec, ElasticJobSpec, MAX_ARTIFACTS};
+use super::spec::{ArtifactSpec, CodeSpec, ElasticJobSpec, MAX_ARTIFACTS};
 use crate::api::{decode, text};
-use crate::model::{Artifact, Folder, Place, Spec, Storage, fingerprint, is_plain_path, parse_quantity};
+use crate::model::{Artifact, Code, Folder, Place, Spec, Storage, fingerprint, is_plain_path, parse_quantity};
 
 /// What the job's pods are made from. How the volume is chosen is not part of that.
 pub(super) fn outline(written: &ElasticJobSpec) -> Option<Value> {
@@ -40,6 +40,19 @@ pub(super) fn read(written: &ElasticJobSpec, is_elastic: bool) -> Result<Option<
         inputs_revision: fingerprint(&inputs_json.to_string()),
         inputs,
         outputs,
+    })))
+}
+
+pub(super) fn read_code(written: &ElasticJobSpec) -> Result<Option<Box<Code>>, String> {
+    let Some(CodeSpec { config_maps, url, endpoint, region, secret_name }) = &written.code else { return Ok(None) };
+    let place = url.as_ref().map(|url| Place::from_url(url, endpoint.as_deref(), region.as_deref()));
+    Ok(Some(Box::new(match (config_maps, place.transpose().map_err(|why| format!("spec.code: {why}"))?) {
+        (Some(names), None) => Code::ConfigMaps(names.clone()),
+        (None, Some(Place::S3(_))) if written.isolated => {
+            return Err("spec.code.url: the pods of an isolated job cannot reach S3".into());
+        }
+        (None, Some(Place::S3(object))) => Code::S3 { object, secret_name: secret_name.clone() },
+        _ => return Err("spec.code: give either configMaps or a url that begins with s3://".into()),
     })))
 }
 

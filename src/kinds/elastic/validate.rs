@@ -40,6 +40,7 @@ pub fn read_spec(name: &str, spec: &Value, options: &Options) -> (Spec, Option<S
         }
         spec.scale_cooldown = duration("spec.scaleCooldown", &written.scale_cooldown)?;
         spec.progress = progress(&written)?;
+        spec.code = storage::read_code(&written)?;
         spec.gpus = accepted_gpus(&written.trainers)?;
         spec.sizes = allowed_sizes(&written, &spec)?;
         spec.processes = processes_on_other_devices(&spec).unwrap_or(spec.processes);
@@ -89,6 +90,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         "minGpuMemory": trainers.min_gpu_memory,
         "etcdEndpoint": written.etcd_endpoint,
         "storage": storage::outline(written),
+        "code": written.code,
         "isolated": written.isolated.then_some(true),
         "ffdl": written.ffdl,
         "supervisor": written.supervisor.filter(|is_on| !is_on),
@@ -115,6 +117,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         revision: fingerprint(&made_from.to_string()),
         restart_limit: written.restart_limit,
         autoclean: written.autoclean,
+        after: written.after.iter().take(elastic_job::MAX_DEPENDENCIES).cloned().collect(),
         suspend: written.suspend,
         halt: written.halt,
         isolated: written.isolated,
@@ -232,16 +235,21 @@ fn progress(written: &ElasticJobSpec) -> Result<ProgressSpec, String> {
         false => Some(WorkPerStep::PerTrainer),
         true => written.trainers.global_batch.map(|_| WorkPerStep::Fixed),
     };
+    // Naming some metrics says nothing of whether the log counts steps.
+    let only_names_metrics = settings.pattern.is_none()
+        && settings.stall_timeout.is_none()
+        && !settings.metrics.is_empty()
+        && settings.metrics.iter().all(|metric| metric.pattern.is_none());
     let progress = ProgressSpec {
         disabled: settings.disabled,
-        is_promised: written.progress.is_some() && !settings.disabled,
+        is_promised: written.progress.is_some() && !settings.disabled && !only_names_metrics,
         pattern: settings.pattern.clone(),
         checkpoint_pattern: settings.checkpoint_pattern.clone(),
         metrics: settings
             .metrics
             .iter()
             .take(elastic_job::MAX_METRICS)
-            .map(|metric| (metric.name.clone(), metric.pattern.clone()))
+            .map(|metric| (metric.name.clone(), metric.pattern.clone().unwrap_or_default()))
             .collect(),
         work_per_step: settings.work_per_step.or(implied),
         stall_timeout: duration("spec.progress.stallTimeout", &settings.stall_timeout)?

@@ -2,6 +2,8 @@
 //!
 //! Templates have been checked against the pod type, so every field touched here has its proper shape or is null.
 
+mod code;
+mod log_files;
 mod mounts;
 mod network;
 mod object;
@@ -9,6 +11,7 @@ mod pod;
 mod supervisor;
 mod transfer;
 
+pub use log_files::{log_file_name, log_folder, log_reader_manifest, slot_of_log_file};
 pub use mounts::has_volume;
 pub use network::{isolation_manifest, service_manifest};
 pub use object::{metadata, push};

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
+    code::add_code,
     mounts,
     object::{metadata, push},
     supervisor::{add_supervisor, attempt_variables},
@@ -15,7 +16,7 @@ use crate::lifecycle::{
     pod_name,
     runtime::{self, Variable, variable},
 };
-use crate::model::{Job, Labels, Origin, Role, Slot};
+use crate::model::{Code, Job, Labels, Origin, Role, Slot};
 
 const SHARED_MEMORY: &str = "bellows-shm";
 /// Keeps Karpenter from consolidating the pod's node, and has a node that must go wait for the pod.
@@ -54,6 +55,12 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
         if job.status.volume.is_some() && volume.origin == Origin::Scratch {
             add_transfers(&mut spec, job, &settings.storage);
         }
+    }
+    if let Some(code) = job.spec.code.as_deref().filter(|_| runtime.mounts_volume(&pod.slot.role)) {
+        // An image that the supervisor could not be had from is of no more use here.
+        let may_be_had = job.status.supervisor.unavailable.is_none() || pod.supervisor.is_some();
+        let is_needed = matches!(code, Code::S3 { .. });
+        add_code(&mut spec, code, settings.storage.transfer_image.as_deref().filter(|_| may_be_had || is_needed));
     }
     let container = &mut spec["containers"][0];
     set_variables(container, variables);

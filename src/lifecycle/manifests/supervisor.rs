@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, net::Ipv4Addr, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::object::push;
+use super::{
+    log_files::{log_file_name, log_folder},
+    object::push,
+};
 use crate::api::labels;
 use crate::lifecycle::{
     NewPod,
@@ -127,12 +130,17 @@ pub fn add_supervisor(spec: &mut Value, annotations: &mut Value, job: &Job, pod:
     annotations[labels::INSTRUCTION] = json!(first_instruction(job, pod)).to_string().into();
 }
 
-/// It asks for what the trainer does, which adds nothing to the pod's requests and satisfies the same limits and quotas.
-fn installer(trainer: &Value, image: &str, folder: &str, mount: &Value) -> Value {
+/// An init container that asks for what the trainer does adds nothing to the pod's requests, and satisfies the same
+/// limits and quotas.
+pub fn resources_like(trainer: &Value) -> Value {
     let amounts = |kind: &str| -> Value {
         let named = ["cpu", "memory", "ephemeral-storage"].map(|name| (name, trainer["resources"][kind][name].clone()));
         named.into_iter().filter(|(_, amount)| !amount.is_null()).collect()
     };
+    json!({"requests": amounts("requests"), "limits": amounts("limits")})
+}
+
+fn installer(trainer: &Value, image: &str, folder: &str, mount: &Value) -> Value {
     let keys = ["runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"];
     let mut context: Value = keys.iter().map(|key| (*key, trainer["securityContext"][key].clone())).collect();
     context["capabilities"] = json!({"drop": ["ALL"]});
@@ -142,7 +150,7 @@ fn installer(trainer: &Value, image: &str, folder: &str, mount: &Value) -> Value
         "image": image,
         "command": ["/bellows", "install-supervisor", folder],
         "volumeMounts": [mount],
-        "resources": {"requests": amounts("requests"), "limits": amounts("limits")},
+        "resources": resources_like(trainer),
         "securityContext": context,
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
@@ -184,6 +192,7 @@ fn settings(spec: &Value, job: &Job, pod: &NewPod) -> Settings {
         owns_shared_memory: shared_memory.and_then(volume_of).is_some_and(goes_with_pod),
         volumes: lasting.map(|mount| text(&mount["mountPath"])).collect(),
         termination_log: container["terminationMessagePath"].as_str().unwrap_or("/dev/termination-log").into(),
+        log_file: log_folder(job, container).map(|folder| format!("{folder}/{}", log_file_name(&pod.slot))),
         variable_templates,
         command_templates: words.enumerate().filter(|(_, word)| refers_to(&changing, word)).collect(),
     }

@@ -23,7 +23,7 @@ use crate::model::{
 const RECEIPTS: &str = "/receipts";
 const TURN_VOLUME: &str = "bellows-turn";
 /// Nothing is lost by giving up before the training, and a misspelt address is soon known.
-const FETCH_PATIENCE: Duration = Duration::from_secs(60);
+pub const FETCH_PATIENCE: Duration = Duration::from_secs(60);
 /// Of the trainers' template: where the pod may go, and who it is.
 const AS_THE_TRAINERS: [&str; 8] = [
     "nodeSelector",
@@ -69,11 +69,7 @@ enum Direction {
 /// It goes where the trainers may, since a new volume is made where its first pod is.
 pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, settings: &StorageSettings) -> Value {
     let trainers = &job.spec.trainers.template["spec"];
-    let mut spec: Value = AS_THE_TRAINERS.iter().map(|key| (*key, trainers[key].clone())).collect();
-    spec["affinity"]["nodeAffinity"] = trainers["affinity"]["nodeAffinity"].clone();
-    spec["tolerations"] = api::tolerations_beside(trainers).into();
-    (spec["restartPolicy"], spec["automountServiceAccountToken"], spec["enableServiceLinks"]) =
-        ("Never".into(), false.into(), false.into());
+    let mut spec = beside_trainers(trainers);
     attach(&mut spec, &volume_of(job));
     let direction = if &*slot.role == DOWNLOAD { Direction::In } else { Direction::Out };
     let mut container = container(job, "transfer", direction, trainers, &mut spec, settings);
@@ -86,6 +82,16 @@ pub fn transfer_manifest(job: &Job, slot: &Slot, name: &str, settings: &StorageS
     metadata["labels"][labels::INDEX] = slot.index.to_string().into();
     metadata["finalizers"] = json!([labels::FINALIZER]);
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+}
+
+/// The start of a pod's spec, from that of the trainers.
+pub fn beside_trainers(trainers: &Value) -> Value {
+    let mut spec: Value = AS_THE_TRAINERS.iter().map(|key| (*key, trainers[key].clone())).collect();
+    spec["affinity"]["nodeAffinity"] = trainers["affinity"]["nodeAffinity"].clone();
+    spec["tolerations"] = api::tolerations_beside(trainers).into();
+    (spec["restartPolicy"], spec["automountServiceAccountToken"], spec["enableServiceLinks"]) =
+        ("Never".into(), false.into(), false.into());
+    spec
 }
 
 fn inherited(template: &Value) -> Value {
@@ -187,20 +193,23 @@ fn container(
         settings.transfer_patience
     };
     let linkable = Folder::WRITTEN.map(|folder| usual_path(folder).into()).into();
-    // The kubelet would expand $(NAME) in it.
-    let plan =
-        json!(TransferPlan { steps, patience_seconds: patience.as_secs(), linkable }).to_string().replace('$', "$$");
+    let plan = TransferPlan { steps, patience_seconds: patience.as_secs(), linkable };
     json!({
         "name": name,
         "image": settings.transfer_image.as_deref().unwrap_or("unset"),
         "command": api::users::TRANSFER_COMMAND,
-        "env": [{"name": PLAN_VARIABLE, "value": plan}],
+        "env": [plan_variable(&plan)],
         "envFrom": secrets,
         "volumeMounts": mounts,
         "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "4", "memory": "1Gi"}},
         "securityContext": security_context(trainer),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     })
+}
+
+pub fn plan_variable(plan: &TransferPlan) -> Value {
+    // The kubelet would expand $(NAME) in it.
+    json!({"name": PLAN_VARIABLE, "value": json!(plan).to_string().replace('$', "$$")})
 }
 
 fn receipts(artifact: &Artifact, storage: &Storage) -> Option<PathBuf> {
@@ -211,7 +220,7 @@ fn receipts(artifact: &Artifact, storage: &Storage) -> Option<PathBuf> {
 }
 
 /// The trainer's user. If the template leaves that to its image, only root is sure to be able to read what it writes.
-fn security_context(trainer: &Value) -> Value {
+pub fn security_context(trainer: &Value) -> Value {
     let (pod, own) = (&trainer["securityContext"], &trainer["containers"][0]["securityContext"]);
     let keys = ["runAsUser", "runAsGroup", "runAsNonRoot", "seccompProfile", "seLinuxOptions"];
     let mut context: Value = keys.iter().map(|key| (*key, own[key].clone())).collect();

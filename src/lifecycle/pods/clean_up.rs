@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use crate::lifecycle::{
-    Action, Observed, ResourceOp, is_running, membership, release, remove_pod,
+    Action, Observed, ResourceOp, exit, is_running, membership, release, remove_pod,
     supervisor::{self, Fate},
 };
 use crate::model::{History, JobState, Phase, Pod, Success, TimeExt};
@@ -45,6 +45,8 @@ pub fn clean_up(observed: &Observed, state: &JobState, history: &History) -> Vec
 
 pub fn is_kept(observed: &Observed, state: &JobState, history: &History, pod: &Pod) -> bool {
     let is_culprit = history.last_failure.as_ref().is_some_and(|failure| failure.pod_uid == pod.uid.as_str());
+    // Its command may have been restarted in place, and have succeeded since.
+    let is_culprit = is_culprit && exit(pod).is_none_or(|exit| exit.code != Some(0));
     pod.ended && (!observed.autoclean() || is_culprit || !may_discard(state, history))
 }
 

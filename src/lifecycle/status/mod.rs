@@ -24,7 +24,7 @@ pub fn write(
     state: &JobState,
     history: &History,
     active: Option<&ActiveJob>,
-    volume_wait: Option<(Reason, String)>,
+    held_up_by: Option<(Reason, String)>,
 ) -> Status {
     let before = &observed.job.status;
     let mut status = state.write(history.clone(), before);
@@ -34,7 +34,7 @@ pub fn write(
         status.observed_generation = observed.job.generation;
     }
     let words = match state {
-        JobState::Active(_) => volume_wait.or_else(|| active.map(describe::active)),
+        JobState::Active(_) => held_up_by.or_else(|| active.map(describe::active)),
         JobState::Suspended => Some(describe::suspended(observed)),
         JobState::Storing(training) => Some(describe_storing(observed, training, history)),
         // A job that had finished keeps its words.

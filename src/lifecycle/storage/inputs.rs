@@ -6,8 +6,8 @@ use super::{
 };
 use crate::lifecycle::{ActiveJob, Ending, Observed, Stop, exit, queued};
 use crate::model::{
-    Active, DOWNLOAD, ErrorCode, FETCH_CONTAINER, Fault, Folder, History, Phase, Reason, Storage, Task, TransferResult,
-    Volume, count,
+    Active, Code, DOWNLOAD, ErrorCode, FETCH_CONTAINER, Fault, Folder, History, Phase, Reason, Storage, Task,
+    TransferResult, Volume, count,
 };
 
 /// The job's volume as it is now, and whether the job may go on to train.
@@ -19,12 +19,12 @@ pub fn prepare_volume(
     let (job, settings, mut volume) = (observed.job, &observed.settings.storage, history.volume.clone());
     let Some(storage) = observed.storage().filter(|_| observed.problem().is_none()) else { return (volume, Ok(())) };
     if let Some(why) = settings.obstacle(storage).filter(|_| active.placement.is_empty()) {
-        return (volume, Err(Stop::AwaitVolume(Reason::SetupFailed, why.into())));
+        return (volume, Err(Stop::Await(Reason::SetupFailed, why.into())));
     }
     if lacks_volume(job) {
         match choose(job, storage, observed.pool, settings) {
             Ok(chosen) => volume = Some(chosen.into()),
-            Err(why) => return (volume, Err(Stop::AwaitVolume(Reason::TooLarge, why))),
+            Err(why) => return (volume, Err(Stop::Await(Reason::TooLarge, why))),
         }
     } else if is_ready(&job.spec, volume.as_deref()) {
         return (volume, Ok(()));
@@ -38,7 +38,7 @@ pub fn prepare_volume(
     }
     // Pods are made from the stored status, so even a volume that has just become ready waits for the next pass.
     let (reason, message) = describe_wait(observed, storage, volume.as_deref());
-    (volume, Err(Stop::AwaitVolume(reason, message)))
+    (volume, Err(Stop::Await(reason, message)))
 }
 
 fn describe_wait(observed: &Observed, storage: &Storage, volume: Option<&Volume>) -> (Reason, String) {
@@ -51,6 +51,15 @@ fn describe_wait(observed: &Observed, storage: &Storage, volume: Option<&Volume>
         inputs => format!("fetching {} onto claim {claim}, before it takes any capacity", count(inputs, "input")),
     };
     obstacle(observed, volume, DOWNLOAD).unwrap_or((Reason::Downloading, message))
+}
+
+pub fn check_code(observed: &Observed, active: &Active) -> Result<(), Stop> {
+    let is_in_s3 = matches!(observed.job.spec.code.as_deref(), Some(Code::S3 { .. }));
+    if is_in_s3 && observed.settings.storage.transfer_image.is_none() && active.placement.is_empty() {
+        let why = "code in S3 needs the daemon's --transfer-image; ask an administrator";
+        return Err(Stop::Await(Reason::SetupFailed, why.into()));
+    }
+    Ok(())
 }
 
 /// On scratch, each pod fetches the inputs in an init container.

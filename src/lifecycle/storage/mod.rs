@@ -8,7 +8,7 @@ mod scratch;
 mod transfer;
 mod volume;
 
-pub use inputs::{check_scratch_fetch, prepare_volume};
+pub use inputs::{check_code, check_scratch_fetch, prepare_volume};
 pub use outputs::{describe_storing, has_outputs, store_outputs};
 pub use scratch::{record_scratch, spare_unstored};
 pub use transfer::transfer_actions;

@@ -177,6 +177,7 @@ impl Sim {
             suspects: &self.suspects,
             has_service: self.has_service,
             predecessor: None,
+            dependencies: &[],
             placeholders: &[],
             report: self.report.as_ref(),
             target: self.target.as_ref(),

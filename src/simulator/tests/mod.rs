@@ -141,6 +141,7 @@ fn a_bad_row_is_reported_with_its_line_and_column() {
         assert_eq!(parse(format!("# jobs\nsubmit,duration,trainers\n{rows}")).err().unwrap().0, error);
     }
     assert!(parse("submit,duration,trainers,gpu\n0,1,1,8").err().unwrap().0.contains("\"gpu\" is not a column"));
+    assert_eq!(parse("submit,duration,trainers,remarks\n0,1,1,slow").unwrap().ignored_columns, ["remarks"]);
     assert!(parse("submit;duration;trainers\n0;3.600;1").err().unwrap().0.contains("3.600 could mean thousands"));
     assert!(parse("name,time,application\na,1,b").err().unwrap().0.contains("needs --curves"));
 }

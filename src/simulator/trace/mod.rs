@@ -19,10 +19,12 @@ use crate::model::Sizes;
 /// About 300 years, which leaves room for Unix times.
 const LATEST: f64 = 1e10;
 
+#[derive(Default)]
 pub struct Trace {
     /// In order of submission.
     pub jobs: Vec<TraceJob>,
     pub services: Vec<Service>,
+    pub ignored_columns: Vec<String>,
 }
 
 pub struct TraceJob {
@@ -131,9 +133,9 @@ pub(super) fn from_table(table: &Table, curves: Option<&Path>) -> Result<Trace, 
         Ok(Some(given.join(inner)).filter(|inner| inner.is_dir()).unwrap_or(given.into()))
     };
     let mut trace = match (table.has("submit"), table.has("application"), table.has("model_name")) {
-        (false, true, _) => Trace { jobs: pollux::read(table, &folder("Pollux's", "traces")?)?, services: Vec::new() },
+        (false, true, _) => Trace { jobs: pollux::read(table, &folder("Pollux's", "traces")?)?, ..Trace::default() },
         (false, _, true) => {
-            Trace { jobs: itp::read(table, &folder("ITP's", "throughputs_A100")?)?, services: Vec::new() }
+            Trace { jobs: itp::read(table, &folder("ITP's", "throughputs_A100")?)?, ..Trace::default() }
         }
         _ => own::read(table)?,
     };

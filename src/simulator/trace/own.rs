@@ -38,12 +38,19 @@ pub fn read(table: &Table) -> Result<Trace, InputError> {
         let is_speed = column.strip_prefix(SPEED_ON).and_then(type_name).is_some();
         column.is_empty() || column.starts_with("note") || is_speed || COLUMNS.contains(&column)
     };
-    if let Some(unknown) = table.columns.iter().find(|column| !is_known(column)) {
+    let is_misspelt = |column: &&String| {
+        let is_near = |known: &&str| {
+            strsim::osa_distance(column, known) <= 1 + known.len() / 6 || column.split('_').any(|word| word == *known)
+        };
+        column.starts_with("speed") || COLUMNS.iter().any(is_near)
+    };
+    let ignored_columns: Vec<String> = table.columns.iter().filter(|column| !is_known(column)).cloned().collect();
+    if let Some(unknown) = ignored_columns.iter().find(is_misspelt) {
         return Err(
             table.error(format!("{unknown:?} is not a column; they are {}, speed_TYPE and notes", COLUMNS.join(", ")))
         );
     }
-    let mut trace = Trace { jobs: Vec::new(), services: Vec::new() };
+    let mut trace = Trace { ignored_columns, ..Trace::default() };
     for (at, row) in table.rows().enumerate() {
         let (submitted, duration) = (row.number("submit", 0.0, LATEST)?, row.number("duration", 0.001, 1e9)?);
         let requested = row.count("trainers", 1, MAX_REPLICAS)?;

@@ -5,6 +5,7 @@
 mod attempt;
 mod checkpoints;
 mod environment;
+mod log_file;
 mod output;
 mod peers;
 mod processes;

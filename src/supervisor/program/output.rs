@@ -4,12 +4,16 @@ use std::{
     fs::File,
     io::{self, PipeReader, PipeWriter, Read, Write},
     os::fd::AsFd,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::protocol::{LOG_PREFIX, REPEAT_AFTER_BYTES, REPEAT_AFTER_LINES, REPORT_SEPARATOR, Report};
+use super::{
+    log_file::{LogFile, Tee},
+    protocol::{LOG_PREFIX, REPEAT_AFTER_BYTES, REPEAT_AFTER_LINES, REPORT_SEPARATOR, Report},
+};
 
 /// A container runtime logs only whole lines, and a progress bar never ends its own. So we end it, this often.
 const BAR_INTERVAL: Duration = Duration::from_secs(3);
@@ -28,14 +32,19 @@ pub struct Output {
 struct Stream {
     from: PipeReader,
     for_command: PipeWriter,
-    log: Log<File>,
+    log: Log<Tee<File>>,
 }
 
 impl Output {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(log_file: Option<&str>) -> io::Result<Self> {
+        let copy = log_file.and_then(|path| LogFile::open(path.into()).ok()).map(Rc::new);
         let stream = |to: std::os::fd::BorrowedFd| {
             let (from, for_command) = io::pipe()?;
-            io::Result::Ok(Stream { from, for_command, log: Log::new(to.try_clone_to_owned()?.into()) })
+            io::Result::Ok(Stream {
+                from,
+                for_command,
+                log: Log::new(Tee::new(to.try_clone_to_owned()?.into(), copy.clone())),
+            })
         };
         let streams = [stream(io::stdout().as_fd())?, stream(io::stderr().as_fd())?];
         Ok(Self { streams, buffer: vec![0; CHUNK], latest: None, since_report: (0, 0) })

@@ -82,11 +82,12 @@ pub fn supervise(folder: &Path, command: &[OsString]) -> io::Result<u8> {
     // Without an instruction the command just runs, as it would without a supervisor.
     let told = instructions.news().unwrap_or(Instruction { order: Order::Run, ..Instruction::default() });
     let pod = fs::read_to_string(pod_folder.join(UID_FILE)).unwrap_or_default();
+    let settings: Settings = serde_json::from_str(&env::var(SETTINGS_VARIABLE).unwrap_or_default()).unwrap_or_default();
     let mut supervisor = Supervisor {
         folder,
         command,
-        settings: serde_json::from_str(&env::var(SETTINGS_VARIABLE).unwrap_or_default()).unwrap_or_default(),
-        output: Output::new()?,
+        output: Output::new(settings.log_file.as_deref())?,
+        settings,
         report: Report { pod, attempt: told.attempt, ..Report::default() },
         told,
         attempt: None,

@@ -1,4 +1,6 @@
-//! Who held how much of the main resource over the last day. Only changes are kept, and only in memory.
+//! Who held how much of the main resource over the last day. Only changes are kept.
+//!
+//! A new leader begins with the sizes that jobs' usage has recorded. What other pods held before it is not known.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -7,10 +9,11 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::views::{Holder, holdings};
+use super::views::{Holder, has_accelerators, holdings, main_ceiling};
 use crate::{
     controller::Overview,
     model::{ResourceName, Time, TimeExt},
+    usage::Account,
 };
 
 const KEPT: Duration = Duration::from_secs(24 * 3600);
@@ -50,12 +53,31 @@ impl Steps {
 impl History {
     pub fn record(&mut self, overview: &Overview) {
         let Some(load) = overview.loads.first() else { return };
+        let ceiling = main_ceiling(overview);
         if load.resource != self.resource {
             *self = Self { resource: load.resource.clone(), ..Self::default() };
+            if has_accelerators(overview) {
+                self.recall(overview.accounts(), overview.now, ceiling);
+            }
         }
         let mut held: BTreeMap<Holder, f64> = BTreeMap::new();
         holdings(overview).for_each(|(_, holder, amount)| *held.entry(holder).or_default() += amount);
-        self.note(overview.now, load.ceiling, &held);
+        self.note(overview.now, ceiling, &held);
+    }
+
+    fn recall(&mut self, accounts: Vec<Account>, now: Time, ceiling: f64) {
+        for Account { job, usage, .. } in accounts.into_iter().filter(|account| account.job.is_some()) {
+            let sizes = usage.sizes.iter().filter(|size| size.time < now);
+            let mut steps = Steps(
+                sizes.map(|size| (size.time, f64::from(size.trainers) * f64::from(usage.gpus_per_trainer))).collect(),
+            );
+            let latest = steps.0.back().map_or(0.0, |(_, amount)| *amount);
+            if steps.record(now, latest) {
+                self.holders.insert(job, steps);
+            }
+        }
+        let first = self.holders.values().filter_map(|steps| Some(steps.0.front()?.0)).min();
+        self.ceiling.0.extend(first.map(|first| (first, ceiling)));
     }
 
     fn note(&mut self, now: Time, ceiling: f64, held: &BTreeMap<Holder, f64>) {

@@ -26,12 +26,14 @@ use crate::{
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
-const FILES: [(&str, &str, &str); 6] = [
+const FILES: [(&str, &str, &str); 8] = [
     ("/", "text/html; charset=utf-8", include_str!("files/index.html")),
     ("/style.css", "text/css", include_str!("files/style.css")),
     ("/app.js", "text/javascript", include_str!("files/app.js")),
     ("/charts.js", "text/javascript", include_str!("files/charts.js")),
-    ("/pages.js", "text/javascript", include_str!("files/pages.js")),
+    ("/cluster-page.js", "text/javascript", include_str!("files/cluster-page.js")),
+    ("/job-page.js", "text/javascript", include_str!("files/job-page.js")),
+    ("/patch.js", "text/javascript", include_str!("files/patch.js")),
     ("/parts.js", "text/javascript", include_str!("files/parts.js")),
 ];
 

@@ -4,13 +4,31 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::model::Job;
+use crate::model::{Job, Reason};
 
 /// Shorter values, such as `1` or `true`, would strike out half of every message.
 const SHORTEST_SECRET: usize = 6;
 
 pub fn without_variables(text: &str, job: &Job) -> String {
     without_variables_in(text, job.spec.all_roles().map(|role| &role.template))
+}
+
+/// Bellows' own words stay. It puts a colon, a bracket or quotation marks in front of anybody else's.
+pub fn with_quotes_struck(message: &str, job: &Job) -> String {
+    let start = message.find(": ").into_iter().chain(message.find(['"', '`', '('])).min();
+    let (own, quoted) = message.split_at(start.unwrap_or(message.len()));
+    format!("{own}{}", without_variables(quoted, job))
+}
+
+pub fn status_message(job: &Job) -> String {
+    use Reason::*;
+    match job.status.reason {
+        // The planner quotes nobody.
+        NoMatchingNode | TooLarge | InsufficientCapacity | Reserved | WaitingForRoom | AtMaximum | AtCeiling
+        | FairShare | Cooldown | RegrowDelay | TeamLimit | TeamShare | Measuring | NoGain | BestUse | Rewinding
+        | NoCheckpoint | RestartBudget | Headroom | Paused => job.status.message.clone(),
+        _ => with_quotes_struck(&job.status.message, job),
+    }
 }
 
 pub fn without_variables_in<'a>(text: &str, templates: impl Iterator<Item = &'a Value>) -> String {

@@ -1,38 +1,30 @@
-//! `bellows logs`: the logs of whichever pods a job has, as they come and go.
+//! `bellows logs`: what each of a job's pods has printed, whether it is still there or not.
 
-mod lines;
+mod earlier;
+mod follow;
+mod volume;
 
-use std::{
-    collections::{HashMap, HashSet},
-    io,
-    pin::pin,
-    time::Duration,
-};
+use std::{collections::BTreeSet, io, pin::pin};
 
 use clap::Args;
-use futures::{AsyncReadExt, StreamExt, stream::FuturesUnordered};
-use lines::{LONGEST_LINE, Lines};
-use tokio::time::{Instant, sleep_until, timeout};
+pub use follow::follow;
+use futures::{AsyncBufReadExt, AsyncReadExt};
+use volume::Reader;
 
 use super::{
-    any_job::{AnyJob, Choice, Logged, LoggedPod},
-    screen::{Tone, plain, remark, show, span},
+    any_job::{AnyJob, Choice, Found, Logged, LoggedPod},
+    screen::{Span, Tone, plain, remark, show, span},
     session::{JobName, Session, advise},
 };
 use crate::{
     cli::Error,
     cluster::{
-        self, Refusal,
+        self,
         logs::{LogPart, open_log},
     },
-    model::{JobKey, Phase, Resize, Status, Time, Uid, count},
+    logs::{LONGEST_LINE, Lines, PodLog, SavedLog, lacks_start},
+    model::{JobKey, Slot, Time, count},
 };
-
-const POLL: Duration = Duration::from_secs(1);
-/// Each takes a connection to the API server.
-const MOST_FOLLOWED: usize = 64;
-/// After a job's end, how long its last lines have to arrive.
-const LINGER: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
 pub struct LogFlags {
@@ -49,111 +41,125 @@ pub async fn logs(session: &Session, LogFlags { job, choice, follow: follows }: 
     let found = session.find(job).await?;
     let (job, name) = (found.job.logged(), found.job.logged().name());
     job.check(choice).map_err(|why| Error::Input(format!("{name} {why}")))?;
+    // Pods before saved logs: one that goes in between is then in both, and not in neither.
     let pods = pods_of(session, &found.key, job, choice).await.map_err(advise)?;
-    if *follows && !(pods.is_empty() && job.has_ended()) {
-        return follow(session, &found.key, found.job, choice, mark_restarts()).await.map(drop);
-    } else if pods.is_empty() {
+    let saved = earlier::read(session, &found.key, choice).await;
+    if *follows && !job.has_ended() {
+        let gone: Vec<_> = saved.pods.iter().filter(|log| !is_among(log, &pods)).collect();
+        gone.iter().filter(|_| choice.tail.is_none()).try_for_each(|log| earlier::print(log, choice))?;
+        let shown = gone.iter().map(|log| log.uid.as_str().into()).collect();
+        return follow(session, &found.key, found.job, choice, shown, follow::mark_restarts()).await.map(drop);
+    }
+    let reader = volume_reader(session, &found, &pods, &saved, choice).await;
+    if pods.is_empty() && saved.pods.is_empty() && reader.is_none() {
         let (lack, next) = (job.lack(choice), if job.has_ended() { "" } else { "-f waits for it, and " });
         return Err(Error::Input(format!("{name} {lack} with a log; {next}`bellows explain {name}` says why")));
     }
-    let mut failures = Vec::new();
-    for pod in &pods {
-        let part = LogPart { follow: false, since: None, last_lines: choice.tail };
-        failures.extend(
-            copy(session, choice, pod, part).await?.1.map(|error| format!("{}: {}", pod.pod.name, advise(error))),
-        );
-    }
-    failures
-        .first()
-        .map_or(Ok(()), |first| Err(Error::Input(format!("cannot read {}; {first}", count(failures.len(), "log")))))
-}
-
-/// Says why the log is about to break off. Where a pod has a supervisor, its log says so too.
-fn mark_restarts() -> impl FnMut(&AnyJob) {
-    let mut known: Option<Status> = None;
-    move |job| {
-        let AnyJob::Elastic(job) = job else { return };
-        let Some(before) = known.replace(job.status.clone()) else { return };
-        if let Some(Resize { from, to, message, .. }) = job.status.new_resize(&before) {
-            remark(format!("--- Bellows is resizing the job from {from} to {}: {message}", count(*to, "trainer")));
-        } else if job.status.attempt > before.attempt && job.status.phase != Phase::Scaling {
-            remark(format!("--- Bellows is stopping the trainers: {}", job.status.message));
+    let printed = print_all(session, &pods, &saved, reader.as_ref(), choice).await;
+    match reader {
+        Some(reader) => reader.close(session).await,
+        None if saved.dropped > 0 => {
+            remark(format!("The logs of {} were not kept.", count(saved.dropped, "earlier pod")))
         }
+        None => {}
     }
+    printed
 }
 
-/// Returns the job once it has ended. `on_status` sees it about once a second.
-pub async fn follow(
+fn is_among(log: &PodLog, pods: &[LoggedPod]) -> bool {
+    pods.iter().any(|each| each.pod.uid.as_str() == log.uid)
+}
+
+fn is_supervised(pod: &LoggedPod) -> bool {
+    pod.pod.membership.as_ref().is_some_and(|member| member.supervision.is_some())
+}
+
+/// The pods of a plug-in's job have none.
+fn slot_of(pod: &LoggedPod) -> Option<Slot> {
+    pod.pod.membership.as_ref().map(|member| member.slot.clone())
+}
+
+fn slots(pods: &[LoggedPod], saved: &SavedLog) -> BTreeSet<Option<Slot>> {
+    pods.iter().map(slot_of).chain(saved.pods.iter().map(|log| Some(log.slot()))).collect()
+}
+
+/// The volume is read only if something is missing elsewhere, since that takes more rights, and may take a pod.
+async fn volume_reader(
     session: &Session,
-    key: &JobKey,
-    mut job: AnyJob,
+    found: &Found,
+    pods: &[LoggedPod],
+    saved: &SavedLog,
     choice: &Choice,
-    mut on_status: impl FnMut(&AnyJob),
-) -> Result<AnyJob, Error> {
-    let (mut streams, mut busy) = (FuturesUnordered::new(), HashSet::<Uid>::new());
-    // By name, since a log that is asked for by name may turn out to be the next pod's.
-    let mut read_until: HashMap<String, Time> = HashMap::new();
-    let (mut warned, mut tail, mut deadline) = (HashSet::new(), choice.tail, None);
-    let mut warn = |text: String| warned.insert(text.clone()).then(|| remark(format!("warning: {text}")));
-    // A time to live may remove the job between two looks.
-    let mut last_state = tokio::spawn(session.client.last_state(key));
-    loop {
-        let look =
-            async { Ok((session.client.refresh_job(key).await?, pods_of(session, key, job.logged(), choice).await?)) };
-        let pods = match look.await.map(|(latest, pods)| (latest.and_then(|latest| session.read(latest)), pods)) {
-            Ok((None, _)) => {
-                let last = timeout(LINGER, &mut last_state).await.ok().and_then(|last| session.read(last.ok()??));
-                return last
-                    .map(|last| last.job)
-                    .filter(|last| last.logged().has_ended())
-                    .ok_or(Error::Input(format!("{} was deleted", job.logged().name())));
-            }
-            Ok((Some(latest), pods)) => (job = latest.job, pods).1,
-            Err(error @ cluster::Error::Refused(Refusal::Unauthorized | Refusal::Forbidden, _)) => {
-                return Err(advise(error));
-            }
-            Err(error) => (warn(format!("still trying: {error}")), Vec::new()).1,
-        };
-        if pods.len() > MOST_FOLLOWED {
-            warn(format!("following only {MOST_FOLLOWED} pods; choose with --trainer or --role"));
-        }
-        let is_last_look = job.logged().has_ended();
-        for pod in
-            pods.into_iter().take(MOST_FOLLOWED).filter(|pod| deadline.is_none() && busy.insert(pod.pod.uid.clone()))
+) -> Option<Reader> {
+    let AnyJob::Elastic(job) = &found.job else { return None };
+    job.status.volume.as_ref().filter(|_| choice.tail.is_none())?;
+    // A pod that went while no daemon ran has left no saved log.
+    let sizes = job.status.usage.iter().flat_map(|usage| &usage.sizes).filter(|_| job.status.first_run_time.is_some());
+    let (known, most) = (slots(pods, saved), sizes.rev().skip(1).map(|size| size.trainers).max().unwrap_or(0));
+    let lacks_trainer = (0..most).map(Slot::trainer).any(|slot| choice.takes(&slot) && !known.contains(&Some(slot)));
+    let mut is_cut =
+        lacks_trainer || saved.dropped > 0 || saved.pods.iter().any(|log| !log.is_whole() && !is_among(log, pods));
+    for pod in pods.iter().filter(|pod| is_supervised(pod)) {
+        is_cut = is_cut || !has_start(session, pod).await;
+    }
+    let reader = if is_cut { Reader::open(session, job, pods).await } else { Ok(None) };
+    reader
+        .inspect_err(|why| remark(format!("warning: cannot read the whole logs from the job's volume: {why}")))
+        .ok()?
+}
+
+async fn has_start(session: &Session, pod: &LoggedPod) -> bool {
+    let part = LogPart { follow: false, since: None, last_lines: None };
+    let Ok(log) = open_log(&session.client.client, &pod.pod, &pod.container, part).await else { return false };
+    let mut first = String::new();
+    pin!(log).read_line(&mut first).await.is_ok_and(|length| length == 0 || !lacks_start(&first))
+}
+
+/// Trainer by trainer, and each one's pods in the order in which it had them.
+async fn print_all(
+    session: &Session,
+    pods: &[LoggedPod],
+    saved: &SavedLog,
+    reader: Option<&Reader>,
+    choice: &Choice,
+) -> Result<(), Error> {
+    let (mut slots, mut failures) = (slots(pods, saved), Vec::new());
+    if let Some(reader) = reader {
+        slots.extend(reader.slots(session).await.into_iter().filter(|slot| choice.takes(slot)).map(Some));
+    }
+    for slot in slots {
+        let mut present: Vec<_> = pods.iter().filter(|pod| slot_of(pod) == slot).collect();
+        let mut gone: Vec<_> =
+            saved.pods.iter().filter(|log| Some(log.slot()) == slot && !is_among(log, pods)).collect();
+        if let Some((reader, slot)) = reader.zip(slot.as_ref())
+            && reader.print(session, slot, choice).await?
         {
-            let since = read_until.get(&pod.pod.name).copied();
-            let part = LogPart { follow: true, since, last_lines: tail };
-            streams.push(async move { (copy(session, choice, &pod, part).await, pod.pod) });
+            // The file lacks what a pod printed without a supervisor, or after the volume had filled up.
+            let is_lacking =
+                |pod: &LoggedPod| saved.pods.iter().any(|log| log.uid == pod.pod.uid.as_str() && !log.is_copied);
+            present.retain(|pod| !is_supervised(pod) || is_lacking(pod));
+            gone.retain(|log| !log.is_copied);
         }
-        tail = None;
-        if is_last_look {
-            deadline.get_or_insert(Instant::now() + LINGER);
-        } else {
-            on_status(&job);
-        }
-        let mut next_look = pin!(sleep_until(deadline.unwrap_or(Instant::now() + POLL)));
-        while deadline.is_none() || !streams.is_empty() {
-            let (copied, pod) = tokio::select! {
-                Some(ended) = streams.next() => ended,
-                () = &mut next_look => break,
-            };
-            let (until, error) = match copied {
-                Err(_) if choice.outlasts_reader => continue,
-                copied => copied?,
-            };
-            read_until.extend(until.map(|time| (pod.name.clone(), time)));
-            // A pod that was still running may have only lost its connection.
-            if !pod.ended {
-                busy.remove(&pod.uid);
+        // The last lines are those of the latest pod.
+        let wanted = if choice.tail.is_none() { gone.len() } else { usize::from(present.is_empty()) };
+        gone[gone.len() - wanted..].iter().try_for_each(|log| earlier::print(log, choice))?;
+        for pod in present {
+            let part = LogPart { follow: false, since: None, last_lines: choice.tail };
+            let (last_line, Some(error)) = copy(session, choice, pod, part).await? else { continue };
+            let is_its_own = |log: &&PodLog| log.uid == pod.pod.uid.as_str() && log.error.is_none();
+            match saved.pods.iter().find(is_its_own).filter(|_| last_line.is_none()) {
+                Some(log) => earlier::print(log, choice)?,
+                None => failures.push(format!("{}: {}", pod.pod.name, advise(error))),
             }
-            if let Some(error) = error.filter(|error| !error.is(Refusal::NotFound) && pod.deletion.is_none()) {
-                warn(format!("cannot read the log of {}: {}", pod.name, advise(error)));
-            }
-        }
-        if is_last_look {
-            return Ok(job);
         }
     }
+    let failure = |first| Error::Input(format!("cannot read {}; {first}", count(failures.len(), "log")));
+    failures.first().map(failure).map_or(Ok(()), Err)
+}
+
+/// What stands in front of each of a pod's lines.
+fn mark(choice: &Choice, short_name: &str) -> Span {
+    span(if choice.trainer.is_none() { format!("[{short_name}] ") } else { String::new() }, Tone::Faint)
 }
 
 async fn pods_of(
@@ -176,8 +182,7 @@ async fn copy(
         Ok(log) => Box::pin(log),
         Err(error) => return Ok((None, Some(error))),
     };
-    let mark =
-        span(if choice.trainer.is_none() { format!("[{}] ", pod.short_name) } else { String::new() }, Tone::Faint);
+    let mark = mark(choice, &pod.short_name);
     let (mut lines, mut chunk) = (Lines::after(part.since), vec![0; LONGEST_LINE]);
     loop {
         let read = log.read(&mut chunk).await;

@@ -1,52 +1,88 @@
 //! `bellows submit`. Everything is tried on the API server first, so that a bad file creates nothing.
 
-mod manifests;
+mod arguments;
+mod checks;
+mod code;
+mod create;
+mod manifest;
+mod naming;
+mod project;
+mod report;
+mod settings;
+mod snapshot;
+mod source;
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-use chrono::Utc;
-use clap::{ArgMatches, Args};
-use manifests::{JobFlags, manifests};
+use clap::{ArgMatches, Args, ValueEnum};
+use code::Packed;
+use manifest::{field, set_label};
+use project::Project;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use settings::Settings;
 
 use super::{
-    any_job::{AnyJob, Choice},
-    explain, logs,
-    screen::{remark, render, say},
-    session::{ClusterFlags, Session, advise, is_neglected},
-    words,
+    list::{self, print_object},
+    screen::{remark, say},
+    select::user_label,
+    session::{ClusterFlags, JobName, Session},
 };
 use crate::{
-    api::labels,
+    api::{labels, without_nulls},
     cli::{
         Error,
         convert::{Conversion, is_job},
         plugin::Plugins,
     },
-    cluster::Refusal,
-    model::{Draft, Job, MOST_DRAFTS, Phase, Question, Reason, Shrink, Start, count},
+    model::{Job, MOST_DRAFTS},
 };
-
-/// How long a submission waits to tell what became of the job.
-const FIRST_STATUS: Duration = Duration::from_secs(5);
-const PROGRESS_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct SubmitFlags {
-    /// A file that `bellows convert` reads, or - for standard input. With --image, the new job's name
+    /// A file that `bellows convert` reads, or - for standard input. Otherwise the new job's name [default: a new one]
     #[arg(value_name = "FILE|NAME")]
-    source: String,
+    source: Option<String>,
+    /// The new job's name, in place of the file's
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
+    /// Run in a snapshot of this folder, without what .gitignore lists [default: the folder of .bellows.yaml]
+    #[arg(long, value_name = "DIR")]
+    code: Option<PathBuf>,
+    /// Submit a copy of this job, with the same snapshot
+    #[arg(long, value_name = "JOB")]
+    from: Option<JobName>,
+    /// Change an argument or a variable that the job has, as in lr=0.1 for --lr 0.3. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = arguments::assignment)]
+    set: Vec<(String, String)>,
+    /// Submit a job for each value, as in lr=0.1,0.3. If it is repeated, one for each combination
+    #[arg(long, value_name = "KEY=VALUES", value_parser = arguments::axis, conflicts_with = "follow")]
+    sweep: Vec<arguments::Axis>,
+    /// Start only after this job, or every job of this sweep, has succeeded. May be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    after: Vec<String>,
     /// Show the job's progress and logs until it ends, and exit with its result
     #[arg(short, long)]
     follow: bool,
     /// Create no job, and say whether it would start now, at what size, and who would shrink
     #[arg(long, conflicts_with = "follow")]
     dry_run: bool,
+    /// Print the jobs, or only their names
+    #[arg(short, long, value_name = "FORMAT", conflicts_with = "follow")]
+    output: Option<Format>,
+    /// Change the file's ConfigMaps and Secrets even if other jobs use them
+    #[arg(long)]
+    overwrite: bool,
     #[command(flatten)]
     conversion: Conversion,
     #[command(flatten)]
-    job: JobFlags,
+    settings: Settings,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Name,
+    Json,
+    Yaml,
 }
 
 pub async fn submit(
@@ -55,78 +91,146 @@ pub async fn submit(
     matches: &ArgMatches,
     plugins: Plugins,
 ) -> Result<(), Error> {
-    let objects = manifests(&flags.source, &flags.conversion, &flags.job, matches, plugins)?;
-    let (jobs, others): (Vec<Value>, Vec<Value>) = objects.iter().cloned().partition(is_job);
-    match jobs.len() {
-        2.. if flags.follow => {
-            return Err(Error::Misuse(format!("--follow takes one job, and the file has {}", jobs.len())));
-        }
-        many if flags.dry_run && many > MOST_DRAFTS => {
-            return Err(Error::Misuse(format!("--dry-run takes at most {MOST_DRAFTS} jobs")));
-        }
+    // 1. Make the manifests. Whatever can be wrong without a cluster is found before connecting.
+    let project = Project::find()?;
+    let (file, name) = flags.file_and_name(project.as_ref())?;
+    let mut session = None;
+    let mut objects = match (file, &flags.from) {
+        (Some(file), _) => source::from_file(file, &flags.conversion, matches, plugins)?,
+        (None, Some(job)) => vec![source::from_job(session.insert(Session::open(cluster, plugins).await?), job).await?],
+        (None, None) => vec![source::from_project(project.as_ref())?],
+    };
+    let jobs = objects.extract_if(.., |object| is_job(object)).collect();
+    let has_companions = objects.iter().any(|object| object["metadata"]["labels"][labels::COMPANION].is_string());
+    if has_companions && (name.is_some() || !flags.sweep.is_empty()) {
+        return Err(Error::Misuse(
+            "--name and --sweep cannot be used, since this job brings objects of its own".into(),
+        ));
+    }
+    let (mut jobs, others) = (flags.customise(jobs, name, file.is_some())?, objects);
+    let usual_code = project.as_ref().filter(|_| file.is_none() && flags.from.is_none()).and_then(Project::code);
+    let store = project.as_ref().and_then(|project| project.code_store.as_ref());
+    let code = flags.code.clone().or(usual_code).map(|folder| Packed::new(&folder, store)).transpose()?;
+    code.iter().for_each(|code| jobs.iter_mut().for_each(|job| *field(job, "spec.code") = code.spec()));
+
+    // 2. Try them.
+    let mut session = match session {
+        Some(session) => session,
+        None => Session::open(cluster, plugins).await?,
+    };
+    session.namespace = namespace_of(jobs.iter().chain(&others), &session)?;
+    if let Ok(user) = session.client.user_name().await {
+        jobs.iter_mut().for_each(|job| set_label(job, labels::USER, &user_label(&user)));
+    }
+    checks::add_dependencies(&session, &mut jobs, &flags.after).await?;
+    let drafts = create::try_jobs(&session, &jobs).await?;
+    if !flags.overwrite {
+        checks::refuse_to_overwrite(&session, &others).await?;
+    }
+    create::apply(&session, &others, None).await?;
+    checks::warn_of_missing_claim(&session, &drafts[0].0).await;
+    match flags.output {
+        Some(format) if flags.dry_run => return print(format, &drafts, flags),
+        None if flags.dry_run => return report::predict(&session, &drafts, others.len()).await,
         _ => {}
     }
-    let mut session = Session::open(cluster, plugins).await?;
-    session.namespace = namespace_of(&objects, &session)?;
-    let mut drafts = Vec::new();
-    for manifest in &jobs {
-        let tried = session.client.create_job(&session.namespace, manifest, true).await.map_err(advise)?;
-        if let Some(problem) = &tried.0.problem {
-            return Err(Error::Input(format!("{} is invalid: {problem}", tried.0.key.name)));
-        } else if drafts.iter().any(|(earlier, _): &(Job, Value)| earlier.key.name == tried.0.key.name) {
-            return Err(Error::Input(format!("two jobs are named {}", tried.0.key.name)));
-        }
-        drafts.push(tried);
+
+    // 3. Create them, the code first.
+    // A closed pipe must not leave the rest undone.
+    let tell = |text: String| if flags.output.is_some() { remark(text) } else { drop(say(text)) };
+    let uploaded = if let Some(code) = &code { code.upload(&session).await } else { Ok(()) };
+    let (mut created, result) =
+        if uploaded.is_ok() { create::create(&session, &jobs, &others, &tell).await } else { (Vec::new(), uploaded) };
+    code::adopt(&session, &Vec::from_iter(created.iter().map(|(job, _)| job))).await;
+    if let Some((code, (tried, _))) = code.as_ref().zip(drafts.first()).filter(|_| created.is_empty()) {
+        code.discard(&session, tried.spec.code.as_deref()).await;
     }
-    apply(&session, &others, true).await?;
-    if flags.dry_run {
-        return predict(&session, &drafts, others.len()).await;
+    result?;
+
+    // 4. Say what became of them.
+    flags.output.map(|format| print(format, &created, flags)).transpose()?;
+    if let Some(sweep) = jobs[0]["metadata"]["labels"][labels::SWEEP].as_str().filter(|_| !flags.sweep.is_empty()) {
+        remark(format!("Compare them with: bellows jobs --sweep {sweep}"));
     }
-    let mut created = create(&session, &jobs, &others).await?;
     match created.pop() {
-        Some(job) if flags.follow => follow(&session, job).await,
-        Some(job) if created.is_empty() => report_start(&session, job).await,
+        Some((job, _)) if flags.follow => report::follow(&session, job).await,
+        Some((job, _)) if created.is_empty() => report::report_start(&session, job).await,
         _ => Ok(()),
     }
 }
 
-/// What was made for one job alone goes with it, or at once if the job cannot be made.
-async fn create(session: &Session, jobs: &[Value], others: &[Value]) -> Result<Vec<Job>, Error> {
-    let (client, namespace, mut created) = (&session.client, &session.namespace, Vec::new());
-    let mut result = apply(session, others, false).await;
-    for manifest in jobs {
-        let is_its_own = |object: &&Value| {
-            object["metadata"]["labels"].get(labels::COMPANION) == Some(&manifest["metadata"]["name"])
-        };
-        let made = match result {
-            Ok(()) => client.create_job(namespace, manifest, false).await.map_err(advise),
-            Err(error) => Err(error),
-        };
-        for companion in others.iter().filter(is_its_own) {
-            let done = match &made {
-                Ok((job, _)) => {
-                    let mut owned = companion.clone();
-                    owned["metadata"]["ownerReferences"] = json!([{"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "name": job.key.name, "uid": job.key.uid.as_str()}]);
-                    client.apply(namespace, &owned, false).await.map(drop)
-                }
-                Err(_) => client.remove(namespace, companion).await,
-            };
-            if let Some(error) = done.err().filter(|error| !error.is(Refusal::NotFound)) {
-                remark(format!("warning: {} will have to be deleted by hand: {error}", companion["metadata"]["name"]));
+impl SubmitFlags {
+    fn file_and_name(&self, project: Option<&Project>) -> Result<(Option<&str>, Option<&str>), Error> {
+        let is_image_given = self.settings.image.is_some();
+        let has_image = is_image_given || self.from.is_some() || project.is_some_and(|project| project.image.is_some());
+        let (word, name) = (self.source.as_deref(), self.name.as_deref());
+        let why = match (word, &self.conversion.model) {
+            (Some(file), _) if source::is_file(file, is_image_given, has_image) => match self.from {
+                Some(_) => format!("--from copies a job, and takes no file such as {file}"),
+                None => return Ok((Some(file), name)),
+            },
+            (Some(word), _) if !has_image => format!("there is no file {word}; for a job of that name, give --image"),
+            (None, _) if !has_image => {
+                format!("give a file, or --image and a command, or an image in {}", project::FILE)
             }
-        }
-        result = made.map(|(job, _)| {
-            // A closed pipe must not leave the rest undone.
-            let _ = say(format!("{} created", words::full_name(&job.key)));
-            created.push(job);
-        });
+            (_, Some(stray)) if self.settings.command.is_empty() && !stray.is_dir() => {
+                format!("unexpected argument {stray:?}; write -- in front of the trainers' command")
+            }
+            (_, Some(stray)) => format!("unexpected argument {stray:?}; a folder of code goes after --code"),
+            (Some(word), None) if name.is_some() => format!("unexpected argument {word:?}; --name names the job"),
+            (word, None) => return Ok((None, word.or(name))),
+        };
+        Err(Error::Misuse(why))
     }
-    result.map(|()| created)
+
+    /// The jobs as the flags have them. A file's have had its bounds applied.
+    fn customise(&self, mut jobs: Vec<Value>, name: Option<&str>, is_from_file: bool) -> Result<Vec<Value>, Error> {
+        let for_one = [("--follow", self.follow), ("--name", name.is_some()), ("--sweep", !self.sweep.is_empty())];
+        if let Some((flag, _)) = for_one.iter().find(|(_, is_given)| *is_given && jobs.len() > 1) {
+            return Err(Error::Misuse(format!("{flag} takes one job, and the file has {}", jobs.len())));
+        }
+        for job in &mut jobs {
+            self.settings.apply(job);
+            if !is_from_file {
+                manifest::resize(job, self.conversion.bounds()?);
+                self.conversion.isolated.then(|| *field(job, "spec.isolated") = true.into());
+            }
+            if !is_from_file && self.from.is_none() && settings::lacks_gpus(job) {
+                return Err(Error::Misuse("a GPU type or GPU memory is given, so --gpus is needed too".into()));
+            }
+            for (key, value) in &self.set {
+                arguments::set(job, key, value).map_err(|why| Error::Misuse(format!("--set: {why}")))?;
+            }
+            naming::name(job, name)?;
+            *job = without_nulls(job.take());
+        }
+        if !self.sweep.is_empty() {
+            jobs = arguments::sweep(&jobs[0], &self.sweep).map_err(|why| Error::Misuse(format!("--sweep: {why}")))?;
+        }
+        if self.dry_run && self.output.is_none() && jobs.len() > MOST_DRAFTS {
+            return Err(Error::Misuse(format!("--dry-run takes at most {MOST_DRAFTS} jobs")));
+        }
+        Ok(jobs)
+    }
+}
+
+fn print(format: Format, jobs: &[(Job, Value)], flags: &SubmitFlags) -> Result<(), Error> {
+    let object = match jobs {
+        [(_, only)] if flags.sweep.is_empty() => only.clone(),
+        _ => {
+            json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(jobs.iter().map(|(_, object)| object))})
+        }
+    };
+    match format {
+        Format::Name => Ok(jobs.iter().try_for_each(|(job, _)| say(&job.key.name))?),
+        Format::Json => print_object(list::Format::Json, &object),
+        Format::Yaml => print_object(list::Format::Yaml, &object),
+    }
 }
 
 /// As with kubectl, a file may name its namespace, but not against `-n`.
-fn namespace_of(objects: &[Value], session: &Session) -> Result<String, Error> {
-    let mut named = objects.iter().filter_map(|object| object["metadata"]["namespace"].as_str());
+fn namespace_of<'a>(objects: impl Iterator<Item = &'a Value>, session: &Session) -> Result<String, Error> {
+    let mut named = objects.filter_map(|object| object["metadata"]["namespace"].as_str());
     let chosen = if session.is_namespace_chosen { None } else { named.next() }.unwrap_or(&session.namespace);
     match named.find(|other| *other != chosen) {
         Some(other) => {
@@ -134,115 +238,4 @@ fn namespace_of(objects: &[Value], session: &Session) -> Result<String, Error> {
         }
         None => crate::cli::flags::namespace(chosen).map_err(|why| Error::Input(format!("metadata.namespace: {why}"))),
     }
-}
-
-async fn apply(session: &Session, objects: &[Value], is_dry_run: bool) -> Result<(), Error> {
-    for object in objects {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (kind, version) = (text(&object["kind"]), text(&object["apiVersion"]));
-        let applied = session.client.apply(&session.namespace, object, is_dry_run).await.map_err(advise)?;
-        applied.ok_or_else(|| Error::Input(format!("this cluster has no kind {kind} in {version}")))?;
-        if !is_dry_run {
-            let _ = say(format!("{}/{} applied", kind.to_lowercase(), text(&object["metadata"]["name"])));
-        }
-    }
-    Ok(())
-}
-
-async fn predict(session: &Session, jobs: &[(Job, Value)], others: usize) -> Result<(), Error> {
-    let draft = |(job, spec): &(Job, Value)| Draft { name: job.key.name.to_string(), spec: spec.clone() };
-    let answer = session.inquire(&Question { drafts: jobs.iter().map(draft).collect(), job: None }).await?;
-    for ((job, _), Start { trainers, reason, message }) in jobs.iter().zip(&answer.starts) {
-        let name = &job.key.name;
-        say(match (*trainers, reason) {
-            (_, Reason::InvalidSpec) => return Err(Error::Input(format!("{name} is invalid: {message}"))),
-            (0, _) => format!("{name} would wait ({reason:?}): {message}"),
-            (_, Reason::WaitingForRoom) => {
-                format!("{name} would start with {}, once others have shrunk", count(*trainers, "trainer"))
-            }
-            (_, Reason::AtMaximum) => format!("{name} would start now with {}", count(*trainers, "trainer")),
-            _ => format!("{name} would start now with {}: it {message}", count(*trainers, "trainer")),
-        })?;
-    }
-    for Shrink { job, from, to } in &answer.shrinks {
-        let job = job.as_deref().unwrap_or("a job in another namespace");
-        say(if *to == 0 {
-            format!("{job} would be preempted")
-        } else {
-            format!("{job} would shrink from {from} to {}", count(*to, "trainer"))
-        })?;
-    }
-    let others = if others > 0 {
-        format!(", and the answer does not count on the file's {}", count(others, "other object"))
-    } else {
-        String::new()
-    };
-    remark(format!("This was a dry run: nothing was created{others}."));
-    Ok(())
-}
-
-fn state(job: &Job) -> String {
-    let code = job.status.error_code.map(|code| format!(" ({code:?})")).unwrap_or_default();
-    let warning = job.status.group_warning().filter(|warning| !job.status.message.contains(warning));
-    let warning = warning.map(|warning| format!("; warning: {warning}")).unwrap_or_default();
-    format!("{} [{:?}] {}{code}{warning}", job.key.name, job.status.phase, job.status.message)
-}
-
-async fn report_start(session: &Session, job: Job) -> Result<(), Error> {
-    let asked = Instant::now();
-    while asked.elapsed() < FIRST_STATUS {
-        sleep(FIRST_STATUS / 50).await;
-        match session.client.refresh_job(&job.key).await.map(|found| found?.job) {
-            Ok(Some(job)) if job.status.observed_generation == 0 => {}
-            Ok(Some(job)) if job.status.phase == Phase::Failed => return Err(Error::Input(state(&job))),
-            Ok(Some(job)) => {
-                remark(state(&job));
-                return Ok(());
-            }
-            _ => return Ok(()),
-        }
-    }
-    remark(format!("warning: {} has no status yet: {}", job.key.name, session.why_no_status().await));
-    Ok(())
-}
-
-async fn follow(session: &Session, job: Job) -> Result<(), Error> {
-    remark("Following it. Ctrl-C stops following, and leaves the job running.");
-    let (mut said, mut progress_said) = (String::new(), None::<(Instant, u64)>);
-    let narrate = |job: &AnyJob| {
-        let AnyJob::Elastic(job) = job else { return };
-        let news = match job.status.observed_generation {
-            0 if is_neglected(job) => {
-                format!("warning: it has no status yet; `bellows explain {}` says why", job.key.name)
-            }
-            0 => return,
-            _ => state(job),
-        };
-        if news != said {
-            remark(&news);
-            said = news;
-        }
-        let Some((progress, words)) = job.status.progress.as_ref().zip(words::progress_in_full(job, Utc::now())) else {
-            return;
-        };
-        if progress_said.is_none_or(|(at, step)| at.elapsed() >= PROGRESS_EVERY && step != progress.step) {
-            remark(format!("{} is at {words}", job.key.name));
-            progress_said = Some((Instant::now(), progress.step));
-        }
-    };
-    let (key, choice) = (job.key.clone(), Choice { trainer: None, role: None, tail: None, outlasts_reader: true });
-    let AnyJob::Elastic(job) = logs::follow(session, &key, AnyJob::Elastic(job.into()), &choice, narrate).await? else {
-        return Ok(());
-    };
-    if job.status.phase == Phase::Succeeded {
-        remark(state(&job));
-        return Ok(());
-    }
-    if job.status.phase == Phase::Failed {
-        explain::failure(&job.status, Utc::now()).iter().for_each(|line| remark(render(line, usize::MAX)));
-    }
-    let is_its_own = matches!(job.status.reason, Reason::RestartLimitExceeded | Reason::FatalExit);
-    let code =
-        job.status.last_failure.as_ref().filter(|_| is_its_own).and_then(|failure| failure.exit_code?.try_into().ok());
-    Err(Error::JobFailed { message: state(&job), code: code.filter(|code| *code != 0).unwrap_or(1) })
 }

@@ -159,6 +159,7 @@ impl RunningJob {
             suspects: &Suspects::default(),
             has_service: self.pods.has_service,
             predecessor: None,
+            dependencies: &[],
             target,
             target_since: self.target_since,
             admission: &Admission::Admitted,

@@ -1,21 +1,40 @@
-// Chooses the page from the address, and keeps it current.
+// Chooses the page from the address, and keeps it current. The address also has the page's settings and its scroll.
 
-import { ClusterPage, JobPage } from "./pages.js";
-import { el } from "./parts.js";
+import { ClusterPage } from "./cluster-page.js";
+import { JobPage } from "./job-page.js";
+import { Card, el } from "./parts.js";
 
-const REFRESH_MS = 2000, PATIENCE_MS = 10000;
+const REFRESH_MS = 2000, PATIENCE_MS = 10000, SCROLL_REST_MS = 200;
 const main = document.getElementById("page"), connection = document.getElementById("connection");
-const clusterPage = new ClusterPage(refresh, redraw);
-let page, data, timer, latestRequest;
+const clusterPage = new ClusterPage(refresh, redraw, remember), problem = new Card(null);
+let page, data, timer, scrollTimer, latestRequest, wantedScroll;
+
+function address() {
+  const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/);
+  return { path: path || "/", settings: new URLSearchParams(query) };
+}
+
+function remember(name, value) {
+  const { path, settings } = address();
+  if (value) settings.set(name, value);
+  else settings.delete(name);
+  history.replaceState(null, "", `#${path}${settings.size ? "?" : ""}${settings}`);
+}
+
+function rememberScroll() {
+  clearTimeout(scrollTimer);
+  if (wantedScroll === null) remember("top", Math.round(scrollY));
+}
 
 function redraw() {
   if (!data) return;
-  const nodes = data.problem
-    ? [el("section", {}, el("p", {}, data.problem), page !== clusterPage && el("a", { href: "#/" }, "All jobs"))]
-    : Object.values(page.cards).map((card) => card.node);
+  const nodes = (data.problem ? [problem] : Object.values(page.cards)).map((card) => card.node);
   // Putting the same cards in again would take the focus from their controls.
   if (main.firstChild !== nodes[0]) main.replaceChildren(...nodes);
-  if (!data.problem) page.show(data);
+  if (data.problem) return problem.show(true, () => [el("p", {}, data.problem), page !== clusterPage && el("a", { href: "#/" }, "All jobs")]);
+  page.show(data);
+  if (wantedScroll !== null) scrollTo(0, wantedScroll);
+  wantedScroll = null;
 }
 
 async function refresh() {
@@ -30,10 +49,14 @@ async function refresh() {
 }
 
 function navigate() {
-  const job = location.hash.match(/^#\/jobs\/([\w-]+\/\w[\w.:-]*)$/)?.[1];
+  const { path, settings } = address(), job = path.match(/^\/jobs\/([\w-]+\/\w[\w.:-]*)$/)?.[1];
   page = job ? new JobPage(job) : clusterPage;
+  page.restore?.(settings);
   data = null;
-  scrollTo(0, 0);
+  wantedScroll = Number(settings.get("top")) || 0;
+  // Until the daemon answers, the last page would pass for this one.
+  main.replaceChildren();
+  document.title = "Bellows";
   refresh();
 }
 
@@ -52,7 +75,10 @@ function setUpTheme() {
   apply(localStorage.getItem("theme"));
 }
 
-addEventListener("hashchange", navigate);
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => (navigate(), main.focus({ preventScroll: true })));
+addEventListener("scroll", () => (clearTimeout(scrollTimer), (scrollTimer = setTimeout(rememberScroll, SCROLL_REST_MS))));
+addEventListener("click", rememberScroll, true);
 addEventListener("resize", redraw);
 document.addEventListener("visibilitychange", refresh);
 navigate();

@@ -1,8 +1,8 @@
 // Charts in SVG, drawn at their real width so that their labels stay readable.
 
-import { number, shape } from "./parts.js";
+import { metric, number, shape } from "./parts.js";
 
-const MARGIN = { left: 44, right: 14, top: 10, bottom: 24 };
+const MARGIN = { left: 52, right: 14, top: 10, bottom: 24 };
 
 /** Round values from 0 to at least `most`. */
 function ticks(most, isWhole) {
@@ -12,13 +12,12 @@ function ticks(most, isWhole) {
 }
 
 /** `draw` gets the two scales. `labels` has a place and a text for each label below the chart. */
-function chart({ title, width, height, from, to, most, isWhole, labels }, draw) {
-  const levels = ticks(most, isWhole);
+function chart({ title, width, height, from, to, most, isWhole, labels, levels = ticks(most, isWhole), format = number }, draw) {
   const x = (value) => +(MARGIN.left + ((value - from) / (to - from || 1)) * (width - MARGIN.left - MARGIN.right)).toFixed(1);
-  const y = (value) => +(height - MARGIN.bottom - (value / levels.at(-1)) * (height - MARGIN.bottom - MARGIN.top)).toFixed(1);
+  const y = (value) => +(height - MARGIN.bottom - ((value - levels[0]) / (levels.at(-1) - levels[0])) * (height - MARGIN.bottom - MARGIN.top)).toFixed(1);
   const level = (value) => [
     shape("line", { class: "grid", x1: x(from), x2: x(to), y1: y(value), y2: y(value) }),
-    shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, number(value)),
+    shape("text", { x: MARGIN.left - 6, y: y(value) + 4, "text-anchor": "end" }, format(value)),
   ];
   const label = ([at, text]) => shape("text", { x: x(at), y: height - 6, "text-anchor": at === from ? "start" : at === to ? "end" : "middle" }, text);
   return shape("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title }, levels.map(level), draw(x, y), labels.map(label));
@@ -54,6 +53,18 @@ export function sizeChart(sizes, width) {
   return chart(frame, (x, y) => {
     const line = corners(sizes.map(([time, size]) => [x(time), y(size)]));
     return [shape("polygon", { class: "area", points: [[x(from), y(0)], ...line, [x(to), y(0)]].join(" ") }), shape("polyline", { class: "curve", points: line.join(" ") })];
+  });
+}
+
+/** `points` has a time in seconds and a value. The scale begins near the least of them, which may be negative. */
+export function metricChart(name, points, width) {
+  const values = points.map(([, value]) => value), least = Math.min(...values), most = Math.max(...values);
+  const step = ticks(most - least || Math.abs(most) || 1)[1], lowest = Math.floor(least / step);
+  const levels = Array.from({ length: Math.min(8, Math.max(1, Math.ceil(most / step) - lowest)) + 1 }, (_, at) => (lowest + at) * step);
+  const from = points[0][0] * 1000, to = Math.max(from + 1000, points.at(-1)[0] * 1000);
+  return chart({ title: `${name} over time`, width, height: 200, from, to, levels, format: metric, labels: timeLabels(from, to, width) }, (x, y) => {
+    const line = points.map(([time, value]) => [x(time * 1000), y(value)]), [cx, cy] = line.at(-1);
+    return [shape("polyline", { class: "curve", points: line.join(" ") }), shape("circle", { class: "point", cx, cy, r: 3 })];
   });
 }
 

@@ -1,5 +1,7 @@
 // Elements and words. Text only ever goes into text nodes and attributes, so markup in it stays text.
 
+import { patchChildren } from "./patch.js";
+
 function fill(node, { style, ...attributes }, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
   Object.assign(node.style, style);
@@ -16,17 +18,16 @@ export const note = (...children) => el("p", { class: "faint" }, children);
 export const phase = (job) => el("span", { class: job.phase }, job.phase);
 export const jobPath = (id) => `#/jobs/${id}`;
 export const jobLink = (id) => el("a", { href: jobPath(id) }, id);
-export const figure = (name, value, ...more) => el("div", {}, faint(name), el("b", {}, value), more);
+export const figure = (name, value, ...more) => el("div", { "data-key": name }, faint(name), el("b", {}, value), more);
 
-/** `columns` has a name and a function for each. A name ending in "+" is of a column that may wrap. */
+/** `columns` has a name and a function for each. A name ending in "+" is of a column that may wrap. A row's `id` is its key. */
 export function table(columns, rows) {
   const names = Object.keys(columns);
   const cell = (row, name) => el("td", name.endsWith("+") ? {} : { class: "short", "data-name": name }, columns[name](row));
   const head = el("thead", {}, el("tr", {}, names.map((name) => el("th", {}, name.replace("+", "")))));
-  return el("table", {}, head, el("tbody", {}, rows.map((row) => el("tr", {}, names.map((name) => cell(row, name))))));
+  return el("table", {}, head, el("tbody", {}, rows.map((row) => el("tr", { "data-key": row.id ?? "" }, names.map((name) => cell(row, name))))));
 }
 
-/** A card that is redrawn only when it would look different, so that selected text stays selected. */
 export class Card {
   constructor(title, ...controls) {
     this.title = el("h2", {}, title);
@@ -37,11 +38,7 @@ export class Card {
   /** `draw` is given the card's width. The card is hidden if it is not wanted. */
   show(isWanted, draw) {
     this.node.hidden = !isWanted;
-    if (!isWanted) return;
-    const body = el("div", {}, draw(this.body.clientWidth));
-    if (body.isEqualNode(this.body)) return;
-    this.body.replaceWith(body);
-    this.body = body;
+    if (isWanted) patchChildren(this.body, el("div", {}, draw(this.body.clientWidth)));
   }
 }
 
@@ -55,9 +52,14 @@ export function timeSpan(seconds) {
 
 export const since = (time, now) => timeSpan((Date.parse(now) - Date.parse(time)) / 1000);
 export const number = (value) => value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 1 });
+export const metric = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4, notation: value && Math.abs(value) < 1e-4 ? "scientific" : "standard" });
+export const hours = (seconds) => number(seconds / 3600);
+export const goodput = (used) => used.goodput !== null && `${Math.round(100 * used.goodput)}%`;
+export const percent = (part, whole) => `${Math.min(100, (100 * part) / whole)}%`;
 export const range = ({ range: [min, max] }) => (min === max ? `${min}` : `${min}–${max}`);
 export const trainers = ({ trainers: { running, desired } }) => (running === desired ? `${running}` : `${running}/${desired}`);
-export const resourceName = (name) =>
-  name.endsWith("/gpu") ? "GPUs" : new Map([["cpu", "CPUs"], ["memory", "Memory"]]).get(name) ?? name.replace(/^gpu\.bellows\.dev\/(.+)/, "$1 GPUs");
+/** GPUs go by their resource's name where `loads` has several makes of them. */
+export const resourceName = (name, loads = []) =>
+  name.endsWith("/gpu") && loads.filter((load) => load.resource.endsWith("/gpu")).length < 2 ? "GPUs" : new Map([["cpu", "CPUs"], ["memory", "Memory"]]).get(name) ?? name.replace(/^gpu\.bellows\.dev\/(.+)/, "$1 GPUs");
 export const amount = (resource, value) =>
   resource.includes("/") || ["cpu", "pods"].includes(resource) ? number(value) : `${Math.round(value / 2 ** 30).toLocaleString("en")} GiB`;

@@ -11,11 +11,17 @@ pub struct Lines {
     /// Lines up to this time were printed before. The API server skips only whole seconds.
     skip_until: Option<Time>,
     pub latest: Option<Time>,
+    /// A time at the start of a line is then the program's own.
+    is_unstamped: bool,
 }
 
 impl Lines {
     pub fn after(skip_until: Option<Time>) -> Self {
         Self { skip_until, ..Self::default() }
+    }
+
+    pub fn unstamped() -> Self {
+        Self { is_unstamped: true, ..Self::default() }
     }
 
     /// Nothing more to feed ends the last line.
@@ -29,7 +35,8 @@ impl Lines {
         let whole: Vec<u8> = self.unfinished.drain(..end).collect();
         let mut shown = Vec::new();
         for line in String::from_utf8_lossy(&whole).lines() {
-            let stamped = line.split_once(' ').and_then(|(stamp, rest)| Some((stamp.parse::<Time>().ok()?, rest)));
+            let stamped = line.split_once(' ').filter(|_| !self.is_unstamped);
+            let stamped = stamped.and_then(|(stamp, rest)| Some((stamp.parse::<Time>().ok()?, rest)));
             self.latest = self.latest.max(stamped.map(|(time, _)| time));
             let drawings = stamped.map_or(line, |(_, rest)| rest).rsplit('\r');
             if self.skip_until.is_none() || self.latest > self.skip_until {
