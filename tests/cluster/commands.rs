@@ -210,7 +210,7 @@ fn a_user_of_one_namespace_learns_the_load_but_no_other_namespaces_job_names() {
 fn without_a_daemon_or_its_crds_the_commands_say_so() {
     let mut stage = Stage::alone(&[], &[]);
     let [admin, user] = stage.users();
-    stage.daemon = None;
+    stage.daemon.take().unwrap().wait_for_line("without --transfer-image, trainers get no supervisor");
     let (code, _, warning) = user.feed("submit a --image x", "");
     assert!(code == 0 && warning.contains("no Bellows daemon seems to be running"), "{warning}");
     user.fails("submit b --image x --dry-run", "no Bellows daemon");

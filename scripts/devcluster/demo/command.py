@@ -13,14 +13,19 @@ from ..console import Interrupted, ScriptError, say
 from ..edge import Edge
 from ..launch import daemon_binary, private_cluster, start_daemon
 from ..node import outside
-from ..processes import Supervisor
-from . import screen
+from ..processes import Service, Supervisor
+from . import playground, screen
 from .edge import EdgeStory
 from .jobs import Cast, HollowCast, RealCast
 from .story import Story
 
+_DAEMON_FLAGS = ("--max-load=1", "--scale-cooldown=5s", "--autoclean")
 # Made-up GPUs make no job faster, so one whose speed was read would not be grown back.
-_DAEMON_FLAGS = ("--max-load=1", "--scale-cooldown=5s", "--autoclean", "--progress-interval=0s")
+_STORY_FLAG = "--progress-interval=0s"
+
+
+def _dashboard(daemon: Service) -> str:
+    return daemon.log.read_text().split("dashboard at ")[-1].split()[0]
 
 
 def _use_real_node(forced_hollow: bool) -> bool:
@@ -54,9 +59,12 @@ def main() -> int:
         api = Api(Access.read(kubeconfig))
         edge = Edge(binary, facts, api, supervisor) if arguments.story else None
         flags = [*_DAEMON_FLAGS, *([f"--transfer-image={facts['daemon_image']}"] if real else [])]
-        daemon = edge.daemon if edge else start_daemon(supervisor, binary, kubeconfig, flags)
-        dashboard = daemon.log.read_text().split("dashboard at ")[1].split()[0]
-        say(f"watch it in a browser at {dashboard}")
+        daemon = (
+            edge.daemon
+            if edge
+            else start_daemon(supervisor, binary, kubeconfig, [*flags, _STORY_FLAG])
+        )
+        say(f"watch it in a browser at {_dashboard(daemon)}")
         if edge:
             say("the node is a folder, and its pods' workers run as processes of this script")
             EdgeStory(edge, check).play()
@@ -65,12 +73,19 @@ def main() -> int:
             Story(api, cast, daemon, check).play()
 
         if arguments.keep:
+            if real:
+                supervisor.discard(daemon)
+                daemon.log.unlink()
+                flags.append("--progress-interval=2s")
+                daemon = start_daemon(supervisor, binary, kubeconfig, flags)
+                playground.add_claim(api, Path(facts["shared"]))
             screen.heading("The cluster and the daemon are still running")
             print(f"  kubeconfig  {kubeconfig}")
             print(f"  kubectl     {facts['kubectl']}")
             print(f"  daemon log  {daemon.log}")
-            print(f"  dashboard   {dashboard}")
-            print(f"  try         {binary} top --kubeconfig {kubeconfig}")
+            print(f"  dashboard   {_dashboard(daemon)}")
+            print("To use them, run this in another terminal, and see docs/tutorial.md:")
+            print(f"  source {playground.write_variables(facts, binary)}")
             print(f"Press Ctrl-C, or run `kill {os.getpid()}`, to remove them.", flush=True)
             with suppress(Interrupted):
                 while True:

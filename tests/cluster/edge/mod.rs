@@ -158,7 +158,9 @@ fn only_an_enrolled_node_connects_and_the_commands_say_what_its_job_waits_for_an
     let sedna = site.sedna();
     sedna.shows(job, "80 of 200 samples");
     sedna.shows("dataset/points", "\"numberOfSamples\":100");
-    assert_shows(&admin.run("jobs"), &["il/points 0 Train/Waiting", "80 of 200 samples"]);
+    for line in ["jobs", "top"] {
+        assert_shows(&admin.run(line), &["il/points 0 Train/Waiting", "80 of 200 samples"]);
+    }
     site.stage
         .cluster
         .patch(&sedna.path(job), json!({"spec": {"trainSpec": {"trigger": {"checkPeriodSeconds": 3600}}}}));

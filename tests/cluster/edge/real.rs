@@ -46,7 +46,7 @@ fn real_workers_retrain_refuse_a_worse_model_swap_without_a_restart_learn_for_li
         );
     };
     eventually("the hub's Secret", || cluster.get(&stage.path("secrets/bellows-hub")));
-    let admin = User { kubeconfig: text(&cluster.info["kubeconfig"]).into() };
+    let admin = User { kubeconfig: text(&cluster.info["kubeconfig"]).into(), folder: std::env::temp_dir() };
     on_node("enrol", format!("echo '{}' >/state/ticket", admin.run(&format!("enrol {node}"))));
 
     ["data", "models"].iter().for_each(|folder| fs::create_dir(shared.join(folder)).unwrap());

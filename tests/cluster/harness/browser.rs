@@ -82,6 +82,28 @@ impl Browser {
         self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true}))["result"]["value"].take()
     }
 
+    pub fn press(&mut self, key: &str) {
+        let (code, text) = match key {
+            "Tab" => (9, ""),
+            "Enter" => (13, "\r"),
+            "ArrowDown" => (40, ""),
+            _ => panic!("no code for {key}"),
+        };
+        for kind in ["keyDown", "keyUp"] {
+            self.call(
+                "Input.dispatchKeyEvent",
+                json!({"type": kind, "key": key, "windowsVirtualKeyCode": code, "text": text}),
+            );
+        }
+    }
+
+    /// Waits until the page has asked for news twice, and so has drawn some.
+    pub fn refreshes(&mut self) {
+        let mut requests = || self.evaluate("performance.getEntriesByType('resource').length").as_u64().unwrap();
+        let before = requests();
+        eventually("a refresh", || (requests() >= before + 2).then_some(()));
+    }
+
     /// Waits for these words, whatever white space is between them.
     #[track_caller]
     pub fn shows(&mut self, words: &str) {

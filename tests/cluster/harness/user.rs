@@ -13,6 +13,8 @@ use super::*;
 
 pub struct User {
     pub kubeconfig: PathBuf,
+    /// Their current folder.
+    pub folder: PathBuf,
 }
 
 impl Stage {
@@ -42,7 +44,9 @@ impl Stage {
         let settings: Value = serde_json::from_slice(&std::fs::read(&kubeconfig).unwrap()).unwrap();
         std::fs::write(&kubeconfig, settings.with("contexts/0/context/namespace", &*self.namespace).to_string())
             .unwrap();
-        User { kubeconfig }
+        let folder = cluster.path(&name);
+        std::fs::create_dir_all(&folder).unwrap();
+        User { kubeconfig, folder }
     }
 }
 
@@ -50,8 +54,24 @@ impl User {
     /// `line` is split as a shell would.
     pub fn command(&self, line: &str) -> Command {
         let mut command = bellows();
-        command.env("KUBECONFIG", &self.kubeconfig).args(shlex::split(line).unwrap());
+        command.env("KUBECONFIG", &self.kubeconfig).current_dir(&self.folder).args(shlex::split(line).unwrap());
         command
+    }
+
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.folder.join(file).parent().unwrap()).unwrap();
+        std::fs::write(self.folder.join(file), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(line)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn misuses(&self, line: &str, words: &str) {
+        let (code, _, error) = self.feed(line, "");
+        assert!(code == 2 && error.contains(words), "{line}: {code} {error}");
     }
 
     /// The exit code, standard output and standard error.
