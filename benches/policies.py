@@ -118,7 +118,9 @@ def main() -> None:
     print()
     row("Policy", *(f"`{setting}`" for setting in EXPENSIVE))
     for policy in (*POLICIES, "speed --pause-long-jobs"):
-        expensive_restarts(bellows, data, policy)
+        # It resizes some jobs more often than they checkpoint, so they never finish.
+        if policy != "optimus":
+            expensive_restarts(bellows, data, policy)
     print()
     row("Policy", "With the types' names", "With other names")
     for policy in TYPE_CHOICES:
