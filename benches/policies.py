@@ -118,8 +118,8 @@ def main() -> None:
     print()
     row("Policy", *(f"`{setting}`" for setting in EXPENSIVE))
     for policy in (*POLICIES, "speed --pause-long-jobs"):
-        # It resizes some jobs more often than they checkpoint, so they never finish.
-        if policy != "optimus":
+        # These two never finish some of the workloads under --realistic.
+        if policy not in ("optimus", "paddle"):
             expensive_restarts(bellows, data, policy)
     print()
     row("Policy", "With the types' names", "With other names")
