@@ -23,6 +23,8 @@ pub struct Usage {
     /// Until when it has been counted. It is brought up to date whenever the status changes.
     pub time: Time,
     /// What has been adding to it since then.
+    // Server-side apply turns an object that has lost all of its fields into a null, which it then refuses.
+    #[serde(skip_serializing_if = "Rates::is_empty")]
     pub current: Rates,
     /// The GPUs of each trainer.
     pub gpus_per_trainer: u32,
@@ -155,6 +157,10 @@ pub struct Rates {
 }
 
 impl Rates {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Whether anything is adding to the usage.
     pub fn is_open(&self) -> bool {
         self.waiting || !self.gpus.is_empty()
