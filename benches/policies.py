@@ -118,7 +118,7 @@ def main() -> None:
     print()
     row("Policy", *(f"`{setting}`" for setting in EXPENSIVE))
     for policy in (*POLICIES, "speed --pause-long-jobs"):
-        # These two never finish some of the workloads under --realistic.
+        # Each of these has a setting under which it never finishes some of the workloads.
         if policy not in ("optimus", "paddle"):
             expensive_restarts(bellows, data, policy)
     print()
