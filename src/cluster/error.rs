@@ -1,5 +1,7 @@
 //! Why a request failed, sorted by what its caller can do about it.
 
+use crate::{http_client::root_cause, model::printable};
+
 /// Each holds the API server's own words, where it answered.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -72,6 +74,13 @@ impl Error {
             409 => Self::Conflict(Conflict::Modified, message),
             429 => Self::Retry(Transient::TooManyRequests, message),
             _ => Self::Retry(Transient::ServerError, message),
+        }
+    }
+
+    pub(super) fn from_kube(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::from_answer(status.code, printable(&status.message)),
+            other => Self::no_answer(root_cause(&other)),
         }
     }
 

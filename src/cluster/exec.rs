@@ -4,7 +4,7 @@ use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::Status}
 use kube::api::{Api, AttachParams, AttachedProcess};
 
 use super::{Client, Error};
-use crate::{http_client::root_cause, model::printable};
+use crate::model::printable;
 
 pub async fn exec(
     client: &Client,
@@ -13,10 +13,7 @@ pub async fn exec(
     streams: &AttachParams,
 ) -> Result<AttachedProcess, Error> {
     let started = Api::<Pod>::namespaced(client.kube.clone(), namespace).exec(pod, command, streams).await;
-    started.map_err(|error| match error {
-        kube::Error::Api(status) => Error::from_answer(status.code, printable(&status.message)),
-        other => Error::no_answer(root_cause(&other)),
-    })
+    started.map_err(Error::from_kube)
 }
 
 /// The error is why the command did not run to its end.

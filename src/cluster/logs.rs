@@ -71,10 +71,7 @@ pub async fn open_log(
     path.extend(part.since.map(|time| format!("&sinceTime={}", time.stamp())));
     path.extend(part.last_lines.map(|lines| format!("&tailLines={lines}")));
     let request = http::Request::get(path).body(Vec::new()).map_err(|error| Error::no_answer(root_cause(&error)))?;
-    client.kube.request_stream(request).await.map_err(|error| match error {
-        kube::Error::Api(status) => Error::from_answer(status.code, printable(&status.message)),
-        other => Error::no_answer(root_cause(&other)),
-    })
+    client.kube.request_stream(request).await.map_err(Error::from_kube)
 }
 
 #[derive(Clone, Copy)]

@@ -12,12 +12,10 @@ use crate::{
     cluster::{
         Client, Error, Request,
         decode::Object,
-        paths::{self, SERVICES},
+        paths::{self, SECRETS, SERVICES},
     },
-    model::{Resource, is_name},
+    model::is_name,
 };
-
-const SECRETS: Resource = Resource::new("v1", "Secret", "secrets");
 
 #[derive(Clone, Default)]
 pub struct Secret {

@@ -44,8 +44,11 @@ pub fn add_redone_work(usage: &mut Usage, job: &Job, status: &Status, pods: &[Ar
 /// A restart that is given back takes its share of the loss along.
 pub fn blame_bad_nodes(usage: &mut Usage, before: &Status, status: &Status) {
     let given_back = status.node_history.restarts_given_back.saturating_sub(before.node_history.restarts_given_back);
+    if given_back == 0 {
+        return;
+    }
     let share = f64::from(given_back) / f64::from(before.restarts.max(given_back).max(1));
-    for (day, amounts) in usage.days.clone().into_iter().filter(|_| given_back > 0) {
+    for (day, amounts) in usage.days.clone() {
         let moved = amounts.lost_to(Loss::Restarts) * share;
         let lost_gpu_seconds = [(Loss::Restarts, -moved), (Loss::BadNodes, moved)].into();
         usage.add_on(day, &Amounts { lost_gpu_seconds, ..Amounts::default() });
