@@ -454,12 +454,13 @@ spec:
                 x-kubernetes-list-type: map
               runtime:
                 default: Torch
-                description: "How the trainers find each other. Unless it says otherwise, they are one group, which restarts at each resize. Torch: the trainers get torchrun's PET_* variables. Paddle: the trainers get the variables of paddle.distributed.launch, and an etcd. Gang: the trainers get RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. TensorFlow: the trainers get TF_CONFIG. Independent: each trainer gets its index, and comes and goes without disturbing the others."
+                description: "How the trainers find each other. Unless it says otherwise, they are one group, which restarts at each resize. Torch: the trainers get torchrun's PET_* variables. Paddle: the trainers get the variables of paddle.distributed.launch, and an etcd. Gang: the trainers get RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. TensorFlow: the trainers get TF_CONFIG. MPI: the leader, or else trainer 0, runs its command once, and mpirun finds the trainers in /etc/mpi/hostfile. Independent: each trainer gets its index, and comes and goes without disturbing the others."
                 enum:
                 - Torch
                 - Paddle
                 - Gang
                 - TensorFlow
+                - MPI
                 - Independent
                 type: string
               scaleCooldown:
@@ -719,8 +720,8 @@ spec:
             - trainers
             type: object
             x-kubernetes-validations:
-            - message: a Gang or TensorFlow job can have at most 1000 trainers
-              rule: "!(self.runtime in ['Gang', 'TensorFlow']) || (has(self.trainers.max) ? self.trainers.max : self.trainers.min) <= 1000"
+            - message: a Gang or TensorFlow or MPI job can have at most 1000 trainers
+              rule: "!(self.runtime in ['Gang', 'TensorFlow', 'MPI']) || (has(self.trainers.max) ? self.trainers.max : self.trainers.min) <= 1000"
             - message: globalBatch needs trainers that work as a group, so not the Independent runtime
               rule: "!(self.runtime in ['Independent']) || !has(self.trainers.globalBatch)"
             - message: etcdEndpoint is only for the Paddle runtime

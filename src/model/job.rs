@@ -197,6 +197,11 @@ impl Spec {
         trainers + u32::from(self.leader().is_some())
     }
 
+    /// The pods that share a batch, in a group of this many trainers. A leader that only launches them is not one.
+    pub fn training_pods(&self, trainers: u32) -> u32 {
+        if self.runtime.has_launcher { trainers } else { self.ranks(trainers) }
+    }
+
     /// Whether the pod belongs to one attempt, and is replaced for the next.
     pub fn restarts_with_trainers(&self, slot: &Slot) -> bool {
         slot.is_trainer() || self.role(&slot.role).is_some_and(|role| role.coupling != Coupling::Apart)
@@ -211,11 +216,14 @@ pub struct RuntimeId {
     /// The trainers work as one group, which restarts when any of them comes or goes.
     #[serde(skip)]
     pub is_group: bool,
+    /// Only the pod of rank 0 runs the command, which starts the training processes in the trainers.
+    #[serde(skip)]
+    pub has_launcher: bool,
 }
 
 impl Default for RuntimeId {
     fn default() -> Self {
-        Self { name: "Torch", is_group: true }
+        Self { name: "Torch", is_group: true, has_launcher: false }
     }
 }
 

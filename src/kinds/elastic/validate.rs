@@ -112,7 +112,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         },
         roles,
         etcd_endpoint: written.etcd_endpoint.clone(),
-        success: written.succeeds_when,
+        success: if written.runtime.has_launcher { Success::Leader } else { written.succeeds_when },
         preferred: trainers.preferred,
         revision: fingerprint(&made_from.to_string()),
         restart_limit: written.restart_limit,
@@ -286,7 +286,7 @@ fn allowed_sizes(written: &ElasticJobSpec, spec: &Spec) -> Result<Sizes, String>
     }
     if let Some(batch) = spec.global_batch {
         let divides =
-            |size| batch.accumulation_steps(u64::from(spec.ranks(size)) * u64::from(spec.processes)).is_some();
+            |size| batch.accumulation_steps(u64::from(spec.training_pods(size)) * u64::from(spec.processes)).is_some();
         sizes = sizes.only(divides).ok_or(format!(
             "spec.trainers.globalBatch: no allowed size within {sizes} divides a batch of {}, when each trainer takes {} x {} samples",
             batch.total, spec.processes, batch.per_process,
@@ -297,6 +297,7 @@ fn allowed_sizes(written: &ElasticJobSpec, spec: &Spec) -> Result<Sizes, String>
 
 /// The training processes in one trainer: what the container tells its launcher, or else one per GPU.
 fn processes(container: &Value) -> Option<u32> {
+    const PROCESS_VARIABLES: [&str; 3] = ["PET_NPROC_PER_NODE", "PADDLE_NPROC_PER_NODE", "BELLOWS_MPI_SLOTS"];
     let list = |field: &str| container[field].as_array().into_iter().flatten();
     let words: Vec<&str> = list("command")
         .chain(list("args"))
@@ -306,7 +307,7 @@ fn processes(container: &Value) -> Option<u32> {
     let flag =
         words.windows(2).find(|pair| ["--nproc-per-node", "--nproc_per_node"].contains(&pair[0])).map(|pair| pair[1]);
     let variable = list("env")
-        .find(|variable| variable["name"] == "PET_NPROC_PER_NODE" || variable["name"] == "PADDLE_NPROC_PER_NODE")
+        .find(|variable| PROCESS_VARIABLES.iter().any(|name| variable["name"] == *name))
         .and_then(|v| v["value"].as_str());
     let told = flag.or(variable).and_then(|number| number.parse::<u32>().ok());
     told.map(|told| told.max(1)).or(devices(container, |name| name.ends_with("/gpu")))
@@ -325,7 +326,7 @@ fn processes_on_other_devices(spec: &Spec) -> Option<u32> {
     let container = &spec.trainers.template["spec"]["containers"][0];
     let each = devices(container, |name| DEVICES.contains(&name)).filter(|_| processes(container).is_none())?;
     let mut sizes = std::iter::successors(Some(spec.sizes.min()), |size| spec.sizes.above(*size));
-    let all = |size| u64::from(spec.ranks(size)) * u64::from(each);
+    let all = |size| u64::from(spec.training_pods(size)) * u64::from(each);
     spec.global_batch
         .is_none_or(|batch| sizes.all(|size| batch.accumulation_steps(all(size)).is_some()))
         .then_some(each)

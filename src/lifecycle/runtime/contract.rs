@@ -40,6 +40,12 @@ pub trait Runtime: Sync {
         true
     }
 
+    /// Whether only the pod of rank 0 runs the command, which starts the training processes in the trainers through their
+    /// supervisors. Such a job cannot run without supervisors, and that pod's exit is its result.
+    fn has_launcher(&self) -> bool {
+        false
+    }
+
     /// Whether one variable names every trainer, which limits the job to [`MAX_LISTED_PEERS`] of them.
     fn lists_peers(&self) -> bool {
         false
@@ -116,7 +122,7 @@ pub trait Runtime: Sync {
 
     /// How a spec refers to it.
     fn id(&self) -> RuntimeId {
-        RuntimeId { name: self.name(), is_group: self.is_group() }
+        RuntimeId { name: self.name(), is_group: self.is_group(), has_launcher: self.has_launcher() }
     }
 
     fn attempt(&self, job: &Job, slot: &Slot, number: u32, trainers: u32) -> Attempt {

@@ -4,6 +4,7 @@ mod contract;
 mod env;
 pub mod gang;
 pub mod independent;
+pub mod mpi;
 pub mod paddle;
 mod ports;
 pub mod tensorflow;
@@ -16,7 +17,7 @@ pub use ports::port;
 use crate::model::{Job, RuntimeId};
 
 pub const ALL: &[&dyn Runtime] =
-    &[&torch::Torch, &paddle::Paddle, &gang::Gang, &tensorflow::TensorFlow, &independent::Independent];
+    &[&torch::Torch, &paddle::Paddle, &gang::Gang, &tensorflow::TensorFlow, &mpi::Mpi, &independent::Independent];
 
 /// What `spec.runtime` can be.
 pub fn names() -> Vec<&'static str> {
@@ -41,7 +42,8 @@ pub fn variables(job: &Job, attempt: &Attempt) -> Vec<Variable> {
     let mut variables = of(spec.runtime).variables(job, attempt);
     variables.push(variable("BELLOWS_TRAINERS", attempt.trainers));
     if let Some(batch) = spec.global_batch {
-        let steps = batch.accumulation_steps(u64::from(attempt.size) * u64::from(spec.processes)).unwrap_or(1);
+        let pods = spec.training_pods(attempt.trainers);
+        let steps = batch.accumulation_steps(u64::from(pods) * u64::from(spec.processes)).unwrap_or(1);
         variables.extend([
             variable("BELLOWS_ACCUMULATION_STEPS", steps),
             variable("BELLOWS_BATCH_PER_PROCESS", batch.per_process),
