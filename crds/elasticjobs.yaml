@@ -124,6 +124,68 @@ spec:
                 x-kubernetes-validations:
                 - message: give either configMaps or a url
                   rule: has(self.url) != has(self.configMaps)
+              convertedFrom:
+                description: >-
+                  Gives the pods the names, labels and variables of the kind of job that this one
+                  was converted from. `bellows convert` sets it.
+                properties:
+                  kind:
+                    description: The kind and its group, such as PyTorchJob.kubeflow.org.
+                    maxLength: 63
+                    type: string
+                  name:
+                    description: The old job's name. Defaults to this job's.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                  replicaTypes:
+                    description: >-
+                      Its replica types, tasks or replicated jobs. Those of one role share that
+                      role's pods out in this order.
+                    items:
+                      properties:
+                        jobsBefore:
+                          description: In a JobSet, how many Jobs come before its first.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        name:
+                          description: Its name in the old job.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        podsPerJob:
+                          description: In a JobSet, how many pods each of its Jobs has. By default it is one Job.
+                          format: int64
+                          maximum: 5000
+                          minimum: 1
+                          type: integer
+                        replicas:
+                          description: How many pods it has. By default it has all that are left.
+                          format: int64
+                          maximum: 5000
+                          minimum: 0
+                          type: integer
+                        role:
+                          description: The role that has its pods. By default they are trainers.
+                          maxLength: 20
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 10
+                    type: array
+                  subdomain:
+                    description: >-
+                      The headless Service that the pods' host names end in, if the old job chose
+                      one. It is made unless it exists.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - kind
+                - replicaTypes
+                type: object
               deadlineSeconds:
                 description: >-
                   Fail the job this many seconds after it was submitted or last resumed, waiting

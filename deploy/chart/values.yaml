@@ -13,6 +13,8 @@ crdOwner: chart
 watchNamespace: ""
 # Serve the Paddle operator's TrainingJobs. Turn it off while that operator still runs.
 trainingJobs: true
+# Serve Kubeflow's TrainJobs, where Kubeflow's own controller does not run.
+trainJobs: false
 # Let the built-in view, edit and admin roles cover jobs.
 userRoles: true
 # Show a node autoscaler what waiting jobs need, with placeholder pods of a PriorityClass that the chart makes.

@@ -249,6 +249,9 @@ _MPI4PY = ("mpi4py=4", "python=3.12")
 OPEN_MPI_4 = Bundle("openmpi-4", _from_conda_forge, ("openmpi=4.1.6", *_MPI4PY))
 OPEN_MPI_5 = Bundle("openmpi-5", _from_conda_forge, ("openmpi=5.0.11", *_MPI4PY))
 MPICH = Bundle("mpich", _from_conda_forge, ("mpich=4", *_MPI4PY))
+KUBEFLOW = Bundle("kubeflow", _from_pypi, ("kubeflow==0.5.0",))
+# The SDK's commands need it, and the trainers' image has only BusyBox.
+BASH = Bundle("bash", _from_apt, ("bash-static",))
 # Not on conda-forge. Unpinned, because a distribution keeps only its latest build of each.
 DEBIAN = Bundle("debian", _from_apt, ("containerd", "busybox-static", "libc6"))
 # conda-forge's has no promtool. A pattern, because only newer distributions package that apart.
@@ -270,6 +273,7 @@ GROUPS = {
     "launchers": (LAUNCHERS,),
     "open-mpi": (OPEN_MPI_4, OPEN_MPI_5),
     "mpich": (MPICH,),
+    "kubeflow": (KUBEFLOW, BASH),
     "object-store": (SEAWEED, RCLONE),
     "lint": (LINTERS,),
 }

@@ -137,6 +137,9 @@ async fn lead(
             let crds = config.context.served().map(|api| api.crd()).chain(api::crd::supporting()).chain(others);
             install_crds(&client, crds.collect()).await.map_err(Error::Install)?;
         }
+        for extension in &attached.extensions {
+            extension.prepare(&client).await.map_err(|error| Error::Input(error.to_string()))?;
+        }
         Ok::<_, Error>(config)
     };
     let config = tokio::select! {

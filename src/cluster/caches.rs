@@ -1,6 +1,7 @@
 //! The watched state of the cluster.
 
 use std::{
+    collections::BTreeSet,
     pin::pin,
     sync::{
         Arc,
@@ -331,8 +332,8 @@ impl Caches {
         self.services.in_group(job.uid.as_str()).into_iter().filter(|service| service.owner == *job)
     }
 
-    pub fn has_service(&self, job: &JobKey) -> bool {
-        self.services_of(job).any(|service| !service.deleting)
+    pub fn service_names(&self, job: &JobKey) -> BTreeSet<String> {
+        self.services_of(job).filter(|service| !service.deleting).map(|service| service.name.clone()).collect()
     }
 
     pub fn service_owners(&self) -> Vec<JobKey> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{Client, Error, Refusal, client::Request};
@@ -10,12 +11,25 @@ use crate::api::crd::OPTIONAL;
 
 const POLL: Duration = Duration::from_millis(100);
 const POLLS: u32 = 300;
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// For another project's CRDs, which are left as they are if that project has installed them.
+pub async fn install_missing_crds(client: &Client, crds: Vec<Value>) -> Result<(), Error> {
+    let mut missing = Vec::new();
+    for crd in crds {
+        let path = format!("{CRDS}/{}", crd["metadata"]["name"].as_str().unwrap_or_default());
+        if client.find::<IgnoredAny>(&path).await?.is_none() {
+            missing.push(crd);
+        }
+    }
+    install_crds(client, missing).await
+}
 
 /// Returns once the API server serves them.
 pub async fn install_crds(client: &Client, crds: Vec<Value>) -> Result<(), Error> {
     for crd in crds {
         let name = crd["metadata"]["name"].as_str().unwrap_or_default();
-        let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
+        let path = format!("{CRDS}/{name}");
         let (apply, content_type) = (format!("{path}?fieldManager=bellows&force=true"), "application/apply-patch+yaml");
         let is_optional = OPTIONAL.iter().any(|optional| crd["spec"]["names"]["kind"] == optional.kind);
         let mut stored: Value =

@@ -32,7 +32,7 @@ pub use client::{Client, Request};
 pub use decode::Context;
 pub use error::{Conflict, Error, Refusal, Transient};
 pub use events::{EventSender, event_channel};
-pub use install::install_crds;
+pub use install::{install_crds, install_missing_crds};
 pub use lease::Lease;
 pub use login::{ConnectError, Login};
 pub use user::{JobEvent, Listed, UserClient};

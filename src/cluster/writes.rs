@@ -29,7 +29,7 @@ pub struct Cluster {
 
 pub enum Creation {
     Done,
-    /// The pod with this UID has the name.
+    /// The object with this UID has the name.
     NameTaken(Uid),
 }
 
@@ -116,8 +116,9 @@ impl Cluster {
         Ok(taken_by?.map_or(Creation::Done, Creation::NameTaken))
     }
 
-    pub async fn create_service(&self, namespace: &str, manifest: &Value) -> Result<(), Error> {
-        self.create(&self.caches.services, &paths::collection(&SERVICES, namespace), manifest).await.map(drop)
+    pub async fn create_service(&self, namespace: &str, manifest: &Value) -> Result<Creation, Error> {
+        let taken_by = self.create(&self.caches.services, &paths::collection(&SERVICES, namespace), manifest).await?;
+        Ok(taken_by.map_or(Creation::Done, Creation::NameTaken))
     }
 
     /// Returns the UID of the object that has the name already. That may be ours, from a write that timed out.

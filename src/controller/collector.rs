@@ -42,7 +42,7 @@ impl Collector {
             let lost_nodes = lost_nodes(&self.handles, &pods, now());
             pods.iter().flat_map(|pod| remove_pod(pod, &lost_nodes, now())).collect::<Vec<_>>()
         };
-        if !removals().is_empty() || caches.has_service(job) {
+        if !removals().is_empty() || !caches.service_names(job).is_empty() {
             if cluster.job_exists(job).await? {
                 if self.unreadable.insert(job.clone()) {
                     self.handles.signals.replan.notify_one();

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::{handles::Handles, loops::now};
 use crate::{
+    api::labels,
     cluster::{
         Cluster, Creation, Error, Refusal,
-        paths::{CLAIMS, NETWORK_POLICIES},
+        paths::{self, CLAIMS, NETWORK_POLICIES},
         unwatched,
     },
     lifecycle::{self, Action, ActionStage, CreateError, NewPod, ResourceOp, RoleRequirements},
@@ -33,6 +34,8 @@ pub struct WriteResults {
     /// A creation failed in a way that leaves open whether it took effect.
     pub may_have_unseen_pods: bool,
     pub ops_done: BTreeSet<ResourceOp>,
+    /// The name of somebody else's Service that was found to serve the job. It is looked at again after new pods.
+    pub borrowed_service: Option<String>,
 }
 
 pub struct Executor<'a> {
@@ -48,9 +51,12 @@ impl Executor<'_> {
     pub async fn execute(&self, actions: &[Action], results: &mut WriteResults) -> Result<(), Error> {
         let (removals, creations) =
             actions.split_at(actions.partition_point(|action| action.stage() < ActionStage::Prepare));
-        let ops_done = Mutex::new(&mut results.ops_done);
-        self.in_order(removals, &ops_done).await?;
-        match self.in_order(creations, &ops_done).await {
+        if creations.iter().any(|action| matches!(action, Action::CreatePod(_))) {
+            results.borrowed_service = None;
+        }
+        let shared = Mutex::new(&mut *results);
+        self.in_order(removals, &shared).await?;
+        match self.in_order(creations, &shared).await {
             Ok(()) => results.create_error = None,
             Err(error) if error.is_rejection() => {
                 if results.create_error.is_none() {
@@ -73,7 +79,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn in_order(&self, actions: &[Action], ops_done: &Mutex<&mut BTreeSet<ResourceOp>>) -> Result<(), Error> {
+    async fn in_order(&self, actions: &[Action], results: &Mutex<&mut WriteResults>) -> Result<(), Error> {
         for stage in actions.chunk_by(|a, b| a.stage() == b.stage()) {
             let some = stage.iter().take(PODS_PER_PASS);
             match stage[0].stage() {
@@ -84,7 +90,7 @@ impl Executor<'_> {
                     let create = async |action: &Action| match has_failed.load(Ordering::Relaxed) {
                         true => Ok(()),
                         false => self
-                            .perform(action, ops_done)
+                            .perform(action, results)
                             .await
                             .inspect_err(|_| has_failed.store(true, Ordering::Relaxed)),
                     };
@@ -95,7 +101,7 @@ impl Executor<'_> {
                 | ActionStage::Prepare
                 | ActionStage::CreateNetwork => {
                     for action in some {
-                        self.perform(action, ops_done).await?;
+                        self.perform(action, results).await?;
                     }
                 }
             }
@@ -103,7 +109,7 @@ impl Executor<'_> {
         Ok(())
     }
 
-    async fn perform(&self, action: &Action, ops_done: &Mutex<&mut BTreeSet<ResourceOp>>) -> Result<(), Error> {
+    async fn perform(&self, action: &Action, results: &Mutex<&mut WriteResults>) -> Result<(), Error> {
         let (Handles { cluster, config, signals, .. }, job, key) = (self.handles, self.job, &self.job.key);
         match action {
             Action::AddFinalizer(_)
@@ -130,7 +136,7 @@ impl Executor<'_> {
             }
             Action::Do(op) => {
                 if self.perform_op(*op).await? {
-                    ops_done.lock().insert(*op);
+                    results.lock().ops_done.insert(*op);
                     signals.queue.add(key);
                 }
                 Ok(())
@@ -138,7 +144,7 @@ impl Executor<'_> {
             Action::CreateNetworkPolicy => {
                 unwatched::create(&cluster.client, &NETWORK_POLICIES, key, &lifecycle::isolation_manifest(job)).await
             }
-            Action::CreateService => cluster.create_service(&key.namespace, &lifecycle::service_manifest(job)).await,
+            Action::CreateService(slot) => self.create_service(slot.as_ref(), results).await,
             Action::CreatePod(pod) => {
                 let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
                 let mut unpinned = self.target.iter().flat_map(|target| &target.unpinned);
@@ -159,6 +165,24 @@ impl Executor<'_> {
                 };
                 self.create_under_free_name(&pod.slot, manifest).await
             }
+        }
+    }
+
+    async fn create_service(&self, slot: Option<&Slot>, results: &Mutex<&mut WriteResults>) -> Result<(), Error> {
+        let (cluster, key) = (&self.handles.cluster, &self.job.key);
+        let manifest = lifecycle::service_manifest(self.job, slot);
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+        let Creation::NameTaken(_) = cluster.create_service(&key.namespace, &manifest).await? else { return Ok(()) };
+        match cluster.client.find::<Value>(&paths::object(&paths::SERVICES, &key.namespace, name)).await? {
+            Some(holder) if holder["metadata"]["labels"][labels::JOB_UID] == key.uid.as_str() => Ok(()),
+            Some(holder) if slot.is_none() && lifecycle::serves_job(&holder, self.job) => {
+                results.lock().borrowed_service = Some(name.into());
+                Ok(())
+            }
+            _ => Err(Error::Invalid(format!(
+                "its pods find each other through the Service {name}, but one of that name exists, and is not headless \
+                 or selects other pods; delete that, or rename the job"
+            ))),
         }
     }
 
@@ -239,7 +263,7 @@ fn pod_write<'a>(cluster: &'a Cluster, action: &'a Action) -> Option<(&'a Pod, W
         | Action::CreateTransfer(_)
         | Action::Do(_)
         | Action::CreateNetworkPolicy
-        | Action::CreateService
+        | Action::CreateService(_)
         | Action::CreatePod(_) => return None,
     })
 }

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::{
     autoscaler,
-    cluster::{self, Cluster, EventSender, Watch, decode::PodReader},
+    cluster::{self, Client, Cluster, EventSender, Watch, decode::PodReader},
     lifecycle::{JobSettings, PlaceholderSettings, Predecessor},
     model::{JobKey, PodDetails, Time},
     suspects::Suspects,
@@ -72,6 +72,11 @@ pub trait Extension: Send + Sync {
     /// The daemon installs these, and starts no loop before the `watches` have listed.
     fn crds(&self) -> Vec<Value> {
         Vec::new()
+    }
+
+    /// Runs before the `watches` begin. It is for what must not be installed over somebody else's.
+    fn prepare<'a>(&'a self, _client: &'a Client) -> BoxFuture<'a, Result<(), cluster::Error>> {
+        Box::pin(async { Ok(()) })
     }
 
     fn watches<'a>(&'a self, _cluster: &'a Cluster) -> Vec<Watch<'a>> {

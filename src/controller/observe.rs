@@ -63,6 +63,7 @@ impl<'a> Observation<'a> {
     /// What only the updater knows is left empty.
     pub fn observed(&self) -> Observed<'_> {
         static NO_OPS: BTreeSet<ResourceOp> = BTreeSet::new();
+        static NO_SERVICES: BTreeSet<String> = BTreeSet::new();
         static NO_LOGS: BTreeMap<Uid, Option<String>> = BTreeMap::new();
         Observed {
             now: self.now,
@@ -78,7 +79,7 @@ impl<'a> Observation<'a> {
             dependencies: &self.dependencies,
             target: self.issued.as_ref().map(|issued| &*issued.target),
             target_since: self.issued.as_ref().map(|issued| issued.since).unwrap_or_default(),
-            has_service: false,
+            services: &NO_SERVICES,
             is_halt_requested: false,
             pool: &[],
             ops_done: &NO_OPS,

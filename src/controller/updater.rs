@@ -1,6 +1,10 @@
 //! One pass over one job: observe, decide, store the status, act.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use dashmap::DashMap;
 use futures::future::join_all;
@@ -64,6 +68,7 @@ struct JobCache {
 struct Answers {
     check: Option<Arc<AdmissionCheck>>,
     report: Option<Arc<ProgressReport>>,
+    services: BTreeSet<String>,
 }
 
 impl Updater {
@@ -116,7 +121,9 @@ impl Updater {
         let job = &*self.burst.with_unstored_status(stored, &pods);
         let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
         let observed = Observed { pool: &pool, ..observation.observed() };
-        let answers = Answers { check: self.checks.get(job), report: self.logs.report(key) };
+        let mut services = handles.cluster.caches.service_names(key);
+        services.extend(cache.writes.borrowed_service.clone());
+        let answers = Answers { check: self.checks.get(job), report: self.logs.report(key), services };
 
         // 2. Decide.
         let mut decided = self.decide(self.with_answers(observed, &answers, cache)).await;
@@ -135,7 +142,7 @@ impl Updater {
         let deferred_until = self.burst.defers(stored, &decided, observed.now);
         if deferred_until.is_some() {
             let is_unbound = observed.pods.iter().all(|pod| pod.node.is_none());
-            decided.actions.retain(|action| !(is_unbound && *action == Action::CreateService));
+            decided.actions.retain(|action| !(is_unbound && matches!(action, Action::CreateService(_))));
         } else {
             reword_at = self.store(stored, version, observed, &mut decided.status, cache).await?;
         }
@@ -223,10 +230,10 @@ impl Updater {
 
     /// Adds what only the updater knows.
     fn with_answers<'a>(&self, observed: Observed<'a>, answers: &'a Answers, cache: &'a JobCache) -> Observed<'a> {
-        let (Handles { cluster, extensions, .. }, key) = (&*self.handles, &observed.job.key);
-        let Answers { check, report } = answers;
+        let (extensions, key) = (&self.handles.extensions, &observed.job.key);
+        let Answers { check, report, services } = answers;
         Observed {
-            has_service: cluster.caches.has_service(key),
+            services,
             is_halt_requested: extensions.iter().any(|extension| extension.requests_halt(key)),
             ops_done: &cache.writes.ops_done,
             admission: check.as_ref().map_or(&Admission::Unknown, |check| &check.admission),
@@ -243,7 +250,7 @@ impl Updater {
         let Observed { job, pods, transfers, placeholders, now, .. } = seen.observed();
         let mut pods = pods.iter().chain(transfers).chain(placeholders);
         let lasts = |later: Observation| decided.lasts_until(self.with_answers(later.observed(), answers, cache));
-        decided.actions.iter().all(|action| *action == Action::CreateService)
+        decided.actions.iter().all(|action| matches!(action, Action::CreateService(_)))
             && !lifecycle::lacks_volume(job)
             && !pods.any(|pod| is_on_unready_node(&self.handles.cluster.caches, pod))
             && lasts(seen.at(now.plus(LONGEST_REST)))

@@ -31,10 +31,20 @@ pub type Converter = Box<dyn Fn(&Source, &mut Vec<String>) -> Option<Result<Vec<
 
 pub struct Source<'a> {
     pub object: &'a Value,
-    /// The whole file, and whether the object is all that it holds.
+    /// The whole file, and all its objects.
     pub file: &'a [u8],
-    pub is_alone: bool,
+    pub all: &'a [&'a Value],
     pub settings: &'a Settings,
+}
+
+/// What one job of another kind becomes.
+#[derive(Default)]
+pub struct Jobs {
+    /// That of the ElasticJob with the job's own name.
+    pub spec: Value,
+    /// The names and specs of the ElasticJobs that run before it.
+    pub steps: Vec<(String, Value)>,
+    pub claims: Vec<Value>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,10 +65,9 @@ pub struct Converted {
 
 pub fn convert(file: &[u8], settings: &Settings, converters: &[Converter]) -> Result<Converted, Remark> {
     let (documents, mut warnings) = documents::read(file)?;
-    let mut objects = Vec::new();
+    let (all, mut objects) = (Vec::from_iter(documents.iter().map(|document| &document.value)), Vec::new());
     for document in &documents {
-        let (source, mut said) =
-            (Source { object: &document.value, file, is_alone: documents.len() == 1, settings }, Vec::new());
+        let (source, mut said) = (Source { object: &document.value, file, all: &all, settings }, Vec::new());
         let converted = converters.iter().find_map(|convert| convert(&source, &mut said));
         let converted = converted.unwrap_or_else(|| Ok(pass_through(&document.value, &mut said)?));
         objects.extend(
@@ -69,7 +78,7 @@ pub fn convert(file: &[u8], settings: &Settings, converters: &[Converter]) -> Re
     let whole_file = |message: &str| Remark { line: None, message: message.into() };
     if documents.is_empty() {
         return Err(whole_file("the file has no manifest"));
-    } else if settings.purpose == Purpose::Convert && documents.iter().map(|document| &document.value).eq(&objects) {
+    } else if settings.purpose == Purpose::Convert && all.iter().copied().eq(&objects) {
         warnings.push(whole_file(&format!(
             "the file has no {}, so nothing is converted",
             list_names(Kind::ELASTIC_JOB.kind)
@@ -102,20 +111,69 @@ impl Source<'_> {
         warnings: &mut Vec<String>,
         spec_of: impl FnOnce(&str, &Value, &Settings, &mut Vec<String>) -> Result<Value, String>,
     ) -> Result<Vec<Value>, Remark> {
-        let (object, names) = (self.object, Kind::ELASTIC_JOB);
+        self.to_elastic_jobs(warnings, |name, object, settings, warnings| {
+            Ok(Jobs { spec: spec_of(name, object, settings, warnings)?, ..Jobs::default() })
+        })
+    }
+
+    /// Likewise, for a job that may become several objects. The ElasticJob with its own name comes last.
+    pub fn to_elastic_jobs(
+        &self,
+        warnings: &mut Vec<String>,
+        jobs_of: impl FnOnce(&str, &Value, &Settings, &mut Vec<String>) -> Result<Jobs, String>,
+    ) -> Result<Vec<Value>, Remark> {
+        let object = self.object;
         let metadata = metadata(&object["metadata"], warnings)?;
         let name = metadata["name"].as_str().or(metadata["generateName"].as_str()).unwrap_or_default();
-        let spec = spec_of(name, object, self.settings, warnings)?;
-        if let (_, Some(problem)) = read_spec(name, &spec, &self.settings.options) {
-            let is_as_written = problem.starts_with("metadata") || object["kind"] == names.kind;
-            let problem =
-                if is_as_written { problem } else { format!("spec: as an ElasticJob it is invalid: {problem}") };
-            return Err(problem.into());
-        }
-        if object["status"].as_object().is_some_and(|status| !status.is_empty()) {
+        let Jobs { spec, steps, mut claims } = jobs_of(name, object, self.settings, warnings)?;
+        if metadata["name"].is_null() && !(steps.is_empty() && claims.is_empty()) {
+            return Err(
+                "metadata.generateName: the job becomes several objects that name each other, so it needs a name"
+                    .to_owned()
+                    .into(),
+            );
+        } else if object["status"].as_object().is_some_and(|status| !status.is_empty()) {
             warnings.push("status: not carried over; the ElasticJob starts from the beginning".into());
         }
-        Ok(vec![json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec})])
+        for claim in claims.iter_mut().filter(|_| metadata["namespace"].is_string()) {
+            claim["metadata"]["namespace"] = metadata["namespace"].clone();
+        }
+        let mut jobs = Vec::new();
+        for (step, spec) in steps {
+            let mut metadata = metadata.clone();
+            metadata["name"] = json!(step);
+            jobs.push(self.elastic_job(&step, metadata, spec)?);
+        }
+        jobs.push(self.elastic_job(name, metadata.clone(), spec)?);
+        leave_kueue(&mut jobs, object, warnings);
+        Ok(claims.into_iter().chain(jobs).collect())
+    }
+
+    fn elastic_job(&self, name: &str, metadata: Value, spec: Value) -> Result<Value, String> {
+        let names = Kind::ELASTIC_JOB;
+        match read_spec(name, &spec, &self.settings.options).1 {
+            Some(problem) if problem.starts_with("metadata") || self.object["kind"] == names.kind => Err(problem),
+            Some(problem) => Err(format!("spec: as an ElasticJob it is invalid: {problem}")),
+            None => {
+                Ok(json!({"apiVersion": names.api_version, "kind": names.kind, "metadata": metadata, "spec": spec}))
+            }
+        }
+    }
+}
+
+/// A job for Kueue is written as suspended, and nobody would resume the ElasticJob.
+fn leave_kueue(jobs: &mut [Value], object: &Value, warnings: &mut Vec<String>) {
+    let labels = object["metadata"]["labels"].as_object().into_iter().flat_map(|all| all.keys());
+    for label in labels.filter(|label| label.starts_with("kueue.x-k8s.io/")) {
+        let mut what = "starts the job when it fits";
+        for spec in
+            jobs.iter_mut().filter(|job| job["kind"] != object["kind"]).filter_map(|job| job["spec"].as_object_mut())
+        {
+            if spec.remove("suspend").is_some() {
+                what = "starts the job when it fits, so suspend is left out";
+            }
+        }
+        warnings.push(format!("metadata.labels.{label}: Kueue does not queue ElasticJobs; Bellows {what}"));
     }
 }
 
@@ -146,12 +204,6 @@ fn metadata(written: &Value, warnings: &mut Vec<String>) -> Result<Value, String
     }
     if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    }
-    let labels = metadata["labels"].as_object().into_iter().flatten();
-    for (label, _) in labels.filter(|(label, _)| label.starts_with("kueue.x-k8s.io/")) {
-        warnings.push(format!(
-            "metadata.labels.{label}: Kueue does not queue ElasticJobs; Bellows starts the job when it fits"
-        ));
     }
     Ok(metadata)
 }

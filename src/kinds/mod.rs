@@ -4,8 +4,16 @@ mod convert;
 mod documents;
 pub mod elastic;
 mod ffdl;
+mod indexed_job;
+mod jaxjob;
+mod jobset;
 mod kubeflow;
+mod mpijob;
 mod paddle;
+mod paddlejob;
+mod replicas;
+mod trainjob;
+mod volcano;
 
 #[cfg(test)]
 mod tests;
@@ -16,16 +24,29 @@ use clap::{ArgMatches, Command, FromArgMatches};
 use convert::Converter;
 pub use convert::{Purpose, Settings, convert};
 pub use documents::{Remark, read_settings, read_within_limit};
+pub use replicas::own_host_in;
 use serde_json::Value;
 
 use crate::{
     api::{JobApi, Options},
     controller::Extension,
-    model::PodConvention,
+    model::{JobKey, PodConvention},
 };
 
 /// In the order in which each is offered a document to convert.
-pub const ALL: &[&dyn JobKind] = &[&ffdl::Ffdl, &elastic::Elastic, &kubeflow::Kubeflow, &paddle::Paddle];
+pub const ALL: &[&dyn JobKind] = &[
+    &ffdl::Ffdl,
+    &elastic::Elastic,
+    &kubeflow::Kubeflow,
+    &trainjob::TrainJob,
+    &jobset::JobSet,
+    &indexed_job::IndexedJob,
+    &volcano::Volcano,
+    &mpijob::MpiJob,
+    &jaxjob::JaxJob,
+    &paddlejob::PaddleJob,
+    &paddle::Paddle,
+];
 
 /// `flags` are those of the command at hand, and a kind reads the ones that it added.
 pub trait JobKind: Sync {
@@ -61,7 +82,12 @@ pub trait JobKind: Sync {
     }
 
     /// What the pods of an ElasticJob with this spec keep of its old controller's conventions.
-    fn convention(&self, _spec: &Value) -> Option<Arc<dyn PodConvention>> {
+    fn convention(&self, _namespace: &str, _name: &str, _spec: &Value) -> Option<Arc<dyn PodConvention>> {
+        None
+    }
+
+    /// The job of this kind that the daemon made an ElasticJob for, and would make it for again.
+    fn owner(&self, _elastic_job: &Value) -> Option<JobKey> {
         None
     }
 

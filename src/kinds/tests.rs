@@ -1,16 +1,71 @@
 use serde_json::{Value, json};
 
 use super::{convert::Converted, *};
+use crate::{
+    lifecycle::{JobSettings, NewPod, pod_manifest, pod_name},
+    model::{Job, Slot},
+};
 
 const PYTORCH: &str = include_str!("../../examples/pytorchjob.yaml");
 const PADDLE: &str = include_str!("../../examples/trainingjob.yaml");
+pub const TRAIN_JOB: &str = include_str!("../../examples/kinds/trainjob.yaml");
+pub const JOBSET: &str = include_str!("../../examples/kinds/jobset.yaml");
+pub const INDEXED: &str = include_str!("../../examples/kinds/indexed-job.yaml");
+pub const VOLCANO: &str = include_str!("../../examples/kinds/volcano.yaml");
+pub const MPI: &str = include_str!("../../examples/kinds/mpijob.yaml");
+pub const PADDLE_JOB: &str = include_str!("../../examples/kinds/paddlejob.yaml");
+pub const JAX: &str = include_str!("../../examples/kinds/jaxjob.yaml");
 
-fn convert(file: &[u8], settings: &Settings) -> Result<Converted, Remark> {
+/// The file's last object.
+pub fn example(file: &str) -> Value {
+    documents::read(file.as_bytes()).unwrap().0.pop().unwrap().value
+}
+
+/// The last ElasticJob that the objects convert to with `--max`, and the warnings.
+pub fn converted(objects: &[&Value], max: Option<u32>) -> (Value, Vec<String>) {
+    let Converted { mut objects, warnings } =
+        convert(json!(objects).to_string().as_bytes(), &Settings { max, ..Settings::default() }).unwrap();
+    (objects.pop().unwrap(), warnings.into_iter().map(|warning| warning.message).collect())
+}
+
+#[track_caller]
+pub fn assert_refused(objects: &[&Value], start: &str) {
+    let error = read(json!(objects).to_string()).unwrap_err().message;
+    assert!(error.starts_with(start), "{error:?} does not begin with {start:?}");
+}
+
+/// The pod that the daemon makes for an ElasticJob of this many trainers.
+pub fn pod(elastic_job: &Value, role: &str, index: u32, size: u32) -> Value {
+    let name = elastic_job["metadata"]["name"].as_str().unwrap();
+    let reading = elastic::Elastic.api(None, &Options::default()).unwrap().read_job("team", name, elastic_job);
+    assert_eq!(reading.problem, None);
+    let key = JobKey { namespace: "team".into(), name: name.into(), ..JobKey::default() };
+    let (job, slot) = (Job { key, spec: reading.spec.into(), ..Job::default() }, Slot { role: role.into(), index });
+    let pod = NewPod { slot, node: None, attempt: 0, size, supervisor: None };
+    pod_manifest(&job, &pod, &pod_name(&job, &pod.slot), &JobSettings::default())
+}
+
+pub fn host(pod: &Value) -> String {
+    format!("{}.{}", pod["spec"]["hostname"].as_str().unwrap(), pod["spec"]["subdomain"].as_str().unwrap())
+}
+
+pub fn variables<'a, const N: usize>(pod: &'a Value, names: [&str; N]) -> [&'a str; N] {
+    let all = pod["spec"]["containers"][0]["env"].as_array().unwrap();
+    names.map(|name| {
+        all.iter().find(|each| each["name"] == name).map_or("unset", |each| each["value"].as_str().unwrap())
+    })
+}
+
+pub fn labels<'a, const N: usize>(pod: &'a Value, prefix: &str, names: [&str; N]) -> [&'a str; N] {
+    names.map(|name| pod["metadata"]["labels"][format!("{prefix}/{name}")].as_str().unwrap_or("unset"))
+}
+
+pub fn convert(file: &[u8], settings: &Settings) -> Result<Converted, Remark> {
     let command = ALL.iter().fold(Command::new("convert"), |command, kind| kind.add_convert_flags(command));
     super::convert(file, settings, &converters(&command.get_matches_from(["convert"]), settings).unwrap())
 }
 
-fn read(text: impl AsRef<[u8]>) -> Result<Converted, Remark> {
+pub fn read(text: impl AsRef<[u8]>) -> Result<Converted, Remark> {
     convert(text.as_ref(), &Settings::default())
 }
 
@@ -18,8 +73,11 @@ fn role(container: &str, replicas: u32) -> Value {
     json!({"replicas": replicas, "template": {"spec": {"containers": [{"name": container, "image": "x"}]}}})
 }
 
-fn with(mut object: Value, pointer: &str, value: Value) -> Value {
-    *pointer.split('/').fold(&mut object, |at, key| if key == "0" { &mut at[0] } else { &mut at[key] }) = value;
+pub fn with(mut object: Value, pointer: &str, value: Value) -> Value {
+    *pointer.split('/').fold(&mut object, |at, key| match key.parse::<usize>() {
+        Ok(index) => &mut at[index],
+        Err(_) => &mut at[key],
+    }) = value;
     object
 }
 
@@ -41,7 +99,7 @@ fn with_master(master: Value) -> Value {
     with(workers(2), "pytorchReplicaSpecs/Master", master)
 }
 
-fn outline(spec: &Value) -> Value {
+pub fn outline(spec: &Value) -> Value {
     let roles = spec["roles"].as_array().into_iter().flatten().map(|role| role["name"].clone());
     json!([
         spec["runtime"],
@@ -52,11 +110,11 @@ fn outline(spec: &Value) -> Value {
     ])
 }
 
-fn main_container(spec: &Value) -> &Value {
+pub fn main_container(spec: &Value) -> &Value {
     &spec["trainers"]["template"]["spec"]["containers"][0]
 }
 
-fn keys(warnings: &[String]) -> Vec<&str> {
+pub fn keys(warnings: &[String]) -> Vec<&str> {
     warnings.iter().filter_map(|warning| warning.split(": ").next()).collect()
 }
 
@@ -144,7 +202,7 @@ fn min_and_max_make_a_fixed_job_elastic() {
 }
 
 #[test]
-fn the_main_container_comes_first_and_finds_its_master_under_the_new_name() {
+fn the_main_container_comes_first_and_keeps_its_masters_name() {
     let main = json!({
         "name": "pytorch",
         "args": ["--host=job-master-0.team.svc", "--other=myjob-master-0x", "/out/job-master-0/model"],
@@ -156,7 +214,7 @@ fn the_main_container_comes_first_and_finds_its_master_under_the_new_name() {
     let container = main_container(&spec);
     assert_eq!(
         container["args"],
-        json!(["--host=$(MASTER_ADDR).team.svc", "--other=myjob-master-0x", "/out/job-master-0/model"])
+        json!(["--host=job-master-0.team.svc", "--other=myjob-master-0x", "/out/job-master-0/model"])
     );
     let env = container["env"]
         .as_array()
@@ -165,8 +223,113 @@ fn the_main_container_comes_first_and_finds_its_master_under_the_new_name() {
         .map(|entry| format!("{}={}", entry["name"], entry["value"]).replace('"', ""));
     assert_eq!(
         env.collect::<Vec<_>>().join(" "),
-        "PYTHONUNBUFFERED=1 PET_NPROC_PER_NODE=2 MASTER_PORT=1234 PET_MASTER_PORT=1234 URL=tcp://$(MASTER_ADDR):1"
+        "PYTHONUNBUFFERED=1 PET_NPROC_PER_NODE=2 MASTER_PORT=1234 PET_MASTER_PORT=1234 URL=tcp://job-master-0:1"
     );
+}
+
+#[test]
+fn a_pytorchjobs_pods_keep_their_names_and_labels_at_any_size() {
+    let (job, _) = converted(&[&example(PYTORCH)], Some(8));
+    let facts = [0, 1, 7].map(|index| {
+        let pod = pod(&job, "trainer", index, 8);
+        let labels = labels(&pod, "training.kubeflow.org", ["job-name", "replica-type", "replica-index", "job-role"]);
+        format!("{} {}", pod["spec"]["hostname"].as_str().unwrap(), labels.join(" "))
+    });
+    assert_eq!(
+        facts,
+        [
+            "train-master-0 train master 0 master",
+            "train-worker-0 train worker 0 unset",
+            "train-worker-6 train worker 6 unset"
+        ]
+    );
+}
+
+fn with_command(command: Value) -> Value {
+    let elastic = with(workers(2), "elasticPolicy", json!({"minReplicas": 1, "maxReplicas": 64}));
+    with(elastic, "pytorchReplicaSpecs/Worker/template/spec/containers/0/command", command)
+}
+
+#[test]
+fn the_size_and_the_command_agree() {
+    let shell = |script: &str| json!(["sh", "-c", script]);
+    for (command, expected) in [
+        (json!(["torchrun", "--nnodes=2", "a.py"]), json!(["torchrun", "--nnodes=$(PET_NNODES)", "a.py"])),
+        (json!(["torchrun", "--nnodes", "1:4", "a.py"]), json!(["torchrun", "--nnodes", "$(PET_NNODES)", "a.py"])),
+        (shell("cd /; torchrun \\\n --nnodes '2' a.py"), shell("cd /; torchrun \\\n --nnodes '$(PET_NNODES)' a.py")),
+        // The supervisor overrides these.
+        (shell("accelerate launch --num_machines 2 --num_processes 4 a.py"), Value::Null),
+        (json!(["deepspeed", "--num_nodes=2", "a.py"]), Value::Null),
+    ] {
+        let (spec, warnings) = pytorch(with_command(command.clone()));
+        let expected = if expected.is_null() { command } else { expected };
+        assert_eq!((&spec["trainers"]["max"], &main_container(&spec)["command"]), (&json!(64), &expected));
+        assert!(!warnings.iter().any(|warning| warning.contains("WORLD_SIZE")), "{warnings:?}");
+    }
+    let container = "pytorchReplicaSpecs/Worker/template/spec/containers/0";
+    let with_variable = |spec| with(spec, &format!("{container}/env"), json!([{"name": "N", "value": "2"}]));
+    for (spec, cause) in [
+        (with_command(json!(["torchrun", "a.py", "--world-size", "2"])), "--world-size 2 fixes"),
+        (with_command(json!(["torchrun", "a.py", "--nnodes=2"])), "--nnodes 2 fixes"),
+        (with_command(shell("python a.py --trainer.num_nodes=2")), "--trainer.num_nodes 2 fixes"),
+        (with_variable(with_command(shell("python a.py --world_size ${N}"))), "--world_size ${N} fixes"),
+        (
+            with(with_command(Value::Null), &format!("{container}/args"), json!(["torchrun", "--nnodes=2"])),
+            "--nnodes 2 fixes",
+        ),
+        (with_command(json!(["python", "a.py", "--peer=job-worker-1"])), "names the host job-worker-1"),
+    ] {
+        let (spec, warnings) = pytorch(spec);
+        assert_eq!(outline(&spec), json!(["Torch", 2, 2, [], "AnyTrainer"]), "{cause}");
+        assert!(warnings[0].contains(cause) && warnings[0].ends_with("stays at 2 trainers"), "{warnings:?}");
+    }
+}
+
+#[test]
+fn processes_for_each_cpu_follow_the_pod_and_not_the_node() {
+    let resources = "pytorchReplicaSpecs/Worker/template/spec/containers/0/resources";
+    for (given, expected) in [
+        (json!({"limits": {"cpu": 2}, "requests": {"cpu": 1}}), "2"),
+        (json!({"requests": {"cpu": "2500m"}}), "3"),
+        (json!({}), "1"),
+    ] {
+        let (spec, _) = pytorch(with(with(workers(2), "nprocPerNode", json!("cpu")), resources, given.clone()));
+        assert_eq!(variables(&spec["trainers"]["template"], ["PET_NPROC_PER_NODE"]), [expected]);
+        let (spec, _) =
+            pytorch(with(with_command(json!(["torchrun", "--nproc-per-node", "auto", "a.py"])), resources, given));
+        assert_eq!(main_container(&spec)["command"][2], expected);
+    }
+}
+
+#[test]
+fn a_job_that_spells_out_one_of_its_own_hosts_is_known() {
+    for (word, expected) in [
+        ("tcp://job-worker-0:1", true),
+        ("job-worker-$I", true),
+        ("/out/job-worker-0", false),
+        ("my-job-worker-0", false),
+    ] {
+        let job = json!({"metadata": {"name": "job"}, "spec": pytorch(with_command(json!(["a", word]))).0});
+        assert_eq!(own_host_in(&job).is_some(), expected, "{word}");
+    }
+}
+
+#[test]
+fn a_jaxjobs_and_a_paddlejobs_pods_are_told_what_their_operator_told_them() {
+    let second = pod(&converted(&[&example(JAX)], Some(4)).0, "trainer", 1, 3);
+    let names = ["COORDINATOR_ADDRESS", "COORDINATOR_PORT", "NUM_PROCESSES", "PROCESS_ID"];
+    assert_eq!(variables(&second, names), ["jax-worker-0", "6666", "3", "1"]);
+
+    let (paddle, names) =
+        (example(PADDLE_JOB), ["PADDLE_MASTER", "PADDLE_NNODES", "PADDLE_SERVER_NUM", "PADDLE_TRAINER_NUM"]);
+    let (job, _) = converted(&[&paddle], None);
+    assert_eq!(variables(&pod(&job, "trainer", 0, 2), names), ["127.0.0.1:36543", "2", "unset", "unset"]);
+    assert_eq!(variables(&pod(&job, "trainer", 1, 2), names), ["paddle-worker-0:36543", "2", "unset", "unset"]);
+    let servers =
+        with(role("paddle", 2), "template/spec/containers/0/ports", json!([{"name": "master", "containerPort": 7}]));
+    let (job, _) = converted(&[&with(paddle, "spec/paddleReplicaSpecs/Master", servers)], None);
+    assert_eq!(variables(&pod(&job, "master", 0, 2), names), ["127.0.0.1:7", "4", "1", "unset"]);
+    assert_eq!(variables(&pod(&job, "trainer", 0, 2), names), ["paddle-master-0:7", "4", "unset", "1"]);
 }
 
 #[test]
@@ -214,7 +377,8 @@ fn other_kinds_pass_through_in_order_with_their_values_as_kubectl_reads_them() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    for file in [PYTORCH, PADDLE] {
+    let indexed = INDEXED.split("---\n").last().unwrap();
+    for file in [PYTORCH, PADDLE, TRAIN_JOB, JOBSET, indexed, VOLCANO, MPI, PADDLE_JOB, JAX] {
         let object = &documents::read(file.as_bytes()).unwrap().0[0].value;
         let mut exported = with(object.clone(), "metadata/uid", json!("1"));
         exported["metadata"]["creationTimestamp"] = Value::Null;
@@ -222,7 +386,11 @@ fn a_file_reads_the_same_however_it_was_saved() {
         let variants: [Vec<u8>; 9] = [
             file.replace('\n', "\r\n").into(),
             format!("\u{feff}{file}").into(),
-            file.replace('\n', " # note: x\n# more\n").into(),
+            // Within a block of text, a comment would be part of the text.
+            match file.split_once(">-") {
+                Some((before, after)) => format!("{}>-{after}", before.replace('\n', " # note: x\n# more\n")).into(),
+                None => file.replace('\n', " # note: x\n# more\n").into(),
+            },
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
             format!("{object:#}").replace("  ", "\t").into(),
@@ -233,8 +401,9 @@ fn a_file_reads_the_same_however_it_was_saved() {
         for (at, variant) in variants.iter().enumerate() {
             assert_eq!(read(variant).unwrap().objects, read(file).unwrap().objects, "variant {at}");
         }
-        assert_eq!(read(format!("\u{feff}{file}\u{feff}---\n{file}")).unwrap().objects.len(), 2);
-        assert_eq!(read(format!("{object}\n{object}")).unwrap().objects.len(), 2);
+        let twice = 2 * read(file).unwrap().objects.len();
+        assert_eq!(read(format!("\u{feff}{file}\u{feff}---\n{file}")).unwrap().objects.len(), twice);
+        assert_eq!(read(format!("{object}\n{object}")).unwrap().objects.len(), twice);
     }
     let merged = PYTORCH.replace("    Master:", "    Master: &role").replace("      template: *pod", "      <<: *role");
     let (merged, plain) = (read(merged).unwrap(), read(PYTORCH).unwrap());
@@ -302,8 +471,8 @@ fn no_value_of_the_wrong_type_anywhere_causes_a_panic() {
     }
     let tensorflow = PYTORCH.replace("PyTorchJob", "TFJob").replace("pytorchReplica", "tfReplica");
     let mut refused = 0;
-    for file in [PYTORCH, PADDLE, &tensorflow] {
-        let object = &documents::read(file.as_bytes()).unwrap().0[0].value;
+    let files = [PYTORCH, PADDLE, &tensorflow, TRAIN_JOB, JOBSET, INDEXED, VOLCANO, MPI, PADDLE_JOB, JAX];
+    for object in files.map(example).iter().chain([&trainjob::tests::with_every_part()]) {
         for pointer in pointers(object, String::new()) {
             for wrong in [json!(null), json!(-1), json!(u64::MAX), json!("é"), json!([]), json!([null]), json!({})] {
                 let mut broken = object.clone();

@@ -30,7 +30,8 @@ pub enum Action {
     CreatePlaceholder(u32),
     CreateTransfer(Slot),
     CreateNetworkPolicy,
-    CreateService,
+    /// The job's own, or that of the pod in a slot.
+    CreateService(Option<Slot>),
     DeleteService,
     Do(ResourceOp),
     DeleteJob,
@@ -68,7 +69,7 @@ impl Action {
             Self::DeleteService | Self::DeleteJob => ActionStage::Delete,
             Self::CreatePlaceholder(_) => ActionStage::CreatePlaceholders,
             Self::CreateTransfer(_) | Self::Do(_) => ActionStage::Prepare,
-            Self::CreateNetworkPolicy | Self::CreateService => ActionStage::CreateNetwork,
+            Self::CreateNetworkPolicy | Self::CreateService(_) => ActionStage::CreateNetwork,
             Self::CreatePod(_) => ActionStage::CreatePods,
         }
     }

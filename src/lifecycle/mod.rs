@@ -41,10 +41,10 @@ pub use dependencies::dependencies;
 pub use first_start::{is_unrecorded, recover};
 pub use lost_nodes::{lost_nodes, take_unreachable};
 pub use manifests::{
-    isolation_manifest, log_file_name, log_folder, log_reader_manifest, pin, pod_manifest, push, service_manifest,
-    slot_of_log_file, transfer_manifest,
+    isolation_manifest, log_file_name, log_folder, log_reader_manifest, pin, pod_manifest, push, serves_job,
+    service_manifest, slot_of_log_file, transfer_manifest,
 };
-pub use naming::{own_name, pod_name, spare_pod_name};
+pub use naming::{own_name, pod_name, service_name, spare_pod_name};
 pub use observed::{
     Admission, CreateError, Dependency, JobSettings, Observed, Predecessor, ProgressReport, StorageSettings,
 };

@@ -28,7 +28,7 @@ pub fn spare_pod_name(job: &Job, slot: &Slot, taken_by: &str) -> String {
 
 /// The headless Service that gives the pods their DNS names.
 pub fn service_name(job: &Job) -> String {
-    job.spec.convention.as_ref().map_or_else(|| own_name(&job.key), |convention| convention.service_name())
+    job.spec.convention.as_ref().and_then(|convention| convention.service_name()).unwrap_or_else(|| own_name(&job.key))
 }
 
 /// For what a job has one of. A later job of the same name gets another.

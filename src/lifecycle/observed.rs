@@ -35,7 +35,8 @@ pub struct Observed<'a> {
     /// Nodes that have not been ready for as long, on which it keeps its trainers unless giving them up would help.
     pub unreachable_nodes: &'a [NodeName],
     pub suspects: &'a Suspects,
-    pub has_service: bool,
+    /// The names of the Services that it has, or can use.
+    pub services: &'a BTreeSet<String>,
     /// What became of the pods that another controller made for it.
     pub predecessor: Option<&'a Predecessor>,
     /// The jobs that it has yet to see succeed.

@@ -7,14 +7,29 @@ use super::{DynEq, Slot, Status};
 pub trait PodConvention: DynEq {
     /// The name of the pod in this slot, if it is not the usual one.
     fn pod_name(&self, slot: &Slot) -> Option<String>;
-    fn service_name(&self) -> String;
+    /// The name of the headless Service, if it is not the usual one.
+    fn service_name(&self) -> Option<String>;
+    /// Whether each pod also has a Service of its own name.
+    fn has_pod_services(&self) -> bool {
+        false
+    }
     /// Where in the job's log folder this slot's output is kept, if that is not the usual file.
-    fn log_file(&self, slot: &Slot) -> Option<String>;
+    fn log_file(&self, _slot: &Slot) -> Option<String> {
+        None
+    }
     /// Further environment variables for a pod in a job of `size` trainers.
-    fn variables(&self, slot: &Slot, size: u32) -> Vec<(&'static str, String)>;
-    fn add_labels(&self, labels: &mut Value, status: &Status, server: &ServerVersion);
+    fn variables(&self, slot: &Slot, size: u32) -> Vec<(String, String)>;
+    /// The labels that follow from the slot alone.
+    fn labels(&self, _slot: &Slot) -> Vec<(String, String)> {
+        Vec::new()
+    }
+    fn annotations(&self, _slot: &Slot, _size: u32) -> Vec<(String, String)> {
+        Vec::new()
+    }
+    /// Adds the labels that follow from the job's status and its cluster.
+    fn add_labels(&self, _labels: &mut Value, _status: &Status, _server: &ServerVersion) {}
     /// Adds the job's status, in the other controller's words, to what is posted to `--notify-url`.
-    fn add_to_notification(&self, notification: &mut Value, status: &Status);
+    fn add_to_notification(&self, _notification: &mut Value, _status: &Status) {}
 }
 
 impl PartialEq for dyn PodConvention {

@@ -80,7 +80,7 @@ pub use supervision::{
 pub use suspect::{NodeEvidence, SuspectNode, SuspectSummary};
 pub use target::{ResizeReason, SmallerGpus, Target, Unpinned};
 pub use team::{Team, team_of};
-pub use text::{count, decode_text, fingerprint, is_name, keep_end, keep_start, printable};
+pub use text::{count, decode_text, fingerprint, is_dns_label, is_name, keep_end, keep_start, printable};
 pub use time::{Time, TimeExt, backoff};
 pub use topology::{PlacedOn, TopologyRequest, ZONE};
 pub use transfer::{

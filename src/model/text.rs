@@ -17,6 +17,11 @@ pub fn is_name(name: &str) -> bool {
     name.len() <= 253 && name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || "-.".contains(c))
 }
 
+/// Whether it could be one part of a host name.
+pub fn is_dns_label(name: &str) -> bool {
+    is_name(name) && name.len() <= 63 && !name.contains('.') && !name.ends_with('-')
+}
+
 /// "1 trainer", "2 trainers".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(0) {

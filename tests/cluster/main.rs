@@ -27,6 +27,7 @@ mod gpu_types;
 mod handover;
 mod harness;
 mod install;
+mod kinds;
 mod life;
 mod limits;
 mod login;

@@ -25,6 +25,28 @@
   resourceNames: [kubernetes]
   verbs: [get]
 {{- end }}
+{{- if .Values.trainJobs }}
+# Kubeflow's CRDs are created only if they are missing.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+  - clustertrainingruntimes.trainer.kubeflow.org
+  - trainingruntimes.trainer.kubeflow.org
+  - trainjobs.trainer.kubeflow.org
+  verbs: [get{{ if ne .Values.crdOwner "none" }}, create, patch{{ end }}]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [clustertrainingruntimes]
+  verbs: [get, create]
+# These show that Kubeflow's own controller is installed.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingwebhookconfigurations]
+  resourceNames: [validator.trainer.kubeflow.org]
+  verbs: [get]
+- apiGroups: [apps]
+  resources: [deployments]
+  resourceNames: [kubeflow-trainer-controller-manager]
+  verbs: [get]
+{{- end }}
 {{- if eq .Values.crdOwner "daemon" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -109,6 +131,24 @@
 - apiGroups: [apps]
   resources: [replicasets]
   verbs: [list, delete]
+{{- end }}
+{{- if .Values.trainJobs }}
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs]
+  verbs: [get, list, watch]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs/status, trainjobs/finalizers]
+  verbs: [update]
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainingruntimes]
+  verbs: [get]
+# A TrainJob runs as ElasticJobs, unless Kubeflow has made it a JobSet.
+- apiGroups: [bellows.dev]
+  resources: [elasticjobs]
+  verbs: [create, patch]
+- apiGroups: [jobset.x-k8s.io]
+  resources: [jobsets]
+  verbs: [get]
 {{- end }}
 {{- if .Values.edge.enabled }}
 - apiGroups: [sedna.io]

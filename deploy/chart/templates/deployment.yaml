@@ -43,6 +43,9 @@ spec:
         - --install-crds={{ eq .Values.crdOwner "daemon" }}
         - {{ printf "--transfer-image=%s" $image | quote }}
         - --training-jobs={{ .Values.trainingJobs }}
+        {{- if .Values.trainJobs }}
+        - --train-jobs
+        {{- end }}
         {{- if .Values.edge.enabled }}
         - --edge
         - --edge-address={{ .Values.metrics.host }}:9000

@@ -19,6 +19,11 @@ rules:
   resources: [trainingjobs, trainingjobs/status]
   verbs: [get, list, watch]
 {{- end }}
+{{- if .Values.trainJobs }}
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs, trainjobs/status, trainingruntimes]
+  verbs: [get, list, watch]
+{{- end }}
 {{- if .Values.edge.enabled }}
 - apiGroups: [sedna.io]
   resources: {{ include "bellows.edgeKinds" . }}
@@ -49,5 +54,30 @@ rules:
 - apiGroups: [sedna.io]
   resources: {{ include "bellows.edgeKinds" . }}
   verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+{{- end }}
+{{- if .Values.trainJobs }}
+- apiGroups: [trainer.kubeflow.org]
+  resources: [trainjobs, trainingruntimes]
+  verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Kubeflow's SDK reads the cluster's runtimes, which no role within a namespace can allow.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "bellows.name" . }}-runtimes
+  labels: {{- include "bellows.labels" . | nindent 4 }}
+rules:
+- apiGroups: [trainer.kubeflow.org]
+  resources: [clustertrainingruntimes]
+  verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "bellows.name" . }}-runtimes
+  labels: {{- include "bellows.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ include "bellows.name" . }}-runtimes}
+subjects:
+- {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- end }}
 {{- end }}

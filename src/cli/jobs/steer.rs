@@ -1,5 +1,7 @@
 //! `bellows suspend`, `resume`, `halt` and `delete`.
 
+use std::collections::BTreeSet;
+
 use super::{
     any_job::{AnyJob, Found},
     code_store,
@@ -10,6 +12,7 @@ use super::{
 };
 use crate::{
     cli::Error,
+    kinds,
     model::{Job, Keep, Kind, Origin},
 };
 
@@ -75,7 +78,12 @@ pub async fn halt(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error
 }
 
 pub async fn delete(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error> {
-    for Found { key, job, .. } in chosen.find(session, "delete").await? {
+    let mut deleted = BTreeSet::new();
+    for Found { key, job, object, .. } in chosen.find(session, "delete").await? {
+        let key = kinds::ALL.iter().find_map(|kind| kind.owner(&object)).unwrap_or(key);
+        if !deleted.insert(key.clone()) {
+            continue;
+        }
         session.client.remove_job(&key).await.map_err(advise)?;
         let _ = say(format!("{} deleted", full_name(&key)));
         let AnyJob::Elastic(job) = job else { continue };

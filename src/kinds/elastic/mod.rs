@@ -50,9 +50,9 @@ impl JobApi for Api {
         crd::crd()
     }
 
-    fn read_job(&self, _: &str, name: &str, object: &Value) -> Reading {
+    fn read_job(&self, namespace: &str, name: &str, object: &Value) -> Reading {
         let (mut spec, problem) = read_spec(name, &object["spec"], &self.0);
-        spec.convention = super::ALL.iter().find_map(|kind| kind.convention(&object["spec"]));
+        spec.convention = super::ALL.iter().find_map(|kind| kind.convention(namespace, name, &object["spec"]));
         Reading { spec, problem, warnings: Vec::new() }
     }
 }

@@ -25,6 +25,7 @@ pub const MAX_ARTIFACTS: usize = 16;
 pub const MAX_CODE_PARTS: usize = 16;
 pub const MAX_DEPENDENCIES: usize = 100;
 const NAME: &str = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$";
+const LABEL: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 
 /// What to train, and with how few and how many trainers.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -89,6 +90,8 @@ pub struct ElasticJobSpec {
     pub supervisor: Option<bool>,
     /// Gives the trainers the names, variables and labels of FfDL's learners. `bellows convert` sets it.
     pub ffdl: Option<Learners>,
+    /// Gives the pods the names, labels and variables of the kind of job that this one was converted from. `bellows convert` sets it.
+    pub converted_from: Option<ConvertedFrom>,
     /// Stop for good: store the outputs as they are, and end as Halted.
     #[serde(default)]
     pub halt: bool,
@@ -347,6 +350,49 @@ pub struct Learners {
     #[serde(default)]
     #[schemars(length(max = 63))]
     pub framework: String,
+}
+
+/// What a job was to the controller that it was written for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ConvertedFrom {
+    /// The kind and its group, such as PyTorchJob.kubeflow.org.
+    #[schemars(length(max = 63))]
+    pub kind: String,
+    /// The old job's name. Defaults to this job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = NAME))]
+    pub name: Option<String>,
+    /// The headless Service that the pods' host names end in, if the old job chose one. It is made unless it exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = LABEL))]
+    pub subdomain: Option<String>,
+    /// Its replica types, tasks or replicated jobs. Those of one role share that role's pods out in this order.
+    #[schemars(length(max = MAX_ROLES + 2))]
+    pub replica_types: Vec<ReplicaType>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicaType {
+    /// Its name in the old job.
+    #[schemars(length(max = 63), regex(pattern = LABEL))]
+    pub name: String,
+    /// The role that has its pods. By default they are trainers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ROLE_NAME_LENGTH))]
+    pub role: Option<String>,
+    /// How many pods it has. By default it has all that are left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = MAX_REPLICAS))]
+    pub replicas: Option<u32>,
+    /// In a JobSet, how many pods each of its Jobs has. By default it is one Job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub pods_per_job: Option<u32>,
+    /// In a JobSet, how many Jobs come before its first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jobs_before: Option<u32>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

@@ -93,6 +93,7 @@ fn convert(written: &ElasticJobSpec) -> Spec {
         "code": written.code,
         "isolated": written.isolated.then_some(true),
         "ffdl": written.ffdl,
+        "convertedFrom": written.converted_from,
         "supervisor": written.supervisor.filter(|is_on| !is_on),
         "roles": roles.iter().map(outline).collect::<Vec<_>>(),
     });

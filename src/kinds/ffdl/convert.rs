@@ -50,7 +50,7 @@ pub struct FfdlSettings {
 pub fn converter(options: FfdlSettings) -> Converter {
     let refuse = |why: &str| Some(Err(why.to_owned().into()));
     Box::new(move |source, warnings| match is_manifest(source.object) {
-        true if !source.is_alone => refuse("an FfDL manifest must be alone in its file"),
+        true if source.all.len() > 1 => refuse("an FfDL manifest must be alone in its file"),
         true => Some(
             read_as(source.file)
                 .and_then(|manifest| Ok(convert(&manifest, source.object, source.settings, &options, warnings)?)),

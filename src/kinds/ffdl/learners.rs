@@ -12,24 +12,25 @@ impl PodConvention for Learners {
         slot.is_trainer().then(|| format!("learner-{}-{}", self.name, slot.index))
     }
 
-    fn service_name(&self) -> String {
-        format!("learner-{}", self.name)
+    fn service_name(&self) -> Option<String> {
+        Some(format!("learner-{}", self.name))
     }
 
     fn log_file(&self, slot: &Slot) -> Option<String> {
         slot.is_trainer().then(|| format!("learner-{}/training-log.txt", slot.index + 1))
     }
 
-    fn variables(&self, slot: &Slot, size: u32) -> Vec<(&'static str, String)> {
+    fn variables(&self, slot: &Slot, size: u32) -> Vec<(String, String)> {
         if !slot.is_trainer() {
             return Vec::new();
         }
-        vec![
+        let all = [
             ("TRAINING_ID", self.training_id.clone()),
             ("NUM_LEARNERS", size.to_string()),
             ("LEARNER_ID", (slot.index + 1).to_string()),
-            ("LEARNER_NAME_PREFIX", self.service_name()),
-        ]
+            ("LEARNER_NAME_PREFIX", self.service_name().unwrap_or_default()),
+        ];
+        all.map(|(name, value)| (name.into(), value)).into()
     }
 
     fn add_labels(&self, labels: &mut Value, status: &Status, server: &ServerVersion) {

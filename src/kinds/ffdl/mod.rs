@@ -76,7 +76,7 @@ impl JobKind for Ffdl {
         coordination::extension(read_flags(flags)?)
     }
 
-    fn convention(&self, spec: &Value) -> Option<Arc<dyn PodConvention>> {
+    fn convention(&self, _: &str, _: &str, spec: &Value) -> Option<Arc<dyn PodConvention>> {
         Some(Arc::new(Learners::deserialize(spec.get("ffdl")?).ok()?))
     }
 }

@@ -1,15 +1,21 @@
 //! A PyTorchJob: `Torch` if it has an elastic policy, and otherwise `Gang`.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Dialect, Parts, Replicas, RestartPolicy, Template, take_apart, take_role};
-use crate::kinds::Settings;
+use super::{Dialect, Parts, RestartPolicy, labels, take_apart};
+use crate::kinds::{
+    Settings,
+    replicas::{Convention, Dns, Entries, Group, OldPod, Replicas, Template},
+};
 
 const PORT: u64 = 23456;
+const SET_BESIDE_MASTER: [&str; 7] =
+    ["MASTER_ADDR", "PET_MASTER_ADDR", "MASTER_PORT", "PET_MASTER_PORT", "WORLD_SIZE", "RANK", "PET_NODE_RANK"];
 const DIALECT: Dialect = Dialect {
     roles_key: "pytorchReplicaSpecs",
     roles: &["Master", "Worker"],
+    single: &["master"],
     container: "pytorch",
     restart_policy: RestartPolicy::OnFailure,
 };
@@ -51,62 +57,40 @@ pub fn pytorch_job(
     warnings: &mut Vec<String>,
 ) -> Result<Value, String> {
     let Parts { spec, mut roles, mut policy } = take_apart::<Spec>(object, &DIALECT, warnings)?;
-    let (master, workers) = (take_role(&mut roles, "master"), take_role(&mut roles, "worker"));
+    let (master, workers) = (Replicas::take(&mut roles, "master"), Replicas::take(&mut roles, "worker"));
     let has_master = master.is_some();
     let port = master.as_ref().map(|master| master.template.port("pytorchjob-port").unwrap_or(PORT));
-    // A Master like its Workers is simply trainer 0.
-    let (mut leader, mut trainers) = match (master, workers) {
-        (Some(master), Some(workers)) if is_alike(&master, &workers) => {
-            (None, Replicas { count: workers.count + 1, ..workers })
-        }
-        (master, Some(workers)) => (master, workers),
-        (Some(master), None) => (None, master),
+    let runtime = if spec.elastic_policy.is_some() { "Torch" } else { "Gang" };
+    let mut group = match (master, workers) {
+        (Some(master), Some(workers)) => Group::new(runtime, workers).led_by(master),
+        (Some(only), None) | (None, Some(only)) => Group::new(runtime, only),
         (None, None) => return Err("spec.pytorchReplicaSpecs: there must be a Master or a Worker".into()),
     };
-    let leaders = u32::from(leader.is_some());
-    let own = spec.elastic_policy.as_ref().map(|elastic| elastic.bounds(leaders)).transpose()?.flatten();
-    let (min, max) = settings.bounds(own.unwrap_or((trainers.count, trainers.count)));
+    group.succeeds_when = has_master.then_some("Leader").or(spec.elastic_policy.as_ref().map(|_| "AnyTrainer"));
     let processes = spec.processes()?;
 
     if let Some(elastic) = &spec.elastic_policy {
+        group.bounds = elastic.bounds(group.leader.is_some().into())?;
         elastic.warn(warnings);
         // torchrun's retries become the job's, since Bellows does the restarting.
-        let is_final = |role: &Replicas| matches!(role.policy, RestartPolicy::Never | RestartPolicy::ExitCode);
         match elastic.max_restarts.filter(|restarts| *restarts > 0) {
-            Some(restarts) if is_final(&trainers) || policy.backoff_limit.is_none() => {
+            Some(restarts) if !group.trainers.on_exit.is_null() || policy.backoff_limit.is_none() => {
                 policy.backoff_limit = Some(restarts);
-                let roles = leader.iter_mut().chain([&mut trainers]);
-                roles.filter(|role| is_final(role)).for_each(|role| role.policy = RestartPolicy::OnFailure);
+                group.leader.iter_mut().chain([&mut group.trainers]).for_each(|role| role.on_exit = Value::Null);
             }
             Some(_) => warnings
                 .push("spec.elasticPolicy.maxRestarts: left out; restarts are limited by backoffLimit alone".into()),
             None => {}
         }
     }
-    for Replicas { template, .. } in leader.iter_mut().chain([&mut trainers]) {
+    for template in group.ranked() {
         template.drop_variables(&["PET_NNODES", "PET_NPROC_PER_NODE"], warnings);
         if has_master {
-            let set = [
-                "MASTER_ADDR",
-                "PET_MASTER_ADDR",
-                "MASTER_PORT",
-                "PET_MASTER_PORT",
-                "WORLD_SIZE",
-                "RANK",
-                "PET_NODE_RANK",
-            ];
-            template.drop_variables(&set, warnings);
-        }
-        if min < max {
-            let why = "fixes the size, which Bellows changes; use $(PET_NNODES) or $(WORLD_SIZE), or leave it out";
-            let flags = ["--nnodes", "--world-size", "--num-nodes", "--num-machines"];
-            template.warn_of_fixed(&flags, &["WORLD_SIZE"], why, warnings);
+            template.drop_variables(&SET_BESIDE_MASTER, warnings);
         }
         match &spec.elastic_policy {
             Some(elastic) => elastic.configure(template, has_master, warnings),
             None => {
-                let first_pod = format!("{name}-{}-0", if has_master { "master" } else { "worker" });
-                template.replace_host(&first_pod, "MASTER_ADDR", warnings);
                 for variable in ["PET_MASTER_PORT", "MASTER_PORT"] {
                     port.into_iter().for_each(|port| template.set_variable(variable, port));
                 }
@@ -114,32 +98,30 @@ pub fn pytorch_job(
         }
         if let Some(processes) = &processes {
             template.set_variable("PET_NPROC_PER_NODE", processes);
-            if has_master && processes.parse().is_ok_and(|count: u32| count > 1) && !uses_torchrun(template) {
+            if has_master && processes.parse().is_ok_and(|count: u32| count > 1) && !template.has_launcher() {
                 warnings.push("spec.nprocPerNode: WORLD_SIZE counts pods; a script that starts its own processes must multiply it by PET_NPROC_PER_NODE".into());
             }
         }
         template.set_variable("PYTHONUNBUFFERED", 1);
     }
-
-    let runtime = if spec.elastic_policy.is_some() { "Torch" } else { "Gang" };
-    let mut elastic = json!({"runtime": runtime, "trainers": trainers.into_trainers((min, max), name, warnings)});
-    if let Some(leader) = leader {
-        elastic["roles"] = json!([leader.into_role(true, name, warnings)]);
-    }
-    if has_master || spec.elastic_policy.is_some() {
-        elastic["succeedsWhen"] = if has_master { "Leader" } else { "AnyTrainer" }.into();
-    }
-    policy.apply(&mut elastic, warnings);
-    Ok(elastic)
+    Ok(policy.spec(name, group, &PyTorch, settings, warnings))
 }
 
-fn is_alike(master: &Replicas, workers: &Replicas) -> bool {
-    master.policy == workers.policy && master.template.value == workers.template.value
-}
+#[derive(Debug)]
+pub struct PyTorch;
 
-fn uses_torchrun(template: &Template) -> bool {
-    let launchers = ["torchrun", "torch.distributed.run", "torch.distributed.launch"];
-    template.words().iter().any(|word| launchers.iter().any(|launcher| word.ends_with(launcher)))
+impl Convention for PyTorch {
+    fn kind(&self) -> &'static str {
+        "PyTorchJob.kubeflow.org"
+    }
+
+    fn dns(&self) -> Dns {
+        Dns::ServicePerPod
+    }
+
+    fn labels(&self, pod: &OldPod) -> Entries {
+        labels(pod, "pytorchjob-controller", (pod.replica_type.name == "master").then_some("master"))
+    }
 }
 
 impl Spec {
@@ -185,9 +167,15 @@ impl ElasticPolicy {
     fn configure(&self, template: &mut Template, has_master: bool, warnings: &mut Vec<String>) {
         template
             .drop_variables(&["PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_MAX_RESTARTS"], warnings);
-        let why = "overrides what Bellows tells torchrun; leave it out";
-        template.warn_of_fixed(&["--rdzv-endpoint", "--max-restarts"], &[], why, warnings);
-        if has_master && template.words().iter().any(|word| word.contains("RANK") || word.contains("MASTER_")) {
+        let line = template.command_line();
+        for flag in
+            ["--rdzv-endpoint", "--max-restarts"].into_iter().filter(|flag| line.replace('_', "-").contains(flag))
+        {
+            let field = template.container_field();
+            warnings
+                .push(format!("{field}: {flag} is overridden by the supervisor, and wrong without one; leave it out"));
+        }
+        if has_master && (line.contains("RANK") || line.contains("MASTER_")) {
             warnings.push("spec.elasticPolicy: with it, only the processes that torchrun starts get RANK and MASTER_ADDR; take them out of the command".into());
         }
         let settings = self.rdzv_conf.iter().filter(|setting| setting.key != "is_host");

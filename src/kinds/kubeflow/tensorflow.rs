@@ -1,14 +1,18 @@
 //! A TFJob: its Workers become the trainers, and the other roles stay as they are.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Dialect, Parts, RestartPolicy, take_apart, take_role};
-use crate::kinds::Settings;
+use super::{Dialect, Parts, RestartPolicy, labels, master_or_first_worker, take_apart};
+use crate::kinds::{
+    Settings,
+    replicas::{Convention, Dns, Entries, Group, OldPod, Replicas, fail_at_once},
+};
 
 const DIALECT: Dialect = Dialect {
     roles_key: "tfReplicaSpecs",
     roles: &["Chief", "Master", "PS", "Worker", "Evaluator"],
+    single: &["chief", "master"],
     container: "tensorflow",
     restart_policy: RestartPolicy::Never,
 };
@@ -30,23 +34,23 @@ enum SuccessPolicy {
 
 pub fn tf_job(name: &str, object: &Value, settings: &Settings, warnings: &mut Vec<String>) -> Result<Value, String> {
     let Parts { spec, mut roles, policy } = take_apart::<Spec>(object, &DIALECT, warnings)?;
-    let chiefs = roles.iter().filter(|role| role.name == "chief" || role.name == "master").count();
+    let chiefs = roles.iter().filter(|role| role.name() == "chief" || role.name() == "master").count();
     if chiefs > 1 {
         return Err("spec.tfReplicaSpecs: there can be a Chief or a Master, but not both".into());
     }
     if roles.iter().map(|role| role.count).sum::<u32>() > 1 {
         roles.iter_mut().for_each(|role| role.template.drop_variables(&["TF_CONFIG"], warnings));
     }
-    let trainers = ["worker", "chief", "master"].into_iter().find_map(|name| take_role(&mut roles, name));
+    let trainers = ["worker", "chief", "master"].into_iter().find_map(|name| Replicas::take(&mut roles, name));
     let mut trainers = trainers.ok_or("spec.tfReplicaSpecs: there must be a Worker, a Chief or a Master")?;
-    let (min, max) = settings.bounds((trainers.count, trainers.count));
-    if trainers.name != "worker" && (max > 1 || !roles.is_empty()) {
+    let (_, max) = settings.bounds((trainers.count, trainers.count));
+    if trainers.name() != "worker" && (max > 1 || !roles.is_empty()) {
         warnings.push(format!(
             "{}: with no Worker, it becomes the trainer, and TF_CONFIG calls it worker 0",
             trainers.field
         ));
     }
-    if let Some(evaluator) = roles.iter().find(|role| role.name == "evaluator") {
+    if let Some(evaluator) = roles.iter().find(|role| role.name() == "evaluator") {
         warnings.push(format!(
             "{}: it is stopped when the job succeeds, perhaps before its last evaluation",
             evaluator.field
@@ -54,19 +58,30 @@ pub fn tf_job(name: &str, object: &Value, settings: &Settings, warnings: &mut Ve
     }
     if spec.enable_dynamic_worker {
         warnings.push("spec.enableDynamicWorker: TF_CONFIG lists the whole cluster, and all pods restart when a worker comes or goes".into());
-        if trainers.policy == RestartPolicy::Never {
-            trainers.policy = RestartPolicy::OnFailure;
+        if trainers.on_exit == fail_at_once() {
+            trainers.on_exit = Value::Null;
         }
     }
 
-    let mut elastic = json!({"runtime": "TensorFlow", "trainers": trainers.into_trainers((min, max), name, warnings)});
-    if !roles.is_empty() {
-        // The runtime knows from their names who leads.
-        elastic["roles"] = roles.into_iter().map(|role| role.into_role(false, name, warnings)).collect();
+    // The runtime knows from the roles' names who leads.
+    let succeeds_when = (chiefs > 0 || spec.success_policy == SuccessPolicy::FirstWorker).then_some("Leader");
+    let group = Group { others: roles, succeeds_when, ..Group::new("TensorFlow", trainers) };
+    Ok(policy.spec(name, group, &TensorFlow, settings, warnings))
+}
+
+#[derive(Debug)]
+pub struct TensorFlow;
+
+impl Convention for TensorFlow {
+    fn kind(&self) -> &'static str {
+        "TFJob.kubeflow.org"
     }
-    if chiefs > 0 || spec.success_policy == SuccessPolicy::FirstWorker {
-        elastic["succeedsWhen"] = "Leader".into();
+
+    fn dns(&self) -> Dns {
+        Dns::ServicePerPod
     }
-    policy.apply(&mut elastic, warnings);
-    Ok(elastic)
+
+    fn labels(&self, pod: &OldPod) -> Entries {
+        labels(pod, "tfjob-controller", master_or_first_worker(pod))
+    }
 }

@@ -1,20 +1,36 @@
-//! A job's Service and NetworkPolicy.
+//! A job's Services and NetworkPolicy.
 
 use serde_json::{Value, json};
 
-use super::object::metadata;
+use super::{object::metadata, pod::pod_labels};
 use crate::api::labels;
-use crate::lifecycle::{naming::service_name, own_name};
-use crate::model::Job;
+use crate::lifecycle::{naming::service_name, own_name, pod_name};
+use crate::model::{Job, Slot};
 
-/// Peers must find each other in order to start, so unready addresses are published too.
-pub fn service_manifest(job: &Job) -> Value {
+/// The Service of the whole job, or of the pod in one slot. Peers must find each other in order to start, so unready
+/// addresses are published too.
+pub fn service_manifest(job: &Job, slot: Option<&Slot>) -> Value {
+    let mut selector = json!({labels::JOB_UID: job.key.uid.as_str()});
+    if let Some(slot) = slot {
+        (selector[labels::ROLE], selector[labels::INDEX]) = (json!(slot.role), slot.index.to_string().into());
+    }
+    let name = slot.map_or_else(|| service_name(job), |slot| pod_name(job, slot));
     json!({
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": metadata(job, &service_name(job), &Value::Null),
-        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": {labels::JOB_UID: job.key.uid.as_str()}},
+        "metadata": metadata(job, &name, &Value::Null),
+        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector},
     })
+}
+
+/// Whether somebody else's Service gives the job's pods their DNS names too, as the one that an Indexed Job brings does.
+pub fn serves_job(service: &Value, job: &Job) -> bool {
+    let Some(selector) = service["spec"]["selector"].as_object() else { return false };
+    let selects = |role| {
+        let labels = pod_labels(job, role);
+        selector.iter().all(|(key, value)| labels.iter().any(|(own, has)| own == key && value == has))
+    };
+    service["spec"]["clusterIP"] == "None" && job.spec.all_roles().all(selects)
 }
 
 /// Transfers in pods of their own are not selected. DNS is allowed by port, since clusters serve it from all kinds of places.

@@ -6,7 +6,7 @@ use super::{
     code::add_code,
     mounts,
     object::{metadata, push},
-    supervisor::{add_supervisor, attempt_variables},
+    supervisor::{add_supervisor, attempt_variables, conventional_variables},
     transfer::add_transfers,
 };
 use crate::api::labels;
@@ -37,6 +37,7 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     if spec["hostNetwork"] == true && spec["dnsPolicy"].is_null() {
         spec["dnsPolicy"] = "ClusterFirstWithHostNet".into();
     }
+    tell_other_containers(&mut spec, job, pod);
     let mut variables = identity(job, &pod.slot);
     variables.extend(attempt_variables(job, pod));
     if job.spec.trains(&pod.slot) {
@@ -79,6 +80,11 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
     }
     if let Some(convention) = &job.spec.convention {
         convention.add_labels(&mut metadata["labels"], &job.status, &settings.server);
+        for (key, entries) in
+            [("labels", convention.labels(&pod.slot)), ("annotations", convention.annotations(&pod.slot, pod.size))]
+        {
+            entries.into_iter().for_each(|(name, value)| metadata[key][name] = value.into());
+        }
     }
     let annotations = &mut metadata["annotations"];
     annotations[labels::ATTEMPT] = pod.attempt.to_string().into();
@@ -102,10 +108,19 @@ pub fn pod_manifest(job: &Job, pod: &NewPod, name: &str, settings: &JobSettings)
 
 /// The labels that all pods of a role have.
 pub fn pod_labels(job: &Job, role: &Role) -> Labels {
-    let ours = [(labels::JOB, &*job.key.name), (labels::JOB_UID, job.key.uid.as_str()), (labels::ROLE, &*role.name)];
+    let of = |index| {
+        let slot = Slot { role: role.name.clone(), index };
+        job.spec.convention.as_ref().map(|convention| convention.labels(&slot)).unwrap_or_default()
+    };
+    let last = if role.replicas > 0 { role.replicas } else { job.spec.sizes.max() }.saturating_sub(1);
+    let (mut conventional, later) = (of(0), [of(last.min(1)), of(last)]);
+    conventional.retain(|label| later.iter().all(|labels| labels.contains(label)));
+    let mut ours =
+        vec![(labels::JOB, &*job.key.name), (labels::JOB_UID, job.key.uid.as_str()), (labels::ROLE, &*role.name)];
+    ours.extend(conventional.iter().map(|(key, value)| (key.as_str(), value.as_str())));
     let written = role.template["metadata"]["labels"].as_object().into_iter().flatten();
     let theirs = written.filter_map(|(key, value)| Some((key.as_str(), value.as_str()?)));
-    theirs.filter(|(key, _)| ours.iter().all(|(own, _)| own != key)).chain(ours).collect()
+    theirs.filter(|(key, _)| ours.iter().all(|(own, _)| own != key)).chain(ours.iter().copied()).collect()
 }
 
 /// Whether its owner has asked that a node that Karpenter takes away wait for the role's pods.
@@ -126,6 +141,18 @@ fn identity(job: &Job, slot: &Slot) -> Vec<Variable> {
         variables.push(variable(&name, (0..role.replicas).map(host).collect::<Vec<_>>().join(",")));
     }
     variables
+}
+
+/// Other controllers tell every container, and an init container often picks its pod's share of the data by that.
+fn tell_other_containers(spec: &mut Value, job: &Job, pod: &NewPod) {
+    for (key, told_already) in [("containers", 1), ("initContainers", 0)] {
+        for container in spec.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten().skip(told_already) {
+            let variables = conventional_variables(job, pod);
+            if !variables.is_empty() {
+                set_variables(container, variables);
+            }
+        }
+    }
 }
 
 /// Ours go first, so that the template's can refer to them. Where both name a variable the template's stands.

@@ -63,9 +63,13 @@ pub fn attempt_of(job: &Job, pod: &NewPod) -> Attempt {
 
 /// The variables that may differ from one attempt to the next.
 pub fn attempt_variables(job: &Job, pod: &NewPod) -> Vec<Variable> {
-    let conventional = job.spec.convention.iter().flat_map(|convention| convention.variables(&pod.slot, pod.size));
-    let own = runtime::variables(job, &attempt_of(job, pod));
-    own.into_iter().chain(conventional.map(|(name, value)| variable(name, value))).collect()
+    runtime::variables(job, &attempt_of(job, pod)).into_iter().chain(conventional_variables(job, pod)).collect()
+}
+
+/// Those that a converted job's old controller set.
+pub fn conventional_variables(job: &Job, pod: &NewPod) -> Vec<Variable> {
+    let all = job.spec.convention.iter().flat_map(|convention| convention.variables(&pod.slot, pod.size));
+    all.map(|(name, value)| variable(&name, value)).collect()
 }
 
 /// What a pod that already runs is told, in order to become `pod`. `address` is that of rank 0, if it is known.

@@ -33,7 +33,7 @@ pub fn clean_up(observed: &Observed, state: &JobState, history: &History) -> Vec
             remove_pod(pod, observed.lost_nodes, now)
         });
     }
-    actions.extend(observed.has_service.then_some(Action::DeleteService));
+    actions.extend((!observed.services.is_empty()).then_some(Action::DeleteService));
     if spec.isolated && observed.have_all_stopped() && !observed.ops_done.contains(&ResourceOp::DeleteIsolation) {
         actions.push(Action::Do(ResourceOp::DeleteIsolation));
     }

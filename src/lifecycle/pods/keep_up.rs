@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use super::start::start;
 use crate::lifecycle::{
-    Action, ActiveJob, delete, exit,
+    Action, ActiveJob, Observed, delete, exit,
     failure::{failed_pods, why_stuck},
-    membership, release, remove_pod, supervision,
+    membership,
+    naming::service_name,
+    pod_name, release, remove_pod, supervision,
     supervisor::{self, Fate, Kept},
 };
-use crate::model::Pod;
+use crate::model::{Pod, Slot};
 
 pub fn keep_up(job: &ActiveJob) -> Vec<Action> {
     let kept = supervisor::kept_pods(job);
@@ -21,11 +23,19 @@ pub fn keep_up(job: &ActiveJob) -> Vec<Action> {
     if job.spec.isolated && !new_pods.is_empty() {
         actions.push(Action::CreateNetworkPolicy);
     }
-    if has_peers && has_pods && !job.observed.has_service {
-        actions.push(Action::CreateService);
+    if has_peers && has_pods {
+        actions.extend(missing_services(job).map(Action::CreateService));
     }
     actions.extend(new_pods.into_iter().map(Action::CreatePod));
     actions
+}
+
+fn missing_services<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Option<Slot>> {
+    let Observed { job: stored, services, .. } = job.observed;
+    let has_pod_services = job.spec.convention.as_ref().is_some_and(|convention| convention.has_pod_services());
+    let slots = has_pod_services.then(|| job.state.placement.keys()).into_iter().flatten();
+    let of_pods = slots.filter(move |slot| !services.contains(&pod_name(stored, slot))).cloned().map(Some);
+    (!services.contains(&service_name(stored))).then_some(None).into_iter().chain(of_pods)
 }
 
 fn removals(job: &ActiveJob, kept: &Kept) -> Vec<Action> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Attempt, Runtime, Variable, pod_ip, port, variable};
 use crate::lifecycle::{membership, pod_name};
-use crate::model::{History, Job, Pod, Slot, Spec};
+use crate::model::{History, Job, Pod, Slot, Spec, keep_start};
 
 const PORT: u16 = 29400;
 /// PyTorch's usual `MASTER_PORT`.
@@ -50,7 +50,7 @@ impl Runtime for Torch {
     /// Each attempt meets under a new name, so that nobody reaches the old group's store or a cached address of it.
     fn hostname(&self, job: &Job, slot: &Slot, attempt: u32) -> String {
         let name = pod_name(job, slot);
-        if attempt > 0 && *slot == Slot::trainer(0) { format!("{name}-a{attempt}") } else { name }
+        if attempt > 0 && *slot == Slot::trainer(0) { format!("{}-a{attempt}", keep_start(&name, 51)) } else { name }
     }
 
     fn rendezvous_port(&self) -> Option<u16> {

@@ -100,7 +100,7 @@ pub fn spare_unstored(
         Action::Delete(_) | Action::ForceDelete(_) | Action::AddFinalizer(_) | Action::GiveTurn(..) => true,
         Action::Instruct { .. } => true,
         Action::CreatePod(_) | Action::CreatePlaceholder(_) | Action::CreateTransfer(_) | Action::Do(_) => true,
-        Action::CreateNetworkPolicy | Action::CreateService | Action::DeleteService | Action::DeleteJob => true,
+        Action::CreateNetworkPolicy | Action::CreateService(_) | Action::DeleteService | Action::DeleteJob => true,
     });
     [actions, turns].concat()
 }

@@ -15,7 +15,17 @@ fn command_line(spec: &Spec) -> String {
 /// Why the trainers would each work alone, and whether that is sure.
 pub fn why_alone(spec: &Spec) -> Option<(bool, &'static str)> {
     let runtime = runtime::of(spec.runtime);
-    runtime.rendezvous_port().and_then(|_| lone_command(&command_line(spec), runtime.ranks_pods()))
+    runtime.rendezvous_port().and_then(|_| lone_command(&command_line(spec), runtime.ranks_pods()).or(other_size(spec)))
+}
+
+/// Pods beyond the size that a launcher is told can never join.
+fn other_size(spec: &Spec) -> Option<(bool, &'static str)> {
+    let line = command_line(spec);
+    let words: Vec<&str> = line.split([' ', '\n', '=', '"', '\'']).filter(|word| !word.is_empty()).collect();
+    let told = words.windows(2).filter(|pair| ["--nnodes", "--num-machines"].contains(&pair[0]));
+    let mut sizes = told.filter_map(|pair| pair[1].parse::<u32>().ok());
+    let is_outgrown = spec.sizes.is_elastic() && sizes.any(|size| size < spec.ranks(spec.sizes.max()));
+    is_outgrown.then_some((false, "its command fixes a number of nodes that the job can outgrow"))
 }
 
 /// Whether the command may count on a supervisor to form a group.
@@ -36,7 +46,7 @@ fn lone_command(text: &str, has_ranks: bool) -> Option<(bool, &'static str)> {
     let program = name(words.first()?);
     if has(&["--standalone"]) || follows(&["--nnodes"], "1") {
         Some((true, "its command tells torchrun that there is only one node"))
-    } else if follows(&["accelerate"], "launch") && !has(&["--num-machines"]) {
+    } else if follows(&["accelerate"], "launch") && !(has(&["--num-machines"]) && has(&["--machine-rank"])) {
         Some((!has(&["--config-file"]), "accelerate launch is not told about the other trainers"))
     } else if (program == "deepspeed" || follows(&["-c", "&&", "exec"], "deepspeed"))
         && !has(&["--no-ssh", "--hostfile"])
@@ -63,7 +73,8 @@ mod tests {
             ("python3 train.py", true, None),
             ("python -m torch.distributed.run train.py", false, None),
             ("torchrun --nnodes 12 train.py --deepspeed c.json", false, None),
-            ("accelerate launch --num-machines $(WORLD-SIZE) train.py", true, None),
+            ("accelerate launch --num-machines $(WORLD-SIZE) --machine-rank $(RANK) train.py", true, None),
+            ("accelerate launch --num-machines 2 train.py", true, Some(true)),
         ] {
             assert_eq!(lone_command(command, has_ranks).map(|(is_certain, _)| is_certain), expected, "{command}");
         }

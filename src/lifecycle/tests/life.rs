@@ -169,7 +169,7 @@ fn a_group_is_not_resized_once_part_of_it_has_finished() {
     assert_eq!((sim.status().reason, sim.made.len()), (Reason::Finishing, 2));
     sim.exit(0, 0);
     sim.run(1);
-    assert_eq!((sim.state(), sim.has_service), ((Succeeded, 0, 0), false));
+    assert_eq!((sim.state(), !sim.services.is_empty()), ((Succeeded, 0, 0), false));
 }
 
 #[test]

@@ -61,7 +61,7 @@ struct Sim {
     pods: Vec<Arc<Pod>>,
     /// Only the autoscaler sees these.
     foreign_pods: Vec<Arc<Pod>>,
-    has_service: bool,
+    services: BTreeSet<String>,
     pool: Vec<PoolClaim>,
     /// What the daemon remembers of them, and all that were ever done.
     ops: (BTreeSet<ResourceOp>, Vec<ResourceOp>),
@@ -115,7 +115,7 @@ impl Sim {
             suspects: Suspects::default(),
             pods: Vec::new(),
             foreign_pods: Vec::new(),
-            has_service: false,
+            services: BTreeSet::new(),
             pool: Vec::new(),
             ops: Default::default(),
             target: None,
@@ -175,7 +175,7 @@ impl Sim {
             lost_nodes: &lost_nodes,
             unreachable_nodes: &unreachable_nodes,
             suspects: &self.suspects,
-            has_service: self.has_service,
+            services: &self.services,
             predecessor: None,
             dependencies: &[],
             placeholders: &[],
@@ -282,8 +282,11 @@ impl Sim {
                 self.ops.1.push(op);
             }
             Action::CreateNetworkPolicy => {}
-            Action::CreateService => self.has_service = true,
-            Action::DeleteService => self.has_service = false,
+            Action::CreateService(slot) => {
+                let manifest = service_manifest(&self.job, slot.as_ref());
+                self.services.insert(manifest["metadata"]["name"].as_str().unwrap().into());
+            }
+            Action::DeleteService => self.services.clear(),
             Action::DeleteJob => self.job.deleting = true,
         }
     }

@@ -119,7 +119,7 @@ fn a_failed_download_names_whose_fault_it_was_and_leaves_nothing_behind() {
             (sim.summary(), &sim.ops.1[..]),
             ((Phase::Failed, None, Some(code)), &[ResourceOp::CreateClaim, ResourceOp::DeleteClaim][..])
         );
-        assert!(sim.pods.is_empty() && !sim.has_service && sim.transfers(UPLOAD) == 0);
+        assert!(sim.pods.is_empty() && sim.services.is_empty() && sim.transfers(UPLOAD) == 0);
     }
 }
 

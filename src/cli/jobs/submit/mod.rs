@@ -185,11 +185,15 @@ impl SubmitFlags {
 
     /// The jobs as the flags have them. A file's have had its bounds applied.
     fn customise(&self, mut jobs: Vec<Value>, name: Option<&str>, is_from_file: bool) -> Result<Vec<Value>, Error> {
-        let for_one = [("--follow", self.follow), ("--name", name.is_some()), ("--sweep", !self.sweep.is_empty())];
+        let follows_several = self.follow && !leads_to_last(&jobs);
+        let for_one = [("--follow", follows_several), ("--name", name.is_some()), ("--sweep", !self.sweep.is_empty())];
         if let Some((flag, _)) = for_one.iter().find(|(_, is_given)| *is_given && jobs.len() > 1) {
             return Err(Error::Misuse(format!("{flag} takes one job, and the file has {}", jobs.len())));
         }
         for job in &mut jobs {
+            if name.is_some_and(|name| job["metadata"]["name"] != name) || !self.sweep.is_empty() {
+                naming::check_renaming(job)?;
+            }
             self.settings.apply(job);
             if !is_from_file {
                 manifest::resize(job, self.conversion.bounds()?);
@@ -212,6 +216,14 @@ impl SubmitFlags {
         }
         Ok(jobs)
     }
+}
+
+/// Whether the last job waits for all the others, as it does for a converted job's initializers.
+fn leads_to_last(jobs: &[Value]) -> bool {
+    jobs.split_last().is_some_and(|(last, earlier)| {
+        let awaited = last["spec"]["after"].as_array().map(Vec::as_slice).unwrap_or_default();
+        earlier.iter().all(|job| awaited.contains(&job["metadata"]["name"]))
+    })
 }
 
 fn print(format: Format, jobs: &[(Job, Value)], flags: &SubmitFlags) -> Result<(), Error> {

@@ -20,6 +20,16 @@ pub fn stem(name: &str) -> &str {
     name.rsplit_once('-').filter(|(_, end)| is_generated(end)).map_or(name, |(stem, _)| stem)
 }
 
+/// Under another name, a converted job's command would look for the pods of the original.
+pub fn check_renaming(job: &Value) -> Result<(), Error> {
+    crate::kinds::own_host_in(job).map_or(Ok(()), |host| {
+        Err(Error::Input(format!(
+            "the job cannot have another name, since its pods look for the host {host}; write $(MASTER_ADDR) for the first \
+             pod's host, or $(BELLOWS_JOB) for the job's name"
+        )))
+    })
+}
+
 /// A job without a name is named after its `generateName`, or else its script.
 pub fn name(job: &mut Value, given: Option<&str>) -> Result<(), Error> {
     let name = match given {

@@ -81,6 +81,7 @@ pub async fn from_job(session: &Session, name: &JobName) -> Result<Value, Error>
     if found.key.kind != Kind::ELASTIC_JOB {
         return Err(Error::Input(format!("{} is a {}; submit its file again", found.key.name, found.key.kind.kind)));
     }
+    naming::check_renaming(&found.object)?;
     let (mut labels, mut spec) = (found.object["metadata"]["labels"].take(), found.object["spec"].take());
     if !spec["after"][0].is_null() {
         remark(format!("The copy waits only for the jobs in --after, and not for those that {} did.", found.key.name));
@@ -94,6 +95,7 @@ pub async fn from_job(session: &Session, name: &JobName) -> Result<Value, Error>
     spec.as_object_mut()
         .into_iter()
         .for_each(|all| all.retain(|key, _| !["suspend", "halt", "after"].contains(&&**key)));
+    spec.get_mut("convertedFrom").and_then(Value::as_object_mut).map(|from| from.remove("name"));
     // In the original's folder, it would resume from the original's checkpoints.
     spec.get_mut("storage").and_then(Value::as_object_mut).map(|storage| storage.remove("subPath"));
     let stem = naming::stem(&found.key.name);

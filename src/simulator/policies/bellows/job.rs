@@ -157,7 +157,7 @@ impl RunningJob {
             lost_nodes: &lost_nodes,
             unreachable_nodes: &unreachable_nodes,
             suspects: &Suspects::default(),
-            has_service: self.pods.has_service,
+            services: &self.pods.services,
             predecessor: None,
             dependencies: &[],
             target,

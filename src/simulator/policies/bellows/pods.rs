@@ -1,6 +1,10 @@
 //! Plays the API server, the kubelets and the supervisors for one job's pods.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::objects::{node_number, seconds, time};
 use crate::{
@@ -22,7 +26,7 @@ pub struct Pods {
     logs: BTreeMap<Uid, SupervisorLog>,
     /// The pods together with their logs, as the lifecycle sees them.
     pub observed: Vec<Arc<Pod>>,
-    pub has_service: bool,
+    pub services: BTreeSet<String>,
     made: u64,
     has_changed: bool,
 }
@@ -54,8 +58,8 @@ impl Pods {
                 (member.attempt, member.size) = (instruction.attempt, size);
                 member.supervision.iter_mut().for_each(|each| (each.order, each.told) = (instruction.order, now));
             }),
-            Action::CreateService => self.has_service = true,
-            Action::DeleteService => self.has_service = false,
+            Action::CreateService(_) => drop(self.services.insert(crate::lifecycle::service_name(job))),
+            Action::DeleteService => self.services.clear(),
             // Simulated jobs have no volumes, isolation or time to live, and ask for no nodes.
             Action::GiveTurn(..)
             | Action::CreatePlaceholder(_)
