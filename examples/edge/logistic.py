@@ -9,13 +9,15 @@ import json
 import math
 import os
 import time
-import urllib.error
 import urllib.request
 from pathlib import Path
 from typing import Any
 
 Weights = list[float]
 Sample = tuple[list[float], int]
+
+REPORT_TRIES = 5
+RETRY_SECONDS = 3
 
 
 def path(variable: str) -> Path:
@@ -55,25 +57,40 @@ def accuracy(weights: Weights, samples: list[Sample]) -> float:
     return hits / len(samples)
 
 
+def loss(weights: Weights, samples: list[Sample]) -> float:
+    errors = [(predict(weights, inputs) - label) ** 2 for inputs, label in samples]
+    return round(sum(errors) / len(errors), 6)
+
+
+def pause(seconds: float) -> None:
+    """A TIME_SCALE below 1 shortens every wait."""
+    time.sleep(seconds * float(os.environ.get("TIME_SCALE", 1)))
+
+
 def report(owner_kind: str, kind: str, status: str, **more: object) -> None:
     env = os.environ
     job = {"namespace": env["NAMESPACE"], "ownerName": env["JOB_NAME"], "ownerKind": owner_kind}
     body = {"name": env["WORKER_NAME"], **job, "kind": kind, "status": status, **more}
-    post(f"{env['LC_SERVER']}/sedna/workers/{env['WORKER_NAME']}/info", body)
+    # As in Sedna's SDK, a report that nobody takes does not fail the worker.
+    try_post(f"{env['LC_SERVER']}/sedna/workers/{env['WORKER_NAME']}/info", body, REPORT_TRIES)
 
 
-def post(url: str, body: object) -> Any:
-    """Keeps trying, since the other end may be starting."""
+def post(url: str, body: object, timeout: float | None) -> Any:
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(url, json.dumps(body).encode(), headers)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    for _ in range(300):
+    with opener.open(request, timeout=timeout) as answer:
+        return json.load(answer)
+
+
+def try_post(url: str, body: object, tries: int) -> bool:
+    """Says whether one of the tries was answered."""
+    for _ in range(tries):
         try:
-            with opener.open(request, timeout=120) as answer:
-                return json.load(answer)
-        except urllib.error.HTTPError as error:
-            raise SystemExit(f"{url}: {error.read().decode()}") from error
+            post(url, body, timeout=30)
         except OSError as error:
             print(f"{url}: {error}", flush=True)
-            time.sleep(1)
-    raise SystemExit(f"{url} does not answer")
+            pause(RETRY_SECONDS)
+        else:
+            return True
+    return False
