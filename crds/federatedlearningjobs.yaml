@@ -119,6 +119,9 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              aggregatorOverdue:
+                description: The aggregator did not end within --edge-report-timeout of the trainers.
+                type: boolean
               completionTime:
                 description: When it succeeded.
                 format: date-time
@@ -160,6 +163,15 @@ spec:
                   type: string
                 description: The pods that have succeeded, and when.
                 type: object
+              freeRestarts:
+                additionalProperties:
+                  format: int64
+                  minimum: 0
+                  type: integer
+                description: >-
+                  For each trainer's pod that has been without the aggregator, how many of its
+                  restarts do not count against the limit.
+                type: object
               message:
                 description: What it is doing or waiting for.
                 type: string
@@ -168,6 +180,9 @@ spec:
                 items:
                   type: string
                 type: array
+              observedAggregator:
+                description: The UID and restart count of the aggregator's pod when it was last ready.
+                type: string
               observedGeneration:
                 description: The generation that its pods are made from.
                 format: int64
@@ -180,6 +195,25 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              roundReport:
+                description: The first report of that round.
+                properties:
+                  currentRound:
+                    description: The round by its own count, which begins again when it is restarted.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  id:
+                    description: The number that its node's agent gave the report.
+                    format: int64
+                    type: integer
+                  updateTime:
+                    description: The time by its own clock.
+                    type: string
+                  worker:
+                    description: The trainer's WORKER_NAME.
+                    type: string
+                type: object
               scheduled:
                 description: >-
                   A pod did not fit on the node that it named, so its pods now wait for the

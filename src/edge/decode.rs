@@ -78,6 +78,7 @@ pub fn worker(Object { metadata, spec, status, .. }: &Wire<Pod>, _: bool) -> Opt
         job_uid,
         round: labels.get(ROUND_LABEL).and_then(|round| round.parse().ok()).unwrap_or(0),
         state,
+        is_ready: state == WorkerState::Running && !status.is_unready() && blocked.is_none(),
         restarts: containers().map(|container| container.restart_count).max().unwrap_or(0),
         problem: crash.or(blocked).or((!status.message.is_empty()).then(|| brief(&status.message))),
     }))

@@ -61,7 +61,7 @@ pub struct EdgeFlags {
     #[arg(long, env = "BELLOWS_EDGE_LITERAL_CREDENTIALS", default_value_t = false)]
     #[arg(value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     edge_literal_credentials: bool,
-    /// How long a connected node has to report after its worker has succeeded, and an aggregator to end after its trainers
+    /// How long a connected node has to report after its worker has succeeded, and an aggregator to end after its trainers before the job warns of it
     #[arg(long, env = "BELLOWS_EDGE_REPORT_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = duration)]
     edge_report_timeout: Duration,
 }

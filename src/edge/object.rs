@@ -127,6 +127,8 @@ pub struct Worker {
     /// Its first.
     pub container: String,
     pub state: WorkerState,
+    /// It runs, and a Service would lead to it.
+    pub is_ready: bool,
     /// The most that one of its containers has been restarted.
     pub restarts: u32,
     /// How it failed, or what keeps it from starting.

@@ -252,6 +252,11 @@ impl PodStatus {
             || self.message.starts_with("Pod was rejected")
     }
 
+    /// Services leave it out.
+    pub fn is_unready(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.kind == "Ready" && condition.status != "True")
+    }
+
     pub fn all_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         self.init_container_statuses.iter().chain(&self.container_statuses)
     }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 pub use specs::{Cycle, DatasetSpec, FederatedSpec, Incremental, ModelSpec, Trigger};
 use specs::{IncrementalSpec, LifelongSpec};
 pub use status::{
-    CycleStatus, Decision, FederatedCondition, FederatedStatus, KnowledgeBase, KnownModel, Stage, StageCondition, State,
+    CycleStatus, Decision, FederatedCondition, FederatedStatus, KnowledgeBase, KnownModel, RoundReport, Stage,
+    StageCondition, State,
 };
 use status::{DatasetStatus, ModelStatus};
 

@@ -192,6 +192,8 @@ pub struct FederatedStatus {
     pub conditions: Vec<FederatedCondition>,
     /// The latest round that a trainer has reported.
     pub round: u32,
+    /// The first report of that round.
+    pub round_report: Option<RoundReport>,
     /// What it is doing or waiting for.
     pub message: String,
     /// The generation that its pods are made from.
@@ -201,8 +203,29 @@ pub struct FederatedStatus {
     pub nodes: BTreeSet<String>,
     /// The pods that have succeeded, and when.
     pub finished: BTreeMap<String, Time>,
+    /// The UID and restart count of the aggregator's pod when it was last ready.
+    pub observed_aggregator: Option<String>,
+    /// For each trainer's pod that has been without the aggregator, how many of its restarts do not count against the limit.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub free_restarts: BTreeMap<String, u32>,
+    /// The aggregator did not end within --edge-report-timeout of the trainers.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub aggregator_overdue: bool,
     /// A pod did not fit on the node that it named, so its pods now wait for the scheduler.
     pub scheduled: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RoundReport {
+    /// The trainer's WORKER_NAME.
+    pub worker: String,
+    /// The round by its own count, which begins again when it is restarted.
+    pub current_round: u32,
+    /// The time by its own clock.
+    pub update_time: String,
+    /// The number that its node's agent gave the report.
+    pub id: i64,
 }
 
 impl FederatedStatus {

@@ -140,7 +140,7 @@ async fn receive_messages(
         let permit = acks.clone().reserve_owned().await.map_err(|error| error.to_string())?;
         match key.filter(|_| operation == Operation::Status).zip(Report::read(&content)) {
             Some((key, report)) => {
-                let pending = PendingReport { node: session.node.clone(), report, received: Utc::now() };
+                let pending = PendingReport { node: session.node.clone(), report, id, received: Utc::now() };
                 hub.receive(&key, pending, (permit, id));
             }
             None => {

@@ -118,7 +118,7 @@ fn follow_pod(job: &mut CycleJob, stage: Stage, state: State) -> Option<()> {
         return (job.status.attempt > seen.settings.restart_limit.max(1))
             .then(|| job.fail(stage, "PodLost", message))?;
     };
-    match (seen.failure(pod, worker), worker.state) {
+    match (seen.failure(pod, worker, 0), worker.state) {
         (Some(why), _) => job.fail(stage, "WorkerFailed", why),
         (_, WorkerState::Running) if state == State::Starting => job.enter(stage, State::Running),
         (_, WorkerState::Succeeded(time)) if is_overdue(job, stage, time, Duration::ZERO) => {

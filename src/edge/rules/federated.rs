@@ -1,22 +1,28 @@
 //! A federated job: an aggregator, its Service and the trainers. The rounds are the aggregator's, and are only recorded here.
 
+use std::sync::Arc;
+
 use chrono::SubsecRound;
 use serde_json::{Value, json};
 
 use super::{
     EdgeReconciliation, EdgeSnapshot, PendingReport, ReportOutcome, brief,
+    federated_restarts::{free_restarts, is_free_failure},
+    federated_rounds::{job_round, round_report},
     manifest::{PodBuilder, Source, labels, metadata, secret, suffix},
     no_role,
 };
 use crate::{
     edge::{
-        EdgeKey, EdgeKind, WorkerState,
-        api::{DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, read_spec, read_status},
+        EdgeKey, EdgeKind, Worker, WorkerState,
+        api::{
+            DatasetSpec, FederatedCondition, FederatedSpec, FederatedStatus, ModelSpec, State, read_spec, read_status,
+        },
         history::most_conditions,
     },
     kinds::elastic::check_template,
     lifecycle::Event,
-    model::{TimeExt, count, keep_start},
+    model::{Pod, TimeExt, count, keep_start},
 };
 
 pub(super) const MOST_TRAINERS: usize = 1000;
@@ -68,7 +74,7 @@ fn check(job: &EdgeKey, spec: &FederatedSpec) -> Result<(), String> {
     trainers.try_for_each(|(at, each)| check_template(&format!("spec.trainingWorkers[{at}].template"), &each.template))
 }
 
-impl FederatedJob<'_> {
+impl<'a> FederatedJob<'a> {
     fn members(&self) -> impl Iterator<Item = Member> + use<> {
         [None].into_iter().chain((0..self.spec.training_workers.len()).map(Some))
     }
@@ -94,17 +100,21 @@ impl FederatedJob<'_> {
     fn follow_pods(&mut self) {
         let (seen, generation) = (self.seen, self.seen.object.generation);
         if std::mem::replace(&mut self.status.observed_generation, generation) != generation {
-            (self.status.round, self.status.finished, self.status.nodes) = Default::default();
+            let status = &mut self.status;
+            (status.round, status.round_report, status.finished, status.nodes) = Default::default();
+            (status.observed_aggregator, status.free_restarts, status.aggregator_overdue) = Default::default();
         }
         self.status.scheduled |= seen.has_rejected_pod();
         let named = self.spec.training_workers.iter().filter_map(|each| each.template["spec"]["nodeName"].as_str());
         self.status.nodes.extend(named.filter(|node| !node.is_empty()).map(Into::into));
+        self.follow_aggregator();
         let (mut active, mut failures) = (0, Vec::new());
         for member in self.members() {
-            let current = seen.pod(&self.pod_name(member)).filter(|(_, worker)| self.is_current(worker.round));
-            let Some((pod, worker)) = current else { continue };
+            let Some((pod, worker)) = self.current_pod(member) else { continue };
             self.status.nodes.extend(pod.node.as_deref().filter(|_| member.is_some()).map(Into::into));
-            match (seen.failure(pod, worker), worker.state) {
+            let free = self.status.free_restarts.get(&pod.name).copied().unwrap_or(0);
+            match (seen.failure(pod, worker, free), worker.state) {
+                _ if is_free_failure(&self.status, pod, worker) => {}
                 (Some(why), _) => failures.push(why),
                 (_, WorkerState::Succeeded(_)) => {
                     self.status.finished.entry(pod.name.clone()).or_insert(seen.now);
@@ -113,20 +123,47 @@ impl FederatedJob<'_> {
             }
         }
         let ends: Option<Vec<_>> =
-            self.members().skip(1).map(|each| self.status.finished.get(&self.pod_name(each))).collect();
-        let is_done = ends.and_then(|ends| ends.into_iter().max()).is_some_and(|last| {
-            self.status.finished.contains_key(&self.pod_name(None))
-                || seen.now.since(*last) >= seen.settings.report_timeout
-        });
+            self.members().skip(1).map(|each| self.status.finished.get(&self.pod_name(each)).copied()).collect();
+        let trainers_ended = ends.and_then(|ends| ends.into_iter().max());
         let status = &mut self.status;
         (status.phase, status.active) = ("Running".into(), active);
         (status.succeeded, status.failed) = (status.finished.len() as u32, failures.len() as u32);
         if let Some(why) = failures.first() {
             self.end("Failed", "Failed", "workerFailed", brief(why));
-        } else if is_done {
+        } else if trainers_ended.is_some() && self.has_finished(None) {
             self.status.completion_time = Some(seen.now);
-            self.end("Succeeded", "Complete", "Completed", "all its trainers have succeeded".into());
+            self.end("Succeeded", "Complete", "Completed", "its trainers and its aggregator have succeeded".into());
+        } else if trainers_ended.is_some_and(|time| seen.now.since(time) >= seen.settings.report_timeout)
+            && !std::mem::replace(&mut self.status.aggregator_overdue, true)
+        {
+            // It is not stopped: it may be saving the model, or training it for hours more as in MistNet.
+            let message = self.overdue_message();
+            self.next.events.push(Event { is_warning: true, reason: "AggregatorOverdue".into(), message });
         }
+    }
+
+    fn follow_aggregator(&mut self) {
+        let ready = self.current_pod(None).filter(|(_, worker)| worker.is_ready);
+        let process = ready.map(|(pod, worker)| format!("{}/{}", pod.uid.as_str(), worker.restarts));
+        let is_replaced =
+            process.as_ref().zip(self.status.observed_aggregator.as_ref()).is_some_and(|(new, old)| new != old);
+        let trainers = self.members().skip(1).filter_map(|each| self.current_pod(each));
+        self.status.free_restarts = free_restarts(&self.status, trainers, is_replaced || self.lacks_aggregator());
+        self.status.observed_aggregator = process.or(self.status.observed_aggregator.take());
+    }
+
+    /// One that has succeeded is not waited for, or a trainer that has missed its end would be restarted for ever.
+    fn lacks_aggregator(&self) -> bool {
+        let is_there = |(_, worker): (_, &Worker)| worker.is_ready || matches!(worker.state, WorkerState::Succeeded(_));
+        !self.has_finished(None) && !self.current_pod(None).is_some_and(is_there)
+    }
+
+    fn has_finished(&self, member: Member) -> bool {
+        self.status.finished.contains_key(&self.pod_name(member))
+    }
+
+    fn current_pod(&self, member: Member) -> Option<(&'a Arc<Pod>, &'a Worker)> {
+        self.seen.pod(&self.pod_name(member)).filter(|(_, worker)| self.is_current(worker.round))
     }
 
     fn is_current(&self, made_from: u32) -> bool {
@@ -154,16 +191,18 @@ impl FederatedJob<'_> {
             let may_get_one = !self.status.has_ended() && !self.members().skip(1).all(is_placed);
             return if may_get_one { self.seen.too_early(pending) } else { no_role() };
         }
-        let output = report.output.clone().unwrap_or_default();
-        let round = output.owner_info["currentRound"].as_u64().and_then(|round| u32::try_from(round).ok()).unwrap_or(0);
-        if (1..self.status.round).contains(&round) {
-            return ReportOutcome::Stale;
-        } else if round > self.status.round {
-            let time = brief(keep_start(output.owner_info["updateTime"].as_str().unwrap_or_default(), 40));
-            self.status.round = round;
-            self.append("Training", "DoTraining", format!("Round {round} reaches at {time}"));
+        let reported = round_report(pending);
+        match job_round(&self.status, &reported) {
+            Some(round) if round > self.status.round => {
+                self.status.round = round;
+                self.append("Training", "DoTraining", format!("Round {round} reaches at {}", reported.update_time));
+                self.status.round_report = Some(reported);
+            }
+            // A trainer's last report is about the last round, however it has counted.
+            None if report.state() != Some(State::Completed) => return ReportOutcome::Stale,
+            _ => {}
         }
-        let metrics = output.files.models().first().and_then(|model| model.metrics.as_ref());
+        let metrics = report.output.as_ref().and_then(|output| output.files.models().first()?.metrics.as_ref());
         if let Some(metrics) = metrics.filter(|metrics| !metrics.is_empty()) {
             let pair = |(key, value): (&String, &Value)| {
                 let value = value.as_str().map_or_else(|| value.to_string(), Into::into);
@@ -178,11 +217,15 @@ impl FederatedJob<'_> {
 
     fn keep_pods(&mut self) {
         let (seen, has_ended) = (self.seen, self.status.has_ended());
-        let is_unwanted = |ended: bool, made_from: u32, state| match has_ended {
-            true => !ended,
-            false => !self.is_current(made_from) || state == WorkerState::Rejected,
+        let is_unwanted = |(pod, worker): &(&Arc<Pod>, &Worker)| match has_ended {
+            true => !pod.ended,
+            false => {
+                !self.is_current(worker.round)
+                    || worker.state == WorkerState::Rejected
+                    || is_free_failure(&self.status, pod, worker)
+            }
         };
-        let unwanted = seen.workers().filter(|(pod, worker)| is_unwanted(pod.ended, worker.round, worker.state));
+        let unwanted = seen.workers().filter(is_unwanted);
         self.next.removals = unwanted.map(|(pod, _)| pod.clone()).collect();
         if has_ended {
             return;
@@ -192,21 +235,42 @@ impl FederatedJob<'_> {
         let metadata = metadata(job, &service_name(&job.key), task);
         self.next.service =
             Some(json!({"metadata": metadata, "spec": {"selector": labels(job, task), "ports": [port]}}));
-        let unfinished: Vec<_> =
-            self.members().filter(|each| !self.status.finished.contains_key(&self.pod_name(*each))).collect();
+        let unfinished: Vec<_> = self.members().filter(|each| !self.has_finished(*each)).collect();
         let missing = unfinished.iter().filter(|each| !seen.pods.contains_key(&*self.pod_name(**each)));
         // None starts unless all can.
-        let manifests: Result<Vec<_>, _> = missing.map(|each| self.manifest(*each)).collect();
-        let why_not_running = || unfinished.iter().find_map(|each| seen.why_not_running(&self.pod_name(*each)));
-        self.status.message = manifests.as_ref().err().cloned().or_else(why_not_running).unwrap_or_else(|| {
-            match unfinished.iter().flatten().count() {
-                0 => "its trainers have succeeded; waiting for the aggregator to end".into(),
-                trainers => format!("{} at work", count(trainers, "trainer")),
-            }
-        });
+        let manifests: Result<Vec<_>, _> = missing.map(|each| Ok((*each, self.manifest(*each)?))).collect();
+        self.status.message = manifests.as_ref().err().cloned().unwrap_or_else(|| self.describe(&unfinished));
         let unreadable = seen.related.iter().find_map(|each| Some((&each.key.name, each.status["message"].as_str()?)));
         self.status.message.extend(unreadable.map(|(name, why)| format!("; Dataset {name}: {why}")));
-        self.next.new_pods = manifests.unwrap_or_default();
+        // Sedna's SDK tries the aggregator for only 45 s, and a trainer would hold its node's capacity for nothing.
+        let may_start_trainers = !self.lacks_aggregator();
+        let due = manifests.into_iter().flatten().filter(|(member, _)| member.is_none() || may_start_trainers);
+        self.next.new_pods = due.map(|(_, manifest)| manifest).collect();
+    }
+
+    fn describe(&self, unfinished: &[Member]) -> String {
+        let (aggregator, trainers) = (self.pod_name(None), unfinished.iter().flatten().count());
+        let why_not_running = unfinished.iter().find_map(|each| self.seen.why_not_running(&self.pod_name(*each)));
+        match trainers {
+            0 if self.status.aggregator_overdue => {
+                self.overdue_message() + &why_not_running.map(|why| format!("; {why}")).unwrap_or_default()
+            }
+            0 => why_not_running.unwrap_or("its trainers have succeeded; waiting for the aggregator to end".into()),
+            _ if self.lacks_aggregator() => {
+                let problem =
+                    self.current_pod(None).and_then(|(_, worker)| Some(format!(": {}", worker.problem.as_ref()?)));
+                let unready = format!("pod {aggregator} is not ready{}", problem.unwrap_or_default());
+                format!("{}; the trainers wait for it", self.seen.why_not_running(&aggregator).unwrap_or(unready))
+            }
+            _ => why_not_running.unwrap_or(format!("{} at work", count(trainers, "trainer"))),
+        }
+    }
+
+    fn overdue_message(&self) -> String {
+        let (name, timeout) = (self.pod_name(None), self.seen.settings.report_timeout.as_secs_f64());
+        format!(
+            "its trainers have succeeded, but pod {name} has not ended within {timeout}s; the job succeeds only when that does"
+        )
     }
 
     fn manifest(&self, member: Member) -> Result<Value, String> {

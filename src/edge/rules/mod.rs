@@ -7,6 +7,8 @@ mod cycle;
 mod cycle_job;
 mod cycle_pods;
 mod federated;
+mod federated_restarts;
+mod federated_rounds;
 mod manifest;
 mod reports;
 mod routes;
@@ -52,6 +54,8 @@ pub struct EdgeSettings {
 pub struct PendingReport {
     pub node: String,
     pub report: Report,
+    /// An agent numbers its reports in order, and a repeat has the same number.
+    pub id: Option<u64>,
     pub received: Time,
 }
 
@@ -152,7 +156,7 @@ fn count_samples(seen: EdgeSnapshot) -> EdgeReconciliation {
     next
 }
 
-impl EdgeSnapshot<'_> {
+impl<'a> EdgeSnapshot<'a> {
     fn unchanged(&self) -> EdgeReconciliation {
         self.only_status(self.object.status.clone())
     }
@@ -178,7 +182,7 @@ impl EdgeSnapshot<'_> {
     }
 
     /// Unless it is being deleted.
-    fn pod(&self, name: &str) -> Option<(&Arc<Pod>, &Worker)> {
+    fn pod(&self, name: &str) -> Option<(&'a Arc<Pod>, &'a Worker)> {
         self.pods.get(name).copied().and_then(as_worker)
     }
 
@@ -191,10 +195,11 @@ impl EdgeSnapshot<'_> {
     }
 
     /// How the pod has failed for good, if it has.
-    fn failure(&self, pod: &Pod, worker: &Worker) -> Option<String> {
+    fn failure(&self, pod: &Pod, worker: &Worker, free_restarts: u32) -> Option<String> {
+        let counted = worker.restarts.saturating_sub(free_restarts);
         let what = match worker.state {
             WorkerState::Failed => "failed".into(),
-            WorkerState::Pending | WorkerState::Running if worker.restarts > self.settings.restart_limit => {
+            WorkerState::Pending | WorkerState::Running if counted > self.settings.restart_limit => {
                 format!("has been restarted {} times", worker.restarts)
             }
             _ => return None,

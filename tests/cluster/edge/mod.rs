@@ -1,6 +1,8 @@
 //! Sedna's jobs with real agents. On hollow nodes, the tests play the workers.
 
 mod faults;
+mod federated;
+mod kubelet;
 mod real;
 pub mod site;
 mod stock;
@@ -61,17 +63,22 @@ fn check_learning_jobs(manifests: &[String]) {
     }
 }
 
+fn add_bucket_secret(site: &Site, name: &str) {
+    let cluster = &site.stage.cluster;
+    let annotations = json!({"s3-endpoint": cluster.s3("endpoint").trim_start_matches("http://"), "s3-usehttps": "0", "note": "private"});
+    let keys = json!({"ACCESS_KEY_ID": cluster.s3("access_key"), "SECRET_ACCESS_KEY": cluster.s3("secret_key"), "OTHER": "private"});
+    cluster.post(
+        &site.stage.path("secrets"),
+        &json!({"metadata": {"name": name, "annotations": annotations}, "stringData": keys}),
+    );
+}
+
 #[test]
 fn four_nodes_share_rounds_through_a_bucket_and_none_is_sent_a_credential_that_it_has_no_use_for() {
     let mut site = Site::with_object_store(4, &["--edge-open"]);
     (0..4).for_each(|_| site.add_agent(&["--open"]));
     let (cluster, sedna, job) = (&site.stage.cluster, site.sedna(), "il/points");
-    let annotations = json!({"s3-endpoint": cluster.s3("endpoint").trim_start_matches("http://"), "s3-usehttps": "0", "note": "private"});
-    let keys = json!({"ACCESS_KEY_ID": cluster.s3("access_key"), "SECRET_ACCESS_KEY": cluster.s3("secret_key"), "OTHER": "private"});
-    cluster.post(
-        &site.stage.path("secrets"),
-        &json!({"metadata": {"name": "s3", "annotations": annotations}, "stringData": keys}),
-    );
+    add_bucket_secret(&site, "s3");
     let manifest = INCREMENTAL
         .replace("url: /srv", "credentialName: s3, url: s3:/")
         .replace("outputDir: /srv", "credentialName: s3\n  outputDir: s3:/");
@@ -226,7 +233,7 @@ fn only_an_enrolled_node_connects_and_the_commands_say_what_its_job_waits_for_an
 
 #[test]
 fn rounds_that_are_reported_while_the_hub_is_away_arrive_in_order_and_an_elastic_job_makes_room_for_a_worker() {
-    let mut site = Site::new(1, &["--edge-open", "--edge-report-timeout=1s"]);
+    let mut site = Site::new(1, &["--edge-open"]);
     site.add_agent(&["--open"]);
     site.stage.start(job("a", "Torch", 2, 8), 8);
     let hungry = FEDERATED.replacen("        nodeName: n1\n", "", 1).replacen(
@@ -260,7 +267,7 @@ fn rounds_that_are_reported_while_the_hub_is_away_arrive_in_order_and_an_elastic
             (json!([{"metrics": {"round": round}}]), json!({"currentRound": round, "updateTime": "T"}));
         site.report(trainer, json!({"kind": "train", "status": "running", "results": results, "ownerInfo": info}));
     }
-    trainers.iter().for_each(|trainer| site.stage.exit(trainer, 0, ""));
+    trainers.iter().chain(&site.sedna().pods("fl/sites", "aggregation")).for_each(|pod| site.stage.exit(pod, 0, ""));
     site.sedna().shows("fl/sites", "Succeeded");
     site.restart_agent(0);
     site.start_daemon();

@@ -8,16 +8,6 @@ use crate::{
     harness::*,
 };
 
-/// The label says whether x + y is above 0. Only `spread` lets y vary, and the first `wrong` have the other label.
-fn points(seed: u64, spread: f64, wrong: usize) -> String {
-    let mut dice = fastrand::Rng::with_seed(seed);
-    let point = |number| {
-        let (x, y) = (dice.f64() - 0.5, (dice.f64() - 0.5) * spread);
-        format!("{x:.3} {y:.3} {}\n", u8::from((x + y > 0.0) != (number < wrong)))
-    };
-    (0..250).map(point).collect()
-}
-
 #[test]
 #[ignore = "needs root"]
 fn real_workers_retrain_refuse_a_worse_model_swap_without_a_restart_learn_for_life_and_federate() {

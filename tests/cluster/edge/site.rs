@@ -296,6 +296,16 @@ pub fn numbered(samples: std::ops::Range<u64>) -> String {
     samples.map(|number| format!("{number}.jpg 1\n")).collect()
 }
 
+/// The label says whether x + y is above 0. Only `spread` lets y vary, and the first `wrong` have the other label.
+pub fn points(seed: u64, spread: f64, wrong: usize) -> String {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let point = |number| {
+        let (x, y) = (dice.f64() - 0.5, (dice.f64() - 0.5) * spread);
+        format!("{x:.3} {y:.3} {}\n", u8::from((x + y > 0.0) != (number < wrong)))
+    };
+    (0..250).map(point).collect()
+}
+
 impl Drop for Site {
     fn drop(&mut self) {
         if std::thread::panicking() {

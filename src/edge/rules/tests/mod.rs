@@ -21,6 +21,7 @@ struct Sim {
     related: Vec<Arc<EdgeObject>>,
     credentials: BTreeMap<String, Result<Credential, String>>,
     pods: Vec<Arc<Pod>>,
+    events: Vec<Event>,
     /// Every pod ever made.
     made: Vec<Value>,
     connected: Option<Time>,
@@ -61,11 +62,22 @@ impl Sim {
             restart_limit: 2,
         };
         let mut related: Vec<_> = written.iter().map(read).map(Arc::new).collect();
-        let (pods, made, metrics, service) = Default::default();
+        let (pods, events, made, metrics, service) = Default::default();
         let (now, job) = (Time::UNIX_EPOCH, (*related.pop().unwrap()).clone());
         let credentials = [credential("data"), credential("out"), bare].into();
-        let mut sim =
-            Self { now, settings, job, related, credentials, pods, made, connected: Some(now), metrics, service };
+        let mut sim = Self {
+            now,
+            settings,
+            job,
+            related,
+            credentials,
+            pods,
+            events,
+            made,
+            connected: Some(now),
+            metrics,
+            service,
+        };
         sim.wait(0);
         sim
     }
@@ -89,6 +101,7 @@ impl Sim {
         let next = self.look(pending_reports, reconcile);
         self.job.status = without_nulls(next.status);
         self.job.annotations.extend(next.annotations);
+        self.events.extend(next.events);
         self.pods.retain(|pod| !next.removals.contains(pod));
         (self.metrics, self.service) = (next.metrics.map(|(_, status)| status).or(self.metrics.take()), next.service);
         for manifest in next.new_pods {
@@ -101,13 +114,16 @@ impl Sim {
                 task: String::new(),
                 container: String::new(),
                 state: WorkerState::Pending,
+                is_ready: false,
                 restarts: 0,
                 problem: None,
             };
             let (name, node) =
                 (metadata["name"].as_str().unwrap().into(), manifest["spec"]["nodeName"].as_str().map(Into::into));
-            self.pods
-                .push(Pod { name, node, created: self.now, details: Some(Arc::new(worker)), ..Pod::default() }.into());
+            let uid = self.made.len().to_string().as_str().into();
+            self.pods.push(
+                Pod { name, uid, node, created: self.now, details: Some(Arc::new(worker)), ..Pod::default() }.into(),
+            );
             self.made.push(manifest);
         }
         next.outcomes
@@ -119,8 +135,12 @@ impl Sim {
     }
 
     fn say(&mut self, node: &str, report: Value) -> ReportOutcome {
-        let pending =
-            PendingReport { node: node.into(), report: serde_json::from_value(report).unwrap(), received: self.now };
+        self.say_numbered(node, report, None)
+    }
+
+    fn say_numbered(&mut self, node: &str, report: Value, id: Option<u64>) -> ReportOutcome {
+        let report = serde_json::from_value(report).unwrap();
+        let pending = PendingReport { node: node.into(), report, id, received: self.now };
         let outcome = self.pass(&[pending]).remove(0);
         self.wait(0);
         outcome
@@ -137,7 +157,7 @@ impl Sim {
     }
 
     fn set(&mut self, task: &str, state: WorkerState) {
-        self.change(task, |_, worker| worker.state = state);
+        self.change(task, |_, worker| (worker.state, worker.is_ready) = (state, state == WorkerState::Running));
     }
 
     fn made(&self, task: &str) -> Vec<&Value> {

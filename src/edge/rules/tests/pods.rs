@@ -96,7 +96,8 @@ fn an_index_on_the_node_is_mounted_only_in_the_downloader_of_its_bucket() {
 /// An upgrade would otherwise replace every running pod.
 #[test]
 fn the_names_of_pods_and_workers_never_change() {
-    let (cycle, federation) = (training(&[], ""), Sim::new(FEDERATED, &[]));
+    let (cycle, mut federation) = (training(&[], ""), Sim::new(FEDERATED, &[]));
+    federation.set("aggregation", WorkerState::Running);
     let names = |pod: &Value| {
         format!(
             "{}:{}",
