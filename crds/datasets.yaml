@@ -40,7 +40,7 @@ spec:
                 description: A Secret for the URL.
                 type: string
               format:
-                description: "txt: each line is a sample. csv: the same, after a header."
+                description: "txt: each line is a sample. csv: the same, after a header. Any other, such as dir, is not counted, and is only for federated jobs."
                 type: string
               nodeName:
                 description: The node whose agent watches the list.

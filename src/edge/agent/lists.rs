@@ -38,6 +38,10 @@ pub struct List {
     pub count: SampleCount,
 }
 
+pub fn format(dataset: &EdgeObject) -> Result<Format, String> {
+    Ok(Format::named(dataset.spec["format"].as_str().unwrap_or_default())?)
+}
+
 pub async fn read(dataset: &EdgeObject, old: Option<&List>, roots: &Roots, scratch: &Path) -> Result<List, String> {
     let DatasetSpec { url, format, .. } = read_spec(dataset)?;
     let (format, location) = (Format::named(&format)?, Location::of(&url, credential_of(dataset), roots));

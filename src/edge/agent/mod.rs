@@ -110,6 +110,8 @@ impl Agent {
             EdgeKind::Model | EdgeKind::Federated => return Outcome::Done,
             EdgeKind::Dataset => {
                 let counted = self.count(object).await;
+                // A federated job's trainer reads its data itself, so only a job that needs a list objects to the format.
+                let counted = if lists::format(object).is_ok() { counted } else { Ok(0) };
                 let note =
                     Report { number_of_samples: counted.clone().ok(), message: counted.err(), ..Report::default() };
                 (Some(note), self.config.interval)

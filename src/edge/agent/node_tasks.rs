@@ -80,8 +80,10 @@ impl TaskRun<'_> {
 
     fn list(&self) -> Result<List, String> {
         let key = self.job.key.beside(EdgeKind::Dataset, &self.cycle.dataset);
-        self.agent.lists.lock().get(&key).cloned().ok_or_else(|| {
-            let why = self.agent.notes.lock().get(&key).and_then(|note| note.message.clone());
+        let list = self.agent.lists.lock().get(&key).cloned();
+        list.ok_or_else(|| {
+            let format = self.dataset().and_then(|dataset| lists::format(&dataset).err());
+            let why = format.or_else(|| self.agent.notes.lock().get(&key)?.message.clone());
             format!("Dataset {}: {}", key.name, why.unwrap_or("it has not been read yet".into()))
         })
     }

@@ -151,6 +151,17 @@ async fn a_job_waits_with_its_samples_while_an_older_one_has_its_output_dir() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn only_a_job_that_needs_a_list_objects_to_a_dataset_of_another_format() {
+    let node = Node::new();
+    let key = node.job.key.beside(EdgeKind::Dataset, "points");
+    let mut dataset = (*node.agent.held(&key).unwrap()).clone();
+    dataset.spec["format"] = "dir".into();
+    node.agent.keep(&key, Some(dataset)).unwrap();
+    assert_eq!(node.turn().await.unwrap_err(), "Dataset points: spec.format: it is neither txt nor csv");
+    assert_eq!(node.agent.notes.lock()[&key].message, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_list_that_cannot_be_written_stays_in_view_and_loses_no_sample() {
     let mut node = Node::new();
     node.job.spec["trainSpec"]["trigger"]["checkPeriodSeconds"] = 3600.into();

@@ -8,7 +8,7 @@ use serde_json::Value;
 pub struct DatasetSpec {
     /// The list of samples: a path on the node, or s3://BUCKET/KEY. It may grow only at its end.
     pub url: String,
-    /// txt: each line is a sample. csv: the same, after a header.
+    /// txt: each line is a sample. csv: the same, after a header. Any other, such as dir, is not counted, and is only for federated jobs.
     pub format: String,
     /// The node whose agent watches the list.
     pub node_name: String,

@@ -71,3 +71,11 @@ fn the_model_gets_the_final_metrics_of_a_trainer_that_was_restarted_in_round_5_o
     let status = sedna.shows(JOB, "Round 6 reaches");
     assert_eq!(states(&status).concat(), format!("{}/Complete", "/Training".repeat(6)));
 }
+
+#[test]
+fn a_dataset_that_is_a_folder_draws_no_complaint() {
+    let site = site_with(&[], &FEDERATED.replace("/east.txt, format: txt", ", format: dir"));
+    let dataset = site.sedna().shows("dataset/east", "numberOfSamples");
+    assert_eq!(dataset["message"], Value::Null);
+    assert_eq!(site.sedna().shows(JOB, "2 trainers at work")["message"], "2 trainers at work");
+}
