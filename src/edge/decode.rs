@@ -14,7 +14,11 @@ use crate::{
     model::{Blocker, Exit, Pod, PodDetails},
 };
 
-impl Cached for EdgeObject {}
+impl Cached for EdgeObject {
+    fn group(&self) -> Option<&str> {
+        self.output_bucket()
+    }
+}
 
 impl Decode for EdgeObject {
     type Wire = Object<Shallow, Shallow>;

@@ -13,6 +13,7 @@ mod hub;
 mod listen;
 mod location;
 mod object;
+mod output_dir;
 mod requests;
 mod rules;
 mod socket;

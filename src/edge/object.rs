@@ -115,6 +115,13 @@ pub struct EdgeObject {
     pub status: Value,
 }
 
+impl EdgeObject {
+    /// The one that its `outputDir` is in.
+    pub fn output_bucket(&self) -> Option<&str> {
+        self.spec["outputDir"].as_str()?.strip_prefix("s3://")?.split('/').next()
+    }
+}
+
 /// A pod's part in an edge job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Worker {

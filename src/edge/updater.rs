@@ -90,8 +90,7 @@ impl<'a> EdgeUpdater<'a> {
         let Some((object, version)) = self.stores.get(key) else { return self.collect(key).await };
         let is_its_own = |pod: &Arc<Pod>| pod.details::<Worker>().is_some_and(|worker| worker.job_uid == object.uid);
         let (pods, orphans): (Vec<_>, Vec<_>) = self.workers_of(key).into_iter().partition(is_its_own);
-        let related: Vec<_> =
-            rules::references(&object).iter().filter_map(|key| Some(self.stores.get(key)?.0)).collect();
+        let (related, older_jobs) = (self.related(&object), self.older_jobs(&object).await?);
         let (cache, pending_reports) = (self.read_credentials(&object, &related).await?, self.hub.pending_reports(key));
         let seen = EdgeSnapshot {
             now: now(),
@@ -99,6 +98,7 @@ impl<'a> EdgeUpdater<'a> {
             object: &object,
             related: &related,
             credentials: &cache.credentials,
+            older_jobs: &older_jobs,
             pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
             pending_reports: &pending_reports,
             connected: &|node| self.hub.connected_since(node),
@@ -122,6 +122,23 @@ impl<'a> EdgeUpdater<'a> {
             EdgeKind::Dataset if cache.credentials.values().all(Result::is_ok) => Outcome::Again(REREAD),
             _ => Outcome::Again(REQUEUE),
         })
+    }
+
+    fn related(&self, object: &EdgeObject) -> Vec<Arc<EdgeObject>> {
+        rules::references(object).iter().filter_map(|key| Some(self.stores.get(key)?.0)).collect()
+    }
+
+    /// Their Secrets are read here if need be, since after a restart their own passes may come later than this one.
+    async fn older_jobs(&self, job: &EdgeObject) -> Result<Vec<(Arc<EdgeObject>, Credential)>, Error> {
+        let Some(bucket) = job.output_bucket() else { return Ok(Vec::new()) };
+        let in_bucket = self.stores.0.values().flat_map(|store| store.in_group(bucket)).collect();
+        let mut found = Vec::new();
+        for older in rules::older_with_output_dir(job, in_bucket) {
+            let mut credentials = self.read_credentials(&older, &self.related(&older)).await?.credentials;
+            let credential = rules::secrets(&older).next().and_then(|name| credentials.remove(name)?.ok());
+            found.extend(credential.map(|credential| (older, credential)));
+        }
+        Ok(found)
     }
 
     /// A Secret that cannot be used is a job's own problem, and is looked for again soon.

@@ -18,6 +18,7 @@ use crate::{
         EdgeKind, EdgeObject,
         api::{Cycle, CycleStatus, Incremental, ModelSpec, Stage, State, read_cycle, read_spec, read_status},
         location::{HOT_UPDATE_FILE, HOT_UPDATE_MOUNT, below, file_name, hot_update_folder, is_host, join},
+        output_dir::{self, seniority},
         trigger::check_cycle,
         wire::{Files, ModelInfo, Report},
     },
@@ -149,25 +150,25 @@ impl TaskRun<'_> {
         join(&self.cycle.output_dir, &format!("{name}/{}", self.round))
     }
 
-    /// Two jobs with one `outputDir` would overwrite each other's rounds, so the older keeps it.
+    /// The daemon sees to buckets too, but Sedna's global manager does not.
     fn claim_output_dir(&self) -> Result<(), String> {
-        let (ours, roots) = (&self.cycle.output_dir, &self.agent.config.roots);
-        let is_ours = |other: &EdgeObject, theirs: &str| match is_host(ours) {
-            true => roots.resolve(theirs).is_ok_and(|theirs| roots.resolve(ours) == Ok(theirs)),
-            false => {
-                (&other.key.namespace, &other.spec["credentialName"])
-                    == (&self.job.key.namespace, &self.job.spec["credentialName"])
-                    && below(theirs, ours).is_some_and(|rest| rest.is_empty())
-            }
+        let (job, roots) = (self.job, &self.agent.config.roots);
+        let place = |job| match output_dir::of(job) {
+            path if is_host(path) => roots.resolve(path).ok().map(|path| path.to_string_lossy().into_owned()),
+            url => Some(url.to_owned()),
         };
-        let is_conflicting = |other: &Arc<EdgeObject>| {
-            (other.created, &other.key) < (self.job.created, &self.job.key)
-                && other.spec["outputDir"].as_str().is_some_and(|theirs| is_ours(other, theirs))
+        let is_same_storage = |other: &EdgeObject| {
+            is_host(&self.cycle.output_dir)
+                || (&other.key.namespace, &other.spec["credentialName"])
+                    == (&job.key.namespace, &job.spec["credentialName"])
         };
         let held: Vec<_> = self.agent.objects.lock().values().cloned().collect();
-        held.into_iter().find(is_conflicting).map_or(Ok(()), |older| {
-            Err(format!("{} has the outputDir {ours} too; give this job one of its own", older.key))
-        })
+        let older = held.iter().filter(|other| other.key != job.key && seniority(other) < seniority(job));
+        let mut conflicts = older.filter(|other| {
+            is_same_storage(other)
+                && place(job).zip(place(other)).is_some_and(|(ours, theirs)| output_dir::overlap(&ours, &theirs))
+        });
+        conflicts.next().map_or(Ok(()), |older| Err(output_dir::why_waiting(job, older)))
     }
 
     async fn train(&mut self, models: Option<Incremental>, is_again: bool) -> Result<Report, String> {

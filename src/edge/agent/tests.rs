@@ -141,10 +141,14 @@ async fn a_job_waits_with_its_samples_while_an_older_one_has_its_output_dir() {
     node.job.created = older.created.plus(Duration::from_secs(1));
     fs::create_dir(node.path("srv/edge/output")).unwrap();
     std::os::unix::fs::symlink("output", node.path("srv/edge/link")).unwrap();
-    for same in ["/srv/edge/output/", "/srv/edge/link"] {
+    for same in ["/srv/edge/output/", "/srv/edge/link", "/srv/edge/link/data"] {
         node.job.spec["outputDir"] = same.into();
         assert!(node.turn().await.unwrap_err().starts_with("ns/lifelonglearningjob/older has the outputDir"));
     }
+    node.agent.keep(&older.key, None).unwrap();
+    let key = EdgeKey { namespace: "private".into(), ..older.key.clone() };
+    node.agent.keep(&key.clone(), Some(EdgeObject { key, uid: "foreign".into(), ..older })).unwrap();
+    assert!(node.turn().await.unwrap_err().starts_with("a job in another namespace has the outputDir"));
     node.job.spec["outputDir"] = "/srv/edge/output/own".into();
     node.turn().await.unwrap();
     assert_eq!(fs::read_to_string(node.path("srv/edge/output/own/data/train/1/data.txt")).unwrap(), samples(0..200));

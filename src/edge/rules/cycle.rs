@@ -57,7 +57,7 @@ pub(super) fn reconcile(seen: EdgeSnapshot) -> EdgeReconciliation {
         None => {
             next.removals = removals(job);
             let blockers = make_pods(job, &mut next);
-            blockers.into_iter().next().unwrap_or_else(|| describe(job))
+            job.output_conflict().or(blockers.into_iter().next()).unwrap_or_else(|| describe(job))
         }
     };
     EdgeReconciliation { status: json!(job.status), events: std::mem::take(&mut job.events), ..next }
@@ -90,7 +90,8 @@ fn advance(job: &mut CycleJob) -> Option<()> {
             if job.cycle.incremental.is_some()
                 && is_overdue(job, Stage::Eval, job.status.since(), HOT_UPDATE_TIMEOUT * 6) =>
         {
-            job.fail(stage, "NoReport", "the evaluation's node never decided on the candidate".into())
+            let why = job.output_conflict().unwrap_or("the evaluation's node never decided on the candidate".into());
+            job.fail(stage, "NoReport", why)
         }
         (_, State::Waiting) => None,
         (Stage::Train, State::Completed) => job.enter(Stage::Eval, State::Waiting),

@@ -1,10 +1,15 @@
 //! An incremental or lifelong job during one reconciliation: the changes to its status, and the names of its nodes and pods.
 
-use super::{EdgeSnapshot, brief, manifest::suffix};
+use super::{
+    EdgeSnapshot, brief,
+    buckets::is_same_store,
+    manifest::{secret, suffix},
+};
 use crate::{
     edge::{
         EdgeKind, EdgeObject,
         api::{Cycle, CycleStatus, DatasetSpec, Decision, Stage, State},
+        output_dir,
     },
     lifecycle::Event,
 };
@@ -45,6 +50,13 @@ impl CycleJob<'_> {
 
     pub fn dataset_node(&self) -> Result<String, String> {
         self.seen.spec_of(EdgeKind::Dataset, &self.cycle.dataset).map(|dataset: DatasetSpec| dataset.node_name)
+    }
+
+    /// Why the job may begin no stage, if an older one has its `outputDir`. A stage that has begun is left to finish.
+    pub fn output_conflict(&self) -> Option<String> {
+        let ours = self.seen.credential(secret(&self.cycle.credential_name)?).ok()?;
+        let (older, _) = self.seen.older_jobs.iter().find(|(_, theirs)| is_same_store(ours, theirs))?;
+        Some(brief(&output_dir::why_waiting(self.seen.object, older)))
     }
 
     /// The node whose report ends `stage`'s Waiting.

@@ -3,6 +3,7 @@
 //! [`reconcile`] decides from state alone. Its caller stores the status before it acts or acknowledges a report, so wherever the
 //! daemon dies, the next pass finishes the work and counts nothing twice.
 
+mod buckets;
 mod cycle;
 mod cycle_job;
 mod cycle_pods;
@@ -19,6 +20,7 @@ mod tests;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+pub use buckets::older_with_output_dir;
 use chrono::SubsecRound;
 pub use federated::service_name;
 pub use routes::{CredentialUse, RoutedObject, routes};
@@ -78,6 +80,8 @@ pub struct EdgeSnapshot<'a> {
     pub related: &'a [Arc<EdgeObject>],
     /// By the name of each of their [`secrets`].
     pub credentials: &'a BTreeMap<String, Result<Credential, String>>,
+    /// Each of [`older_with_output_dir`] whose Secret can be used, with its credential.
+    pub older_jobs: &'a [(Arc<EdgeObject>, Credential)],
     /// By name.
     pub pods: &'a BTreeMap<&'a str, &'a Arc<Pod>>,
     pub pending_reports: &'a [PendingReport],

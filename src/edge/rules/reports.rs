@@ -31,6 +31,10 @@ pub fn apply_report(job: &mut CycleJob, pending: &PendingReport) -> ReportOutcom
     };
     let reporter = match (present, stage, state) {
         _ if is_of_another_round(job, pending, stage, present) => return ReportOutcome::Stale,
+        // The agent repeats it once the job may go on.
+        (State::Waiting, Stage::Train | Stage::Eval, _) if job.output_conflict().is_some() => {
+            return ReportOutcome::Stale;
+        }
         (State::Waiting, _, State::Ready | State::Running)
         | (State::Waiting, Stage::Eval | Stage::Deploy, State::Failed)
         | (State::Waiting, Stage::Deploy, State::Completed) => job.next_node(stage).ok(),

@@ -70,7 +70,13 @@ fn routed(seen: EdgeSnapshot, object: Arc<EdgeObject>, credential_use: Credentia
 fn cycle_routes(job: &CycleJob) -> BTreeMap<String, Vec<RoutedObject>> {
     let Some((stage, state)) = job.status.state() else { return BTreeMap::new() };
     let (is_hot, at) = (job.cycle.hot_update().is_some(), |stage| job.status.nodes.get(&stage).cloned());
+    // A node writes to `outputDir` before it reports, so none may learn that its turn has come.
+    let is_held = state == State::Waiting && job.output_conflict().is_some();
+    if is_held && job.status.conditions.len() == 1 {
+        return BTreeMap::new();
+    }
     let next_node = match (stage, state) {
+        _ if is_held => None,
         (_, State::Waiting) => job.next_node(stage).ok(),
         (Stage::Deploy, State::Running) => at(stage),
         _ => None,
@@ -94,7 +100,7 @@ fn cycle_routes(job: &CycleJob) -> BTreeMap<String, Vec<RoutedObject>> {
         let (is_next, mut object) = (next_node.as_ref() == Some(&node), job.seen.object.clone());
         // As the daemon writes it, with every member. Whoever has the job acts on these two states, so others are not told.
         let mut status = job.status.clone();
-        status.conditions.pop_if(|_| stage == Stage::Deploy && next_node.is_some() && !is_next);
+        status.conditions.pop_if(|_| is_held || (stage == Stage::Deploy && next_node.is_some() && !is_next));
         object.status = json!(status);
         let mut objects = if is_next { models_for(job, stage, credential_use) } else { Vec::new() };
         objects.push(routed(job.seen, object.into(), credential_use.min(job_credential_use(job, stage))));

@@ -74,6 +74,27 @@ fn add_bucket_secret(site: &Site, name: &str) {
 }
 
 #[test]
+fn of_two_jobs_on_different_nodes_that_share_an_output_dir_in_a_bucket_the_younger_waits_and_says_why() {
+    let mut site = Site::with_object_store(2, &["--edge-open"]);
+    let (cluster, list) = (site.stage.cluster.clone(), "edge/knowledge/data/train/1/data.txt");
+    for (node, name, first) in [(1, "first", 0), (2, "second", 1000)] {
+        site.add_agent(&["--open"]);
+        add_bucket_secret(&site, name);
+        site.append(&format!("/srv/edge/data/{name}.txt"), &numbered(first..first + 250));
+        let in_bucket = format!("credentialName: {name}\n  outputDir: s3:/");
+        site.apply(&LIFELONG.replace("tasks", name).replace("outputDir: /srv", &in_bucket), &[node; 4]);
+    }
+    let sedna = site.sedna();
+    sedna.running("ll/first", "train");
+    sedna.shows("ll/second", "lifelonglearningjob/first has the outputDir s3://edge/knowledge too");
+    stays((numbered(0..200), json!(0)), || (cluster.object(list), sedna.status("ll/second")["round"].take()));
+
+    cluster.delete(&sedna.path("ll/first"));
+    sedna.running("ll/second", "train");
+    assert_eq!(cluster.object(list), numbered(1000..1200));
+}
+
+#[test]
 fn four_nodes_share_rounds_through_a_bucket_and_none_is_sent_a_credential_that_it_has_no_use_for() {
     let mut site = Site::with_object_store(4, &["--edge-open"]);
     (0..4).for_each(|_| site.add_agent(&["--open"]));

@@ -1,5 +1,6 @@
 //! A job of `examples/edge` with a make-believe cluster and nodes. The sequel to each step is as the daemon's.
 
+mod buckets;
 mod cycles;
 mod federated;
 mod pods;
@@ -20,6 +21,8 @@ struct Sim {
     job: EdgeObject,
     related: Vec<Arc<EdgeObject>>,
     credentials: BTreeMap<String, Result<Credential, String>>,
+    /// Other jobs in its bucket, with their credentials.
+    neighbours: Vec<(Arc<EdgeObject>, Credential)>,
     pods: Vec<Arc<Pod>>,
     events: Vec<Event>,
     /// Every pod ever made.
@@ -62,7 +65,7 @@ impl Sim {
             restart_limit: 2,
         };
         let mut related: Vec<_> = written.iter().map(read).map(Arc::new).collect();
-        let (pods, events, made, metrics, service) = Default::default();
+        let (neighbours, pods, events, made, metrics, service) = Default::default();
         let (now, job) = (Time::UNIX_EPOCH, (*related.pop().unwrap()).clone());
         let credentials = [credential("data"), credential("out"), bare].into();
         let mut sim = Self {
@@ -71,6 +74,7 @@ impl Sim {
             job,
             related,
             credentials,
+            neighbours,
             pods,
             events,
             made,
@@ -84,12 +88,15 @@ impl Sim {
 
     fn look<T>(&self, pending_reports: &[PendingReport], decide: impl FnOnce(EdgeSnapshot) -> T) -> T {
         let Self { settings, job, related, credentials, pods, connected, .. } = self;
+        let older = older_with_output_dir(job, self.neighbours.iter().map(|(job, _)| job.clone()).collect());
+        let older_jobs: Vec<_> = self.neighbours.iter().filter(|(job, _)| older.contains(job)).cloned().collect();
         decide(EdgeSnapshot {
             now: self.now,
             settings,
             object: job,
             related,
             credentials,
+            older_jobs: &older_jobs,
             pods: &pods.iter().map(|pod| (&*pod.name, pod)).collect(),
             pending_reports,
             connected: &|_| *connected,
