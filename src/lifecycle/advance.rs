@@ -79,6 +79,7 @@ impl Transition<'_> {
         self.history.start_time = Some(deadline::start_time(observed, &self.active, &self.history));
         deadline::check(observed, &self.history)?;
         dependencies::check_succeeded(observed)?;
+        supervisor::check_required(observed, &self.active)?;
         storage::check_code(observed, &self.active)?;
         let (volume, is_ready) = storage::prepare_volume(observed, &self.active, &self.history);
         self.history.volume = volume;

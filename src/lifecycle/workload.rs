@@ -76,7 +76,10 @@ pub fn participation(observed: Observed, requirements: Option<&RoleRequirements>
         return Participation::Untouchable;
     }
     let is_held_back = spec.suspend || job.open_dependencies().next().is_some();
-    let may_run = |active: &&Active| !is_held_back && storage::check_code(&observed, active).is_ok();
+    let may_run = |active: &&Active| {
+        let checks = [supervisor::check_required, storage::check_code];
+        !is_held_back && checks.iter().all(|check| check(&observed, active).is_ok())
+    };
     let Some(active) = state.active().filter(may_run) else { return Participation::Out };
     let timing = Timing::new(&observed, &state, &history);
     let active = ActiveJob::new(&observed, &timing, active, &history);

@@ -18,6 +18,11 @@ pub const INSTRUCTION_FILE: &str = "instruction";
 pub const UID_FILE: &str = "uid";
 pub const SETTINGS_VARIABLE: &str = "BELLOWS_SUPERVISOR";
 
+/// The files that an MPI job's launcher gets in [`Mpi::folder`]. Horovod knows the last by its name.
+pub const HOST_FILE: &str = "hostfile";
+pub const HYDRA_HOST_FILE: &str = "machinefile";
+pub const REMOTE_SHELL: &str = "kubexec.sh";
+
 /// Begins every line that Bellows adds to a log. A report follows the line's words, as JSON.
 pub const LOG_PREFIX: &str = "[bellows] ";
 /// Begins the line which says that the copy of the log on the volume ends here.
@@ -74,6 +79,8 @@ pub struct Instruction {
     pub cause: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mpi: Option<Box<Mpi>>,
     /// They replace those of the container, which are of the attempt that the pod was made for.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, String>,
@@ -108,6 +115,30 @@ pub struct Group {
     pub rendezvous: Option<(String, u16)>,
 }
 
+/// The pod's place in a group that one of its pods, the launcher, starts with `mpirun`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Mpi {
+    pub own: Host,
+    pub launcher: Host,
+    /// In any pod but the launcher, the command is a setup that must succeed before the pod takes ranks.
+    pub runs_command: bool,
+    /// The pods that take ranks. Only the launcher is told of them.
+    pub hosts: Vec<Host>,
+    /// The ranks that each can take.
+    pub slots: u32,
+    /// Where the pod gets the remote shell, and the launcher its host files.
+    pub folder: String,
+}
+
+/// Where a pod's supervisor listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub name: String,
+    pub port: u16,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Report {
@@ -117,7 +148,8 @@ pub struct Report {
     pub state: State,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit: Option<CommandExit>,
-    /// Whether the attempt has had a connection to a peer. Absent while it is too early to say.
+    /// Whether the attempt has had a connection to a peer. Absent while it is too early to say. In an MPI job only the
+    /// launcher says this, and it means that every slot has a rank.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub has_peers: Option<bool>,
 }

@@ -298,7 +298,6 @@ fn allowed_sizes(written: &ElasticJobSpec, spec: &Spec) -> Result<Sizes, String>
 
 /// The training processes in one trainer: what the container tells its launcher, or else one per GPU.
 fn processes(container: &Value) -> Option<u32> {
-    const PROCESS_VARIABLES: [&str; 3] = ["PET_NPROC_PER_NODE", "PADDLE_NPROC_PER_NODE", "BELLOWS_MPI_SLOTS"];
     let list = |field: &str| container[field].as_array().into_iter().flatten();
     let words: Vec<&str> = list("command")
         .chain(list("args"))
@@ -307,10 +306,11 @@ fn processes(container: &Value) -> Option<u32> {
         .collect();
     let flag =
         words.windows(2).find(|pair| ["--nproc-per-node", "--nproc_per_node"].contains(&pair[0])).map(|pair| pair[1]);
-    let variable = list("env")
-        .find(|variable| PROCESS_VARIABLES.iter().any(|name| variable["name"] == *name))
-        .and_then(|v| v["value"].as_str());
-    let told = flag.or(variable).and_then(|number| number.parse::<u32>().ok());
+    let variable = |names: &[&str]| {
+        list("env").find(|variable| names.iter().any(|name| variable["name"] == *name))?["value"].as_str()
+    };
+    let told = variable(&["BELLOWS_MPI_SLOTS"]).or(flag).or(variable(&["PET_NPROC_PER_NODE", "PADDLE_NPROC_PER_NODE"]));
+    let told = told.and_then(|number| number.parse::<u32>().ok());
     told.map(|told| told.max(1)).or(devices(container, |name| name.ends_with("/gpu")))
 }
 

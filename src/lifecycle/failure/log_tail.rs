@@ -17,7 +17,7 @@ pub fn log_tail(log: &str) -> String {
     keep_end(&last.join("\n"), BYTES).into()
 }
 
-/// Whether a program died of losing a peer, in the words of gloo, NCCL, torchrun or gRPC.
+/// Whether a program died of losing a peer, in the words of gloo, NCCL, torchrun, gRPC or Open MPI.
 pub fn blames_a_peer(tail: &str) -> bool {
     let signs = [
         "Connection closed by peer",
@@ -26,6 +26,7 @@ pub fn blames_a_peer(tail: &str) -> bool {
         "RendezvousConnectionError",
         "DistNetworkError",
         "Socket closed",
+        "has lost communication with a remote daemon",
     ];
     signs.iter().any(|sign| tail.contains(sign))
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::cause::FailureCause;
-use crate::lifecycle::{ActiveJob, exit};
+use crate::lifecycle::{ActiveJob, exit, membership};
 use crate::model::{Failure, NodeCrash, Pod, TimeExt};
 
 /// A crash that begins on more nodes than this in one second is the job's own.
@@ -12,6 +12,11 @@ const MOST_NODES: usize = 3;
 /// `culprits` are the crashed pods whose logs blame no peer, earliest first, each with its hardware error.
 pub fn origin(job: &ActiveJob, culprits: &[(&Arc<Pod>, Option<&str>)]) -> Option<NodeCrash> {
     let (first, hardware_error) = culprits.first()?;
+    // A launcher fails with any of its ranks, on whichever node that was.
+    let is_launcher = job.spec.runtime.has_launcher && membership(first).slot == job.spec.first_rank();
+    if is_launcher && job.pods.current.values().any(|pod| membership(pod).slot.is_trainer() && pod.node != first.node) {
+        return None;
+    }
     let ended = exit(first).filter(|exit| exit.reason != "OOMKilled")?;
     let is_as_likely = |(pod, error): &&(&Arc<Pod>, Option<&str>)| {
         error.is_some() == hardware_error.is_some() && exit(pod).is_some_and(|exit| exit.finished == ended.finished)

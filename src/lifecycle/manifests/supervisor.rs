@@ -22,6 +22,7 @@ use crate::supervisor::protocol::{
 const ROOT: &str = "/.bellows";
 const PROGRAM_VOLUME: &str = "bellows-supervisor";
 const POD_VOLUME: &str = "bellows-pod";
+const HOSTS_VOLUME: &str = "bellows-mpi";
 /// Below the ports of the launchers, of node ports and of outgoing connections.
 const PROBE_PORTS: std::ops::Range<u16> = 20_000..29_000;
 /// The supervisor sets these, so a template may refer to them.
@@ -101,7 +102,8 @@ fn first_instruction(job: &Job, pod: &NewPod) -> Instruction {
         rendezvous: runtime.rendezvous_port().map(|usual| (first_rank, runtime::port(job, pod.attempt, 0, usual))),
     });
     let order = pod.supervisor.unwrap_or(Order::Run);
-    Instruction { attempt: pod.attempt, order, in_place: runs_in_place(spec), group, ..Instruction::default() }
+    let mpi = runtime.launch(job, &attempt).map(Box::new);
+    Instruction { attempt: pod.attempt, order, in_place: runs_in_place(spec), group, mpi, ..Instruction::default() }
 }
 
 /// `spec` is otherwise complete. The container's variables and arguments stay as they would be without a supervisor.
@@ -120,7 +122,17 @@ pub fn add_supervisor(spec: &mut Value, annotations: &mut Value, job: &Job, pod:
         json!({"name": POD_VOLUME, "downwardAPI": {"items": [told, file(UID_FILE, "metadata.uid")]}}),
     );
 
+    let instruction = first_instruction(job, pod);
+    if let Some(mpi) = &instruction.mpi {
+        push(&mut spec["volumes"], json!({"name": HOSTS_VOLUME, "emptyDir": {}}));
+        push(&mut spec["containers"][0]["volumeMounts"], json!({"name": HOSTS_VOLUME, "mountPath": mpi.folder}));
+    }
+
     let container = &mut spec["containers"][0];
+    // A trainer that only takes a launcher's ranks needs none.
+    if !container["command"][0].is_string() {
+        (container["command"], container["args"]) = (json!([]), Value::Null);
+    }
     push(&mut container["volumeMounts"], program_mount);
     push(&mut container["volumeMounts"], json!({"name": POD_VOLUME, "mountPath": format!("{ROOT}/{POD_FOLDER}")}));
     if let Some(command) = container["command"].as_array_mut() {
@@ -131,7 +143,7 @@ pub fn add_supervisor(spec: &mut Value, annotations: &mut Value, job: &Job, pod:
     }
     // The kubelet would expand $(NAME) in it.
     push(&mut container["env"], variable(SETTINGS_VARIABLE, json!(settings).to_string().replace('$', "$$")).entry);
-    annotations[labels::INSTRUCTION] = json!(first_instruction(job, pod)).to_string().into();
+    annotations[labels::INSTRUCTION] = json!(instruction).to_string().into();
 }
 
 /// An init container that asks for what the trainer does adds nothing to the pod's requests, and satisfies the same

@@ -15,7 +15,9 @@ pub fn clean_up(observed: &Observed, state: &JobState, history: &History) -> Vec
     let (spec, now, finished) = (&observed.job.spec, observed.now, state.finished());
     // Whoever decides the job may finish a moment before the rest, whose logs are lost if they are deleted.
     let training = state.outcome().or(finished.map(|finished| &finished.result));
+    // A launcher outlasts its ranks, and has their output.
     let is_winding_down = spec.success != Success::AllTrainers
+        && !spec.runtime.has_launcher
         && training.is_some_and(|ended| ended.phase == Phase::Succeeded && now.since(ended.time) < WIND_DOWN);
     // The pods of a job that never trained have nothing to show, and the status says why.
     let has_trained = finished.is_none_or(|finished| !finished.failed_to_fetch);

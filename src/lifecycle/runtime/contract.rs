@@ -6,6 +6,7 @@ use super::Variable;
 use crate::api::Options;
 use crate::lifecycle::{membership, naming::address, pod_name};
 use crate::model::{Coupling, History, Job, Pod, Role, RuntimeId, Slot, Spec};
+use crate::supervisor::protocol::Mpi;
 
 /// The most pods that one variable can name, since Linux limits a variable to 128 KiB.
 pub const MAX_LISTED_PEERS: u32 = 1000;
@@ -44,6 +45,11 @@ pub trait Runtime: Sync {
     /// supervisors. Such a job cannot run without supervisors, and that pod's exit is its result.
     fn has_launcher(&self) -> bool {
         false
+    }
+
+    /// What the supervisor of a ranked pod is told of the launcher and its hosts, if the runtime has a launcher.
+    fn launch(&self, _: &Job, _: &Attempt) -> Option<Mpi> {
+        None
     }
 
     /// Whether one variable names every trainer, which limits the job to [`MAX_LISTED_PEERS`] of them.

@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use super::command::may_need_supervisor;
-use crate::lifecycle::{ActiveJob, JobSettings, exit, manifests::runs_in_place, membership, runtime, supervision};
-use crate::model::{History, Installation, Job, Pod, Role, Slot, Spec, TimeExt, Unavailable};
+use crate::lifecycle::{
+    ActiveJob, JobSettings, Observed, Stop, exit, manifests::runs_in_place, membership, runtime, supervision,
+};
+use crate::model::{Active, History, Installation, Job, Phase, Pod, Reason, Role, Slot, Spec, TimeExt, Unavailable};
 
 /// How long a job does without supervisors after one could not be installed.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -16,16 +18,31 @@ fn ranked_roles(spec: &Spec) -> impl Iterator<Item = &Role> {
     spec.all_roles().filter(|role| spec.is_ranked(&Slot { role: role.name.clone(), index: 0 }))
 }
 
-/// Without a `command` nobody but the node knows what the container runs.
+/// Without a `command` nobody but the node knows what the container runs. A launcher's trainers need not run anything.
 pub fn can_supervise(spec: &Spec, settings: &JobSettings) -> bool {
     let suits = |role: &Role| {
         let pod = &role.template["spec"];
-        pod["containers"][0]["command"][0].is_string() && role.in_place.is_none() && pod["os"]["name"] != "windows"
+        let has_command = pod["containers"][0]["command"][0].is_string();
+        (has_command || spec.runtime.has_launcher) && role.in_place.is_none() && pod["os"]["name"] != "windows"
     };
     spec.supervisor
         && spec.runtime.is_group
         && settings.storage.transfer_image.is_some()
         && ranked_roles(spec).all(suits)
+}
+
+/// Holds back a job whose launcher could not reach its trainers. One that runs has its supervisors already.
+pub fn check_required(observed: &Observed, active: &Active) -> Result<(), Stop> {
+    let runtime = observed.job.spec.runtime;
+    let lack = match observed.supervisor_refusal {
+        _ if !runtime.has_launcher || active.phase == Phase::Running || observed.problem().is_some() => return Ok(()),
+        Some(why) => format!("the API server refuses pods that have one: {why}"),
+        None if observed.settings.storage.transfer_image.is_none() => {
+            "the daemon has no --transfer-image to take it from; ask an administrator".into()
+        }
+        None => return Ok(()),
+    };
+    Err(Stop::Await(Reason::SetupFailed, format!("the {} runtime needs a supervisor, and {lack}", runtime.name)))
 }
 
 pub fn is_wanted(job: &ActiveJob) -> bool {
@@ -65,7 +82,9 @@ pub fn why_pods_are_replaced(Job { spec, status, .. }: &Job) -> Option<&str> {
         _ if !spec.runtime.is_group || status.training_end().is_some() => return None,
         Some(unavailable) => &unavailable.message,
         None if !spec.supervisor => "spec.supervisor is false",
-        None if !container["command"][0].is_string() => "its container has no command for a supervisor to run",
+        None if !container["command"][0].is_string() && !spec.runtime.has_launcher => {
+            "its container has no command for a supervisor to run"
+        }
         None if !runs_in_place(spec) => "its container has a probe or a preStop hook",
         None if History::read(status).is_on_scratch() => "its volume is scratch",
         None if status.supervisor.replaces_pods => {
@@ -81,8 +100,12 @@ pub struct Fallback {
     pub restart: Option<String>,
 }
 
-/// A job whose supervisor cannot be had runs without.
+/// A job whose supervisor cannot be had runs without. One with a launcher cannot, so for it that is like any other image
+/// that cannot be pulled or run.
 pub fn fall_back(job: &ActiveJob) -> Fallback {
+    if job.spec.runtime.has_launcher {
+        return Fallback { unavailable: None, restart: None };
+    }
     let (now, known) = (job.observed.now, &job.history.supervisor.unavailable);
     let installation = |pod: &'_ Pod| supervision(pod).map(|supervision| supervision.installation.clone());
     let works_elsewhere = job.observed.pods.iter().any(|pod| installation(pod) == Some(Installation::Done));

@@ -9,8 +9,12 @@ use crate::model::{History, TimeExt};
 use crate::supervisor::protocol::PEER_PATIENCE;
 
 const IF_ON_PURPOSE: &str = "if they are meant to work alone, set spec.runtime to Independent";
+const IDLE_SLOTS: &str = "some of its trainers' slots have no rank, so they are idle; run mpirun with no -np, or with \
+     -np $(BELLOWS_MPI_RANKS), or set BELLOWS_MPI_SLOTS to the ranks that one trainer is to run. If mpirun has not \
+     started at all, the launcher's log names the trainer that it waits for";
 
-/// Once a group has formed, later attempts of the same spec are taken to form one too.
+/// Once a group has formed, later attempts of the same spec are taken to form one too. That is not so with a launcher,
+/// whose command may name a number of ranks that suits only one size.
 ///
 /// A trainer that has met nobody may be waiting for a peer that is slow to start, and a very short connection may show at
 /// only one of its ends. So its word counts only once all have run for a while, or the job has its `ending` and no
@@ -29,7 +33,8 @@ pub fn group_formed(job: &ActiveJob, ending: Option<&Ending>) -> Option<bool> {
     let is_fair = if ending.is_some() { !ranked.any(ended_in_doubt) } else { ranked.all(has_had_time) };
     let verdicts =
         job.pods.current.values().filter_map(|pod| report(pod)?.has_peers.filter(|has_peers| *has_peers || is_fair));
-    verdicts.chain(job.history.supervisor.group_formed).max()
+    let (now, before) = (verdicts.max(), job.history.supervisor.group_formed);
+    if job.spec.runtime.has_launcher { now.or(before) } else { now.max(before) }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +53,13 @@ pub struct GroupWarning {
 /// What to tell the job's owner, if its trainers seem to train alone.
 pub fn group_warning(observed: &Observed, history: &History) -> Option<GroupWarning> {
     let spec = &observed.job.spec;
+    let seen = |message| {
+        (history.supervisor.group_formed == Some(false))
+            .then_some(GroupWarning { evidence: Evidence::NoConnection, message })
+    };
+    if spec.runtime.has_launcher {
+        return seen(IDLE_SLOTS.into());
+    }
     let mut members = observed.pods.iter().filter(|pod| {
         let member = membership(pod);
         member.slot.is_trainer() && member.revision == spec.revision && spec.ranks(member.size) > 1
@@ -55,13 +67,11 @@ pub fn group_warning(observed: &Observed, history: &History) -> Option<GroupWarn
     if members.next_back().is_some_and(|pod| supervision(pod).is_none()) {
         return judge_command(observed, history);
     }
-    let message = format!(
+    seen(format!(
         "its trainers have not connected to each other, so each may be training alone; have the script set up \
          distributed training, as with torch.distributed.init_process_group or jax.distributed.initialize, or, \
          {IF_ON_PURPOSE}"
-    );
-    (history.supervisor.group_formed == Some(false))
-        .then_some(GroupWarning { evidence: Evidence::NoConnection, message })
+    ))
 }
 
 /// Without a supervisor nobody sees the connections, and nobody overrides the launcher.

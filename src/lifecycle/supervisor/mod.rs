@@ -11,7 +11,8 @@ mod in_place;
 mod reports;
 
 pub use availability::{
-    Fallback, can_supervise, fall_back, has_mixed_pods, is_supervised, is_wanted, stages, why_pods_are_replaced,
+    Fallback, can_supervise, check_required, fall_back, has_mixed_pods, is_supervised, is_wanted, stages,
+    why_pods_are_replaced,
 };
 pub use group::{Evidence, GroupWarning, group_formed, group_warning};
 pub use in_place::{Fate, Kept, can_stay, fates, is_ready_for_attempt, kept_pods, let_exit};

@@ -111,7 +111,7 @@ pub struct ReportWanted {
     pub is_urgent: bool,
 }
 
-/// A group that has formed and runs needs none.
+/// A group that has formed and runs needs none, unless it has a launcher, whose next `mpirun` may be a smaller one.
 pub fn reports_wanted(job: &ActiveJob) -> Vec<ReportWanted> {
     let now = job.observed.now;
     let next_read = |pod: &Arc<Pod>, interval: Duration, is_urgent| {
@@ -128,7 +128,12 @@ pub fn reports_wanted(job: &ActiveJob) -> Vec<ReportWanted> {
         };
         next_read(pod, spaced(supervision.told, WHILE_STOPPING), true).filter(|_| is_awaited)
     });
-    let witness = job.pods.trainers().last().filter(|_| job.history.supervisor.group_formed != Some(true));
+    let is_in_doubt =
+        |pod: &&Arc<Pod>| job.history.supervisor.group_formed != Some(true) && job.spec.ranks(membership(pod).size) > 1;
+    let witness = match job.spec.runtime.has_launcher {
+        true => job.pods.current.get(&job.spec.first_rank()).copied(),
+        false => job.pods.trainers().last().filter(is_in_doubt),
+    };
     let running = job.pods.current.values().filter_map(|pod| {
         let supervision = supervision(pod).filter(|supervision| supervision.order == Order::Run)?;
         let since = running_since(pod).filter(|_| pod.deletion.is_none())?;
@@ -138,8 +143,7 @@ pub fn reports_wanted(job: &ActiveJob) -> Vec<ReportWanted> {
             let is_news = now.since(unready) < ANSWER_PATIENCE;
             return next_read(pod, spaced(unready, WHILE_NOT_READY), is_news).map(not_at_once);
         }
-        let is_witness =
-            witness.is_some_and(|witness| witness.uid == pod.uid) && job.spec.ranks(membership(pod).size) > 1;
+        let is_witness = witness.is_some_and(|witness| witness.uid == pod.uid);
         next_read(pod, spaced(since, WHILE_FORMING), false).filter(|_| is_witness).map(not_at_once)
     });
     stopping.chain(running).collect()

@@ -5,6 +5,7 @@ mod first_start;
 mod gpu_types;
 mod life;
 mod manifests;
+mod mpi;
 mod properties;
 mod roles;
 mod storage;

@@ -13,7 +13,7 @@ pub struct Supervisors {
     /// No process runs, and no log can be read.
     is_hollow: bool,
     is_unreachable: bool,
-    has_peers: Option<bool>,
+    pub has_peers: Option<bool>,
 }
 
 impl Sim {
@@ -81,7 +81,7 @@ impl Sim {
         assert!(running.len() <= 1, "attempts {running:?} run at once");
     }
 
-    fn command_fails(&mut self, index: u32, failed_to_rerun: bool) {
+    pub(super) fn command_fails(&mut self, index: u32, failed_to_rerun: bool) {
         let (uid, finished) = (self.trainer(index), self.now.timestamp());
         let report = self.supervisors.reports.get_mut(&uid).unwrap();
         report.state = State::Exited;
@@ -107,7 +107,7 @@ fn supervised(runtime: &str, min: u32, max: u32) -> Value {
 
 /// Runs the story once for each write after which the daemon could die.
 fn despite_a_crash_at_any_write(story: impl Fn(&mut Sim, &str)) {
-    for runtime in ["Torch", "TensorFlow"] {
+    for runtime in ["Torch", "TensorFlow", "MPI"] {
         for writes in 0.. {
             let mut sim = Sim::start(&supervised(runtime, 2, 4));
             sim.writes_left = writes;

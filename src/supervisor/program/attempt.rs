@@ -15,6 +15,7 @@ use nix::{sys::signal::Signal, unistd::Pid};
 use super::{
     checkpoints::Checkpoints,
     environment::Launch,
+    mpi,
     output::Output,
     peers::Peers,
     processes::{self, Process},
@@ -26,8 +27,9 @@ use super::{
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 /// Where no peers tell how far a command has come, one that fails within this time may have failed at its setup.
 const SETUP: Duration = Duration::from_secs(60);
-/// How PyTorch, NCCL, CUDA, OpenMP and Python name the shared memory that a killed process leaves behind.
-const SEGMENTS: [&str; 6] = ["torch_", "nccl-", "cuda.shm.", "__KMP_REGISTERED_LIB_", "psm_", "sem.mp-"];
+/// How PyTorch, NCCL, CUDA, OpenMP, Python and Open MPI name the shared memory that a killed process leaves behind.
+const SEGMENTS: [&str; 8] =
+    ["torch_", "nccl-", "cuda.shm.", "__KMP_REGISTERED_LIB_", "psm_", "sem.mp-", "vader_segment.", "sm_segment."];
 
 pub struct Attempt {
     command: Pid,
@@ -41,7 +43,9 @@ pub struct Attempt {
     oom_kills: u64,
     /// What was in `/dev/shm` before it, if that belongs to this pod alone.
     shared_memory: Option<HashSet<PathBuf>>,
-    pub peers: Peers,
+    peers: Peers,
+    /// Present in an MPI job.
+    mpi: Option<(PathBuf, mpi::Stopping)>,
     pub checkpoints: Checkpoints,
 }
 
@@ -69,9 +73,12 @@ impl Attempt {
         if told.group.as_ref().is_some_and(|group| group.rendezvous.is_some()) && script.contains("PYTHONPATH") {
             shims::add(folder, &mut launch);
         }
+        let checkpoints = Checkpoints::new(&settings.volumes, &launch, &script);
+        told.mpi.iter().try_for_each(|group| mpi::prepare(folder, group, &mut launch))?;
         let [program, arguments @ ..] = &launch.command[..] else { return Err(io::Error::other("no command")) };
         let (oom_kills, shared_memory) = (oom_kills(), settings.owns_shared_memory.then(shared_memory));
-        let peers = Peers::new(folder, settings, told.group.as_ref());
+        // The pods of an MPI job are connected even if no rank runs, so its launcher counts the ranks instead.
+        let peers = Peers::new(folder, settings, told.group.as_ref().filter(|_| told.mpi.is_none()));
         let (stdout, stderr) = output.pipes()?;
         let mut child = Command::new(program);
         let child = child.args(arguments).env_clear().envs(&launch.variables).stdout(stdout).stderr(stderr).spawn();
@@ -86,7 +93,8 @@ impl Attempt {
             oom_kills,
             shared_memory,
             peers,
-            checkpoints: Checkpoints::new(&settings.volumes, &launch, &script),
+            mpi: told.mpi.is_some().then(|| (folder.into(), mpi::Stopping::default())),
+            checkpoints,
         })
     }
 
@@ -108,6 +116,18 @@ impl Attempt {
         self.exit.map(|(code, _)| code)
     }
 
+    pub fn is_mpi(&self) -> bool {
+        self.mpi.is_some()
+    }
+
+    /// Whether it works with the job's other pods, once that can be said.
+    pub fn has_peers(&mut self, exit: Option<&CommandExit>) -> Option<bool> {
+        match &self.mpi {
+            Some((folder, _)) => mpi::read_verdict(folder).uses_all_slots,
+            None => self.peers.verdict(exit),
+        }
+    }
+
     /// Returns how it ended, once all its processes have. Fails if one of them will not.
     pub fn follow(&mut self, before: Option<&Outcome>) -> io::Result<Option<Outcome>> {
         self.peers.look();
@@ -118,9 +138,21 @@ impl Attempt {
         match (self.exit, &mut self.stopping) {
             (Some(exit), _) if !has_children => return Ok(Some(self.finish(exit, before))),
             (_, Some((since, signalled))) if since.elapsed() < self.grace || signalled.is_empty() => {
-                let unsignalled = |pid: &Pid| signalled.insert(*pid);
-                let due = processes::to_terminate(&processes::descendants(), self.command);
-                due.into_iter().filter(unsignalled).for_each(|pid| processes::send(pid, Signal::SIGTERM));
+                let terminate = |pid: Pid| {
+                    if signalled.insert(pid) {
+                        processes::send(pid, Signal::SIGTERM);
+                    }
+                };
+                match &mut self.mpi {
+                    Some((_, stopping)) => {
+                        stopping.advance(self.command, terminate);
+                        // If the agent has just ended, all that is left may be spared, and must still be killed in time.
+                        signalled.insert(self.command);
+                    }
+                    None => {
+                        processes::to_terminate(&processes::descendants(), self.command).into_iter().for_each(terminate)
+                    }
+                }
             }
             // As a container runtime does with what is left when the command exits or the grace period ends.
             (Some(_), _) | (_, Some(_)) => self.kill_all(&processes::descendants())?,
@@ -146,7 +178,8 @@ impl Attempt {
             shared_memory().difference(earlier).filter(is_segment).for_each(|path| _ = fs::remove_file(path));
         }
         let (length, was_stopped) = (self.started.0.elapsed(), self.stopping.is_some());
-        let has_met = self.peers.has_met();
+        let has_met =
+            self.mpi.as_ref().map_or(self.peers.has_met(), |(folder, _)| mpi::read_verdict(folder).has_had_ranks);
         let failed_at_setup = code != 0 && !was_stopped && !has_met;
         // The run before got further: it met the peers that this one has not, or it lasted much longer.
         let did_better = |before: &Outcome| match self.peers.are_expected() {

@@ -6,6 +6,7 @@ mod attempt;
 mod checkpoints;
 mod environment;
 mod log_file;
+mod mpi;
 mod output;
 mod peers;
 mod processes;
@@ -38,9 +39,12 @@ fn run(arguments: &[OsString]) -> io::Result<u8> {
     let program = env::current_exe()?;
     let folder = program.parent().unwrap_or(&program);
     match arguments {
+        [name, rest @ ..] if mpi::is_stand_in(name) => mpi::stand_in(folder, rest),
         [name, rest @ ..] if !Path::new(name).ends_with(protocol::PROGRAM) => Err(shims::pass_on(folder, name, rest)),
         [_, verb, command @ ..] if verb == "run" => supervise::supervise(folder, command),
         [_, verb, name] if verb == "resolve" => peers::resolve(folder, &name.to_string_lossy()).map(|()| 0),
+        [_, verb, command @ ..] if verb == "mpi" => mpi::run(folder, command),
+        [_, verb, name] if verb == "addresses" => mpi::print_addresses(&name.to_string_lossy()).map(|()| 0),
         [_, verb] if verb == "check" => Ok(0),
         _ => Err(io::Error::other(format!("usage: {} run COMMAND...", protocol::PROGRAM))),
     }

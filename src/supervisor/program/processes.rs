@@ -5,7 +5,11 @@
 
 use std::{
     fs, io,
-    os::unix::fs::{FileTypeExt, MetadataExt},
+    os::unix::{
+        fs::{FileTypeExt, MetadataExt},
+        process::ExitStatusExt,
+    },
+    process::ExitStatus,
 };
 
 use nix::{
@@ -25,12 +29,12 @@ pub struct Process {
     pub pid: Pid,
     pub parent: Pid,
     pub name: String,
-    kind: Kind,
+    pub kind: Kind,
     local_rank: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub enum Kind {
     Program,
     /// It does not pass SIGTERM on. It must get one too, or it would go on to its next command.
     Shell,
@@ -63,13 +67,22 @@ pub fn reap() -> (Vec<(Pid, i32)>, bool) {
     }
 }
 
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8
+}
+
 /// Parents come before their children.
 pub fn descendants() -> Vec<Process> {
+    descendants_of(Pid::this())
+}
+
+pub fn descendants_of(ancestor: Pid) -> Vec<Process> {
     let describe = |(pid, parent, name)| {
         let local_rank = words(pid, "environ").iter().find_map(|word| word.strip_prefix("LOCAL_RANK=").map(Into::into));
         Process { pid, parent, name, kind: kind(pid), local_rank }
     };
-    outlines().into_iter().map(describe).collect()
+    outlines(ancestor).into_iter().map(describe).collect()
 }
 
 /// By all descendants, to files or anything else. A process's count includes those of the children that it has reaped.
@@ -78,13 +91,13 @@ pub fn bytes_written() -> u64 {
         let counts = fs::read_to_string(format!("/proc/{pid}/io")).ok()?;
         counts.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse::<u64>().ok())
     };
-    outlines().into_iter().filter_map(of).sum()
+    outlines(Pid::this()).into_iter().filter_map(of).sum()
 }
 
-fn outlines() -> Vec<(Pid, Pid, String)> {
+fn outlines(ancestor: Pid) -> Vec<(Pid, Pid, String)> {
     let numbers = fs::read_dir("/proc").into_iter().flatten().flatten();
     let mut others: Vec<_> = numbers.filter_map(|entry| outline(entry.file_name().to_str()?.parse().ok()?)).collect();
-    let (mut found, mut parents) = (Vec::new(), vec![Pid::this()]);
+    let (mut found, mut parents) = (Vec::new(), vec![ancestor]);
     while let Some(parent) = parents.pop() {
         for child in others.extract_if(.., |(_, its_parent, _)| *its_parent == parent) {
             parents.push(child.0);
@@ -147,15 +160,16 @@ pub fn to_terminate(descendants: &[Process], command: Pid) -> Vec<Pid> {
 mod tests {
     use super::*;
 
+    impl Process {
+        pub fn for_test(pid: i32, parent: i32, kind: Kind, local_rank: &str) -> Self {
+            let local_rank = Some(local_rank.to_owned()).filter(|rank| !rank.is_empty());
+            Self { pid: Pid::from_raw(pid), parent: Pid::from_raw(parent), name: String::new(), kind, local_rank }
+        }
+    }
+
     /// Each is a number, its parent's, its kind and its local rank. The supervisor is 1, and the command 2.
     fn terminated(tree: &[(i32, i32, Kind, &str)]) -> Vec<i32> {
-        let process = |&(pid, parent, kind, rank): &(i32, i32, Kind, &str)| Process {
-            pid: Pid::from_raw(pid),
-            parent: Pid::from_raw(parent),
-            name: String::new(),
-            kind,
-            local_rank: Some(rank.to_owned()).filter(|rank| !rank.is_empty()),
-        };
+        let process = |&(pid, parent, kind, rank): &(i32, i32, Kind, &str)| Process::for_test(pid, parent, kind, rank);
         let tree: Vec<_> = tree.iter().map(process).collect();
         to_terminate(&tree, Pid::from_raw(2)).into_iter().map(Pid::as_raw).collect()
     }

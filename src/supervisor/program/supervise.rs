@@ -183,7 +183,8 @@ impl Supervisor<'_> {
         while self.probe.as_ref().is_some_and(|probe| probe.accept().is_ok()) {}
         let ended = attempt.follow(self.outcome.as_ref().map(|(outcome, _)| outcome))?;
         let (saved, has_peers) =
-            (attempt.checkpoints.saved(), attempt.peers.verdict(ended.as_ref().map(|outcome| &outcome.exit)));
+            (attempt.checkpoints.saved(), attempt.has_peers(ended.as_ref().map(|outcome| &outcome.exit)));
+        let is_mpi = attempt.is_mpi();
         if ended.is_some() {
             self.output.drain();
         }
@@ -192,11 +193,15 @@ impl Supervisor<'_> {
         }
         if has_peers.is_some() && has_peers != self.report.has_peers {
             self.report.has_peers = has_peers;
-            let alone = "this trainer has not connected to any other trainer of its job, so it may be training alone";
-            self.say(
-                self.report.state,
-                if has_peers == Some(true) { "connected to the other trainers" } else { alone },
-            );
+            let words = match (has_peers == Some(true), is_mpi) {
+                (true, false) => "connected to the other trainers",
+                (false, false) => {
+                    "this trainer has not connected to any other trainer of its job, so it may be training alone"
+                }
+                (true, true) => "every slot of the trainers has a rank",
+                (false, true) => "some slots of the trainers have no rank, so they are idle",
+            };
+            self.say(self.report.state, words);
         }
         if let Some(outcome) = ended {
             let killed = if outcome.was_killed { ", and what outlasted the grace period was killed" } else { "" };

@@ -1,7 +1,8 @@
-//! The supervisor: by itself in `process`, and in real pods in the rest.
+//! The supervisor: by itself in `process` and `remote_shell`, and in real pods in the rest.
 
 mod faults;
 mod hollow;
 mod launchers;
 mod pods;
 mod process;
+mod remote_shell;

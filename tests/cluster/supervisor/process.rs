@@ -14,17 +14,22 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-struct Container {
+pub(super) struct Container {
     supervisor: Child,
-    root: TempDir,
+    pub(super) root: TempDir,
 }
 
 impl Container {
     fn start(script: &str, grace_seconds: u32) -> Self {
+        Self::start_with(script, grace_seconds, |root| tell(root, 0, "Run"))
+    }
+
+    /// `prepare` writes the first instruction.
+    pub(super) fn start_with(script: &str, grace_seconds: u32, prepare: impl FnOnce(&Path)) -> Self {
         let root = tempfile::tempdir().unwrap();
         assert!(bellows().arg("install-supervisor").arg(root.path().join("supervisor")).status().unwrap().success());
         fs::create_dir(root.path().join("pod")).unwrap();
-        tell(root.path(), 0, "Run");
+        prepare(root.path());
         let log = File::options().append(true).create(true).open(root.path().join("log")).unwrap();
         let supervisor = Command::new(root.path().join("supervisor/bellows-supervisor"))
             .args(["run", "sh", "-c", script])
@@ -37,16 +42,16 @@ impl Container {
         Self { supervisor, root }
     }
 
-    fn read(&self, file: &str) -> String {
+    pub(super) fn read(&self, file: &str) -> String {
         fs::read_to_string(self.root.path().join(file)).unwrap_or_default()
     }
 
     #[track_caller]
-    fn logs(&self, words: &str) {
+    pub(super) fn logs(&self, words: &str) {
         eventually(words, || self.read("log").contains(words).then_some(()));
     }
 
-    fn tell(&self, attempt: u32, order: &str) {
+    pub(super) fn tell(&self, attempt: u32, order: &str) {
         tell(self.root.path(), attempt, order);
     }
 
@@ -54,12 +59,12 @@ impl Container {
         kill(Pid::from_raw(self.supervisor.id().cast_signed()), signal).unwrap();
     }
 
-    fn exit_code(&mut self) -> Option<i32> {
+    pub(super) fn exit_code(&mut self) -> Option<i32> {
         eventually("the supervisor to exit", || self.supervisor.try_wait().unwrap()).code()
     }
 
     /// Of the process whose number the script has written to this file.
-    fn is_alive(&self, file: &str) -> bool {
+    pub(super) fn is_alive(&self, file: &str) -> bool {
         Path::new("/proc").join(self.read(file).trim().parse::<u32>().unwrap().to_string()).exists()
     }
 }
