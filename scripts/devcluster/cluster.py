@@ -182,6 +182,7 @@ def _serve(arguments: argparse.Namespace) -> None:
                 object_store=arguments.object_store,
             )
             facts.update(node=isolation.NODE_NAME, image=image.NAME, shared=_make_shared(directory))
+            facts.update(mpi_images={mpi.name: name for mpi, name in image.mpi_images().items()})
             facts.update(launchers=tools.LAUNCHERS.root)
             facts.update(paddle=tools.PADDLE.root, transformers=tools.TRANSFORMERS.root)
         else:

@@ -41,12 +41,12 @@ class Bundle:
         return self.root / "bin"
 
     def fetch(self) -> None:
-        if self._is_installed():
+        if self.is_installed():
             return
         CACHE.mkdir(parents=True, exist_ok=True)
         with (CACHE / f"{self.name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if self._is_installed():
+            if self.is_installed():
                 return
             say(f"fetching {self.name}: {', '.join(self.packages)}")
             started = time.monotonic()
@@ -67,7 +67,7 @@ class Bundle:
         # Environments embed their own path, so a moved one has to be installed again.
         return "\n".join([str(self.root), *self.packages])
 
-    def _is_installed(self) -> bool:
+    def is_installed(self) -> bool:
         return self._stamp.exists() and self._stamp.read_text() == self._identity
 
 
@@ -271,9 +271,8 @@ GROUPS = {
     "paddle": (PADDLE,),
     "transformers": (TRANSFORMERS,),
     "launchers": (LAUNCHERS,),
-    "open-mpi": (OPEN_MPI_4, OPEN_MPI_5),
-    "mpich": (MPICH,),
     "kubeflow": (KUBEFLOW, BASH),
+    "mpi": (OPEN_MPI_4, OPEN_MPI_5, MPICH),
     "object-store": (SEAWEED, RCLONE),
     "lint": (LINTERS,),
 }

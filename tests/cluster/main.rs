@@ -33,6 +33,7 @@ mod limits;
 mod login;
 mod migration;
 mod monitoring;
+mod mpi;
 mod placement;
 mod real_code;
 mod real_kubelet;

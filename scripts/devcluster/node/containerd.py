@@ -83,6 +83,6 @@ def _base_spec() -> str:
     del spec["linux"]["cgroupsPath"]
     spec["mounts"] += [
         {"destination": target, "type": "bind", "source": str(source), "options": ["rbind", "ro"]}
-        for target, source in image.MOUNTS.items()
+        for target, source in image.mounts().items()
     ]
     return json.dumps(spec)

@@ -15,11 +15,10 @@ from pathlib import Path
 from ..api import Json
 from ..paths import EXAMPLES
 from ..processes import output_of
-from ..tools import DEBIAN, KUBERNETES, PYTORCH
+from ..tools import DEBIAN, GROUPS, KUBERNETES, PYTORCH, Bundle
 
 NAME = "bellows.local/pytorch:dev"
 SANDBOX_NAME = "bellows.local/pause:dev"
-MOUNTS = {"/opt/conda": PYTORCH.root, "/opt/kubernetes": KUBERNETES.root, "/examples": EXAMPLES}
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # Their own scripts name the interpreter by its path on the host. All but torchrun need a bundle
@@ -45,12 +44,26 @@ def busybox() -> Path:
     return next((DEBIAN.root / "busybox-static").glob("**/bin/busybox"))
 
 
+def mpi_images() -> dict[Bundle, str]:
+    """An image for each MPI that has been fetched, with its `mpirun` and `python` on the PATH."""
+    return {mpi: f"bellows.local/{mpi.name}:dev" for mpi in GROUPS["mpi"] if mpi.is_installed()}
+
+
+def mounts() -> dict[str, Path]:
+    usual = {"/opt/conda": PYTORCH.root, "/opt/kubernetes": KUBERNETES.root, "/examples": EXAMPLES}
+    # An MPI finds its daemon and its plug-ins by the path at which it was installed.
+    return {**usual, **{str(mpi.root): mpi.root for mpi in mpi_images()}}
+
+
 def write_archive(path: Path) -> None:
-    """Writes this image and the sandbox's, which share their layer."""
+    """Writes this image, those with an MPI and the sandbox's, which share their layer."""
     env = ["PATH=/usr/local/bin:/opt/conda/bin:/bin"]
     # A shell, because in a pod that shares its processes the sandbox has to reap orphans.
     commands = {NAME: ["sh"], SANDBOX_NAME: ["sh", "-c", "while :; do sleep 86400; done"]}
-    save(path, _layer(), {name: {"Cmd": command, "Env": env} for name, command in commands.items()})
+    settings = {name: {"Cmd": command, "Env": env} for name, command in commands.items()}
+    for mpi, name in mpi_images().items():
+        settings[name] = {"Cmd": ["sh"], "Env": [f"PATH={mpi.bin}:/bin"]}
+    save(path, _layer(), settings)
 
 
 def save(path: Path, layer: bytes, settings: dict[str, Json]) -> None:

@@ -24,7 +24,7 @@ pub use serde_json::{Value, json};
 pub use stage::{Stage, container, node, terminated};
 
 pub use stores::Etcd;
-pub use training::{Training, UNMEASURED};
+pub use training::{Training, UNMEASURED, fetch_tools};
 pub use user::*;
 pub use web::*;
 

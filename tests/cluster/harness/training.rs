@@ -7,6 +7,12 @@ use super::*;
 /// Trainers that share two cores are no faster for being more, and would be shrunk if their speed were read.
 pub const UNMEASURED: &str = "--progress-interval=0s";
 
+/// Fetches a group of `scripts/tools`.
+pub fn fetch_tools(group: &str) {
+    let tools = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tools");
+    assert!(std::process::Command::new(tools).arg(group).status().unwrap().success());
+}
+
 pub struct Training {
     pub stage: Stage,
     pub folder: PathBuf,
@@ -26,6 +32,17 @@ impl Training {
         Self { folder: text(&stage.cluster.info["shared"]).into(), stage }
     }
 
+    /// As [`Self::supervised`], on a node that has the images of [`Self::mpi_image`].
+    pub fn with_mpi(flags: &[&str]) -> Self {
+        fetch_tools("mpi");
+        Self::supervised(flags)
+    }
+
+    /// An image with `mpirun`, `python` and mpi4py, and no SSH. `mpi` is `openmpi-4`, `openmpi-5` or `mpich`.
+    pub fn mpi_image(&self, mpi: &str) -> &str {
+        self.stage.cluster.info["mpi_images"][mpi].as_str().unwrap()
+    }
+
     pub fn log(&self, pod: &str) -> String {
         self.stage.cluster.kubectl(&["logs", pod, "-c", "main"]).unwrap()
     }
@@ -41,8 +58,7 @@ impl Training {
 
     /// Gives the job the Python packages of a group of `scripts/tools`.
     pub fn with_packages(&self, job: Value, group: &str) -> Value {
-        let tools = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/tools");
-        assert!(std::process::Command::new(tools).arg(group).status().unwrap().success());
+        fetch_tools(group);
         let volume = |name: &str| json!({"name": name, "hostPath": {"path": self.stage.cluster.info[name]}});
         let mounts = json!([{"name": "shared", "mountPath": "/shared"}, {"name": group, "mountPath": "/packages"}]);
         let variables = [("PYTHONPATH", "/packages"), ("LD_LIBRARY_PATH", "/opt/conda/lib"), ("HF_HUB_OFFLINE", "1")];
