@@ -20,7 +20,11 @@ fn stage() -> Stage {
 /// Submits the example with these edits, and returns the job's name and training id.
 fn submit(stage: &Stage, user: &User, edits: &[(&str, &str)]) -> (String, String) {
     let (cluster, images) = (&stage.cluster, stage.cluster.path("images.yaml"));
-    std::fs::write(&images, json!({"pytorch": cluster.info["image"]}).to_string()).unwrap();
+    std::fs::write(
+        &images,
+        json!({"pytorch": cluster.info["image"], "horovod": cluster.info["mpi_images"]["openmpi-4"]}).to_string(),
+    )
+    .unwrap();
     let usual = [
         ("https://s3.example.com", cluster.s3("endpoint_for_pods")),
         ("USER", cluster.s3("access_key")),
@@ -85,6 +89,30 @@ fn two_learners_download_train_and_store_whether_they_succeed_crash_or_are_halte
     ends(&stage, &wrong, "Failed", json!("C103"), "the credentials are wrong");
     ends(&stage, &missing, "Failed", json!("S302"), "cannot fetch data from s3://nowhere: the bucket does not exist");
     [wrong, missing].iter().for_each(|job| stage.has_no_pods(job));
+}
+
+/// As in FfDL's own Horovod examples, the command has no `mpirun`.
+#[test]
+#[ignore = "needs root"]
+fn a_horovod_manifest_trains_as_one_mpi_group() {
+    fetch_tools("mpi");
+    let stage = stage();
+    let [_, user] = stage.users();
+    let edits = [
+        ("name: pytorch", "name: horovod"),
+        (
+            "learn.py ${DATA_DIR}/points.csv",
+            "/examples/train_mpi.py --checkpoint-dir ${RESULT_DIR} --step-seconds 0.02",
+        ),
+    ];
+    let (job, id) = submit(&stage, &user, &edits);
+    ends(&stage, &job, "Succeeded", Value::Null, "its outputs are stored");
+    let object = |file: &str| stage.cluster.object(&format!("models/{id}/{file}"));
+    let log = object("learner-1/training-log.txt");
+    assert_eq!(log.lines().filter(|line| line.starts_with("start ")).collect::<Vec<_>>(), ["start step 0 ranks 2"]);
+    let model: Value = serde_json::from_str(&object("checkpoint.json")).unwrap();
+    assert!(model["step"] == 200 && (model["slope"].as_f64().unwrap() - 3.0).abs() < 0.01, "{model}");
+    stage.has_no_pods(&job);
 }
 
 #[test]

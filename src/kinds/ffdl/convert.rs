@@ -28,6 +28,7 @@ const IMAGES: [(&str, &str); 8] = [
     ("pytorchmpi", "tomcli/pytorch:{version}"),
     ("tensorflow", "tensorflow/tensorflow:{version}"),
 ];
+const MPI_FRAMEWORKS: [&str; 2] = ["horovod", "pytorchmpi"];
 /// A shell passes no signal on. So what the command is running gets SIGTERM too, and its shell waits for that to end.
 pub(super) const LAUNCH: &str = r#"mkdir -p "$RESULT_DIR" "$CHECKPOINT_DIR" && cd "$MODEL_DIR" || exit
 export PYTHONPATH="$MODEL_DIR${PYTHONPATH:+:$PYTHONPATH}"
@@ -118,14 +119,15 @@ fn convert(
     if learners > 1 && size.is_none() {
         warnings.push("learners: unless the daemon has a pool or a default size, each has a /job and a RESULT_DIR of its own; if they meet through files, add `storage: 20GiB`".into());
     }
-    if ["horovod", "pytorchmpi"].contains(&framework_name) && learners > 1 {
-        warnings.push("framework.name: no SSH is set up and no mpirun is run; every learner runs the command, with RANK and MASTER_ADDR set".into());
-    }
+    let (min, max) = settings.bounds((learners, learners));
+    // FfDL too ran a single process without mpirun.
+    let has_ranks = max > 1 || number("gpus", &manifest.gpus)?.is_some_and(|gpus| gpus >= 2.0);
+    let uses_mpi = has_ranks && MPI_FRAMEWORKS.iter().any(|name| name.eq_ignore_ascii_case(framework_name));
+    let command = if uses_mpi { under_mpirun(&command, warnings) } else { command };
     let labels = json!({"user_id": label(options.user_id.as_deref().unwrap_or_default()), "framework": label(&format!("{framework_name}{version}"))});
     let template = template(manifest, &image(framework, framework_name, version, options)?, &command, &store, labels)?;
-    let (min, max) = settings.bounds((learners, learners));
     let spec = json!({
-        "runtime": "Gang",
+        "runtime": if uses_mpi { "MPI" } else { "Gang" },
         "restartLimit": 0,
         "ffdl": {"trainingId": id, "name": name, "userId": options.user_id, "framework": keep_start(framework_name, 63)},
         "trainers": {"min": min, "max": max, "sharedMemory": (framework_name == "pytorch").then_some("4Gi"), "template": template},
@@ -224,6 +226,19 @@ pub(super) fn one_command(written: &str) -> String {
         }
     }
     command
+}
+
+/// FfDL put `mpirun` in front of the command's text, so that may begin with options for it.
+fn under_mpirun(command: &str, warnings: &mut Vec<String>) -> String {
+    let mut programs = command.split([' ', ';', '&', '\n']).filter_map(|word| word.rsplit('/').next());
+    if programs.any(|program| ["mpirun", "mpiexec", "horovodrun"].contains(&program)) {
+        return command.into();
+    }
+    let line = command.replace("\\\n", " ");
+    if [";", "&&", "\n"].iter().any(|separator| line.trim_end().trim_end_matches(';').contains(separator)) {
+        warnings.push("framework.command: as under FfDL, mpirun runs only the first of its commands, and the first learner runs the rest alone; to choose another, write mpirun in front of it".into());
+    }
+    format!("mpirun -x PYTHONPATH {command}")
 }
 
 fn code_input(zip: &[u8], job: &str, objects: &mut Vec<Value>) -> Value {

@@ -195,3 +195,27 @@ fn a_program_in_the_middle_of_a_command_is_told_to_stop_and_has_time_to_save() {
     assert_eq!(learner.wait().unwrap().code(), Some(143));
     assert_eq!(["saved", "more"].map(|name| folder.path().join(name).exists()), [true, false]);
 }
+
+#[test]
+fn a_horovod_command_runs_under_one_mpirun_unless_it_has_its_own_or_a_single_process() {
+    let convert = |framework: &str, size: &str, command: &str| {
+        let manifest =
+            EXAMPLE.replace("name: pytorch", &format!("name: {framework}")).replace("learners: 2\ngpus: 0", size);
+        let manifest = manifest.replace("python learn.py ${DATA_DIR}/points.csv\n      --steps 200", command);
+        let converted =
+            crate::kinds::convert(manifest.as_bytes(), &Settings::default(), &[converter(FfdlSettings::default())])
+                .unwrap();
+        let (job, warns) = (&converted.objects[0], format!("{converted:?}").contains("only the first of its commands"));
+        json!([job["spec"]["runtime"], pod(job)["containers"][0]["env"][0]["value"], warns])
+    };
+    for (framework, size, command, expected) in [
+        ("horovod", "learners: 2", "python a.py;", json!(["MPI", "mpirun -x PYTHONPATH python a.py;", false])),
+        ("pytorchmpi", "gpus: 2", "-x A python a.py", json!(["MPI", "mpirun -x PYTHONPATH -x A python a.py", false])),
+        ("horovod", "learners: 2", "ls && python a.py", json!(["MPI", "mpirun -x PYTHONPATH ls && python a.py", true])),
+        ("horovod", "learners: 2", "ls; /bin/mpirun a", json!(["MPI", "ls; /bin/mpirun a", false])),
+        ("horovod", "gpus: 1", "python a.py", json!(["Gang", "python a.py", false])),
+        ("pytorch", "learners: 2", "python a.py", json!(["Gang", "python a.py", false])),
+    ] {
+        assert_eq!(convert(framework, size, command), expected);
+    }
+}
