@@ -13,7 +13,7 @@ spec:
             - name: launcher
               image: example.com/train:1
               command: [mpirun, python, -c]
-              args: ["from mpi4py import MPI; world = MPI.COMM_WORLD; print('ranks:', world.allreduce(1))"]
+              args: ["from mpi4py import MPI; world = MPI.COMM_WORLD; print(f'ranks: {world.allreduce(1)}')"]
     Worker:
       replicas: 2
       template:

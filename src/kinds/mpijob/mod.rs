@@ -72,11 +72,19 @@ fn mpi_job(name: &str, object: &Value, settings: &Settings, warnings: &mut Vec<S
     let is_v2 = object["apiVersion"].as_str().is_some_and(|version| version.contains("/v2"));
     let dialect = if is_v2 { Dialect { restart_policy: RestartPolicy::OnFailure, ..DIALECT } } else { DIALECT };
     let Parts { spec, mut roles, mut policy } = take_apart::<Spec>(object, &dialect, warnings)?;
-    if spec.mpi_implementation == Some(Implementation::Intel) {
-        return Err("spec.mpiImplementation: Intel MPI is not supported; use OpenMPI".into());
-    }
     policy.backoff_limit = policy.backoff_limit.or(is_v2.then_some(BACKOFF_LIMIT));
     let launcher = Replicas::take(&mut roles, LAUNCHER).ok_or("spec.mpiReplicaSpecs: there must be a Launcher")?;
+    if spec.mpi_implementation == Some(Implementation::Intel) {
+        if launcher.template.main()["command"].is_null() {
+            let field = launcher.template.container_field();
+            return Err(format!(
+                "{field}.command: missing; the image's entrypoint cannot run, so set Intel MPI up here"
+            ));
+        }
+        warnings.push(
+            "spec.mpiImplementation: Bellows has been tested with Open MPI and MPICH, but not with Intel MPI".into(),
+        );
+    }
     let slots = spec.slots_per_worker.map_or(1, NonZeroU32::get);
     let group = mpi_group(launcher, roles.pop(), spec.run_launcher_as_worker, Some(slots), warnings)?;
     Ok(policy.spec(name, group, &MpiJob, settings, warnings))

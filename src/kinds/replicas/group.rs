@@ -150,7 +150,8 @@ impl Group {
         let name = self.trainers.name().to_owned();
         let named_host = |template: &Template| {
             let text = template.value["spec"].to_string();
-            let host = own_hosts(&text, job, &[&name]).find(|host| host[job.len()..].replace(&name, "").contains(|c| ('1'..='9').contains(&c)))?;
+            let host = own_hosts(&text, job, &[&name])
+                .find(|host| host[job.len()..].replace(&name, "").contains(|c| ('1'..='9').contains(&c)))?;
             Some(format!("{}: it names the host {host}", template.field))
         };
         let cause = self.fixed_by.clone();

@@ -37,7 +37,9 @@ fn check_dry_runs(manifests: &[String]) {
             }
             // The daemon tries a job's pods in a dry run before it plans, so a job that is planned for has passed.
             // This cluster has no priority classes, and allows no privileged pods.
-            edit_pods(&mut object, &|pod| (pod["priorityClassName"], pod["containers"][0]["securityContext"]) = (Value::Null, Value::Null));
+            edit_pods(&mut object, &|pod| {
+                (pod["priorityClassName"], pod["containers"][0]["securityContext"]) = (Value::Null, Value::Null)
+            });
             let job = format!("job-{at}-{}", name(&object));
             let job = job.trim_end_matches('-');
             stage.submit(object.with("metadata/name", job).with("spec/after", json!([])));

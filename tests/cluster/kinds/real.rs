@@ -59,6 +59,39 @@ fn jobs_meet_through_their_old_controllers_names_and_variables_alone() {
     }
 }
 
+#[test]
+#[ignore = "needs root"]
+fn an_mpijob_and_a_volcano_job_that_were_written_for_ssh_run_their_ranks_without_it() {
+    let training = Training::with_mpi(&[]);
+    let mpi_job = objects(&example("mpijob")).remove(0);
+    let program = text(&mpi_job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]["args"][0]);
+    let task = |name: &str, replicas: u32, script: &str| {
+        let container = json!({"name": name, "command": ["sh", "-c", format!("mkdir -p /var/run/sshd && {script}")]});
+        json!({"name": name, "replicas": replicas, "template": {"spec": {"containers": [container]}}})
+    };
+    let launch = format!(
+        "/usr/sbin/sshd && mpiexec --host $(tr '\\n' , </etc/volcano/worker.host) -np 2 python -c \"{program}\""
+    );
+    let tasks = [task("launcher", 1, &launch), task("worker", 2, "/usr/sbin/sshd -D")];
+    let volcano = objects(&example("volcano"))
+        .remove(0)
+        .with("spec/plugins", json!({"ssh": [], "svc": []}))
+        .with("spec/tasks", tasks);
+    for (mut job, mpi) in [(mpi_job.clone(), "openmpi-5"), (volcano, "openmpi-4")] {
+        edit_pods(&mut job, &|pod| pod["containers"][0]["image"] = training.mpi_image(mpi).into());
+        training.stage.apply(convert(&job.to_string(), &[]));
+    }
+    for (job, launcher) in [("mpi", "mpi-launcher"), ("volcano", "volcano-launcher-0")] {
+        let status = training.stage.wait_for(job, "its end", |status| status["completionTime"].is_string());
+        assert_eq!(
+            json!([status["phase"], status["restarts"], status["supervisor"]]),
+            json!(["Succeeded", 0, {"groupFormed": true}])
+        );
+        let log = training.stage.cluster.kubectl(&["logs", launcher, "-c", "launcher"]).unwrap();
+        assert_eq!(log.matches("ranks: 2").count(), 2, "{log}");
+    }
+}
+
 fn pytorch_job(name: &str, script: &str) -> String {
     let script = format!("{script} --checkpoint-dir=/checkpoints --steps=20");
     let index = json!({"fieldRef": {"fieldPath": "metadata.labels['training.kubeflow.org/replica-index']"}});
