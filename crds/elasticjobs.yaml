@@ -138,6 +138,9 @@ spec:
                     maxLength: 63
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     type: string
+                  ownRanks:
+                    description: The pods' commands say who meets whom, so the runtime sets no variables.
+                    type: boolean
                   replicaTypes:
                     description: >-
                       Its replica types, tasks or replicated jobs. Those of one role share that

@@ -9,12 +9,11 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{handles::Handles, loops::now};
+use super::{handles::Handles, loops::now, services};
 use crate::{
-    api::labels,
     cluster::{
         Cluster, Creation, Error, Refusal,
-        paths::{self, CLAIMS, NETWORK_POLICIES},
+        paths::{CLAIMS, NETWORK_POLICIES},
         unwatched,
     },
     lifecycle::{self, Action, ActionStage, CreateError, NewPod, ResourceOp, RoleRequirements},
@@ -34,8 +33,8 @@ pub struct WriteResults {
     /// A creation failed in a way that leaves open whether it took effect.
     pub may_have_unseen_pods: bool,
     pub ops_done: BTreeSet<ResourceOp>,
-    /// The name of somebody else's Service that was found to serve the job. It is looked at again after new pods.
-    pub borrowed_service: Option<String>,
+    /// The Services that need not or cannot be made. They are tried again after new pods.
+    pub skipped_services: BTreeSet<String>,
 }
 
 pub struct Executor<'a> {
@@ -52,7 +51,7 @@ impl Executor<'_> {
         let (removals, creations) =
             actions.split_at(actions.partition_point(|action| action.stage() < ActionStage::Prepare));
         if creations.iter().any(|action| matches!(action, Action::CreatePod(_))) {
-            results.borrowed_service = None;
+            results.skipped_services.clear();
         }
         let shared = Mutex::new(&mut *results);
         self.in_order(removals, &shared).await?;
@@ -144,7 +143,11 @@ impl Executor<'_> {
             Action::CreateNetworkPolicy => {
                 unwatched::create(&cluster.client, &NETWORK_POLICIES, key, &lifecycle::isolation_manifest(job)).await
             }
-            Action::CreateService(slot) => self.create_service(slot.as_ref(), results).await,
+            Action::CreateService(slot) => {
+                let skipped = services::create(self.handles, job, slot.as_ref()).await?;
+                results.lock().skipped_services.extend(skipped);
+                Ok(())
+            }
             Action::CreatePod(pod) => {
                 let requirements = self.requirements.and_then(|all| all.by_role.get(&pod.slot.role));
                 let mut unpinned = self.target.iter().flat_map(|target| &target.unpinned);
@@ -165,24 +168,6 @@ impl Executor<'_> {
                 };
                 self.create_under_free_name(&pod.slot, manifest).await
             }
-        }
-    }
-
-    async fn create_service(&self, slot: Option<&Slot>, results: &Mutex<&mut WriteResults>) -> Result<(), Error> {
-        let (cluster, key) = (&self.handles.cluster, &self.job.key);
-        let manifest = lifecycle::service_manifest(self.job, slot);
-        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let Creation::NameTaken(_) = cluster.create_service(&key.namespace, &manifest).await? else { return Ok(()) };
-        match cluster.client.find::<Value>(&paths::object(&paths::SERVICES, &key.namespace, name)).await? {
-            Some(holder) if holder["metadata"]["labels"][labels::JOB_UID] == key.uid.as_str() => Ok(()),
-            Some(holder) if slot.is_none() && lifecycle::serves_job(&holder, self.job) => {
-                results.lock().borrowed_service = Some(name.into());
-                Ok(())
-            }
-            _ => Err(Error::Invalid(format!(
-                "its pods find each other through the Service {name}, but one of that name exists, and is not headless \
-                 or selects other pods; delete that, or rename the job"
-            ))),
         }
     }
 

@@ -18,6 +18,7 @@ mod loops;
 mod notifier;
 mod observe;
 mod planner;
+mod services;
 mod state_reader;
 mod status;
 mod supervisors;

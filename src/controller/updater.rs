@@ -122,7 +122,7 @@ impl Updater {
         let observation = Observation::new(handles, job, pods, self.targets.get(key), now());
         let observed = Observed { pool: &pool, ..observation.observed() };
         let mut services = handles.cluster.caches.service_names(key);
-        services.extend(cache.writes.borrowed_service.clone());
+        services.extend(cache.writes.skipped_services.iter().cloned());
         let answers = Answers { check: self.checks.get(job), report: self.logs.report(key), services };
 
         // 2. Decide.

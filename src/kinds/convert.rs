@@ -70,9 +70,15 @@ pub fn convert(file: &[u8], settings: &Settings, converters: &[Converter]) -> Re
         let (source, mut said) = (Source { object: &document.value, file, all: &all, settings }, Vec::new());
         let converted = converters.iter().find_map(|convert| convert(&source, &mut said));
         let converted = converted.unwrap_or_else(|| Ok(pass_through(&document.value, &mut said)?));
-        objects.extend(
-            converted.map_err(|error| if error.line.is_some() { error } else { document.remark(error.message) })?,
-        );
+        let converted =
+            converted.map_err(|error| if error.line.is_some() { error } else { document.remark(error.message) })?;
+        let jobs = converted.iter().filter(|object| object["kind"] == Kind::ELASTIC_JOB.kind);
+        if let [steps @ .., _] = &Vec::from_iter(jobs.filter_map(|job| job["metadata"]["name"].as_str()))[..]
+            && !steps.is_empty()
+        {
+            said.push(format!("spec: what must complete first runs as ElasticJobs of their own: {}", steps.join(", ")));
+        }
+        objects.extend(converted);
         warnings.extend(said.into_iter().map(|warning| document.remark(warning)));
     }
     let whole_file = |message: &str| Remark { line: None, message: message.into() };

@@ -13,6 +13,10 @@ pub trait PodConvention: DynEq {
     fn has_pod_services(&self) -> bool {
         false
     }
+    /// Whether the pods number themselves, so that the runtime's variables would mislead their launchers.
+    fn has_own_ranks(&self) -> bool {
+        false
+    }
     /// Where in the job's log folder this slot's output is kept, if that is not the usual file.
     fn log_file(&self, _slot: &Slot) -> Option<String> {
         None

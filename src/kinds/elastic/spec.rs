@@ -367,6 +367,9 @@ pub struct ConvertedFrom {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = LABEL))]
     pub subdomain: Option<String>,
+    /// The pods' commands say who meets whom, so the runtime sets no variables.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub own_ranks: bool,
     /// Its replica types, tasks or replicated jobs. Those of one role share that role's pods out in this order.
     #[schemars(length(max = MAX_ROLES + 2))]
     pub replica_types: Vec<ReplicaType>,

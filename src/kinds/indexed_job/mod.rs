@@ -71,16 +71,15 @@ fn indexed_job(name: &str, object: &Value, settings: &Settings, warnings: &mut V
     let written = job.template.get_mut("spec").and_then(Value::as_object_mut).and_then(|pod| pod.remove("subdomain"));
     let subdomain = written.and_then(|name| name.as_str().map(str::to_owned)).filter(|name| !name.is_empty());
     let (pods, template) = (job.pods("spec")?, job.pod_template("spec", "", warnings)?);
-    let is_group = template.names_peers() || (subdomain.is_some() && !template.runs_alone());
+    let is_group = template.names_peers() || subdomain.is_some();
     let trainers =
         Replicas::new("job", "spec".into(), pods, job.on_exit("spec", &template, "Fail", warnings), template);
     let succeeds_when = job.succeeds_when("spec")?;
-    let group = match (is_group, succeeds_when) {
-        (true, _) => Group::new("Gang", trainers),
-        // Only a group is sure to keep its trainer 0.
-        (false, Some("Leader")) => Group::new("Gang", trainers).with_own_ranks(),
-        (false, _) => Group::independent(trainers),
-    };
+    let mut group = if is_group { Group::of_one_set(trainers, warnings) } else { Group::independent(trainers) };
+    // Only a group is sure to keep its trainer 0.
+    if group.runtime == "Independent" && succeeds_when == Some("Leader") {
+        group = Group::new("Gang", group.trainers).with_own_ranks();
+    }
     if let Some(manager) = job.managed_by.as_ref().filter(|manager| *manager != "kubernetes.io/job-controller") {
         warnings.push(format!("spec.managedBy: Bellows runs the job, and not {manager}"));
     }

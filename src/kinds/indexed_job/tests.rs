@@ -25,6 +25,8 @@ fn pods_that_do_not_look_for_each_other_stay_apart_and_keep_their_number() {
         (json!("peers"), "python a.py", json!(["Gang", 2, 4, [], null])),
         (json!(null), "torchrun --node_rank $JOB_COMPLETION_INDEX a.py", json!(["Gang", 2, 4, [], null])),
         (json!(null), "python a.py", json!(["Independent", 2, 2, [], null])),
+        (json!("peers"), "torchrun a.py --seed $JOB_COMPLETION_INDEX", json!(["Independent", 2, 2, [], null])),
+        (json!("peers"), "torchrun --standalone a.py && torchrun --nnodes=2 b.py", json!(["Gang", 2, 2, [], null])),
         (json!("peers"), "torchrun --standalone a.py", json!(["Independent", 2, 2, [], null])),
     ] {
         let job = with(

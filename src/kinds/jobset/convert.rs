@@ -1,6 +1,6 @@
 //! A JobSet's spec as ElasticJobs: one for each replicated job that must complete first, and one for all the rest.
 
-use std::num::NonZeroU32;
+use std::{collections::BTreeSet, num::NonZeroU32};
 
 use serde_json::{Value, json};
 
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const PREFIX: &str = "jobset.sigs.k8s.io";
+const MOST_PARTS: usize = 32;
 
 pub struct Set {
     name: String,
@@ -39,7 +40,7 @@ struct Member {
 struct Limits {
     jobs: u32,
     /// The replicated jobs that must have completed.
-    after: Vec<String>,
+    after: BTreeSet<String>,
     restarts: u32,
     deadline: Option<NonZeroU32>,
     succeeds_when: Option<&'static str>,
@@ -50,6 +51,13 @@ impl Set {
     pub fn read(name: &str, field: &str, spec: &Value, main: &str, warnings: &mut Vec<String>) -> Result<Self, String> {
         let mut set =
             Self { name: name.into(), field: field.into(), spec: read(field, spec, warnings)?, members: Vec::new() };
+        for (key, count) in
+            [("replicatedJobs", set.spec.replicated_jobs.len()), ("volumeClaimPolicies", set.claim_templates().count())]
+        {
+            if count > MOST_PARTS {
+                return Err(format!("{field}.{key}: more than {MOST_PARTS}"));
+            }
+        }
         for (at, job) in set.spec.replicated_jobs.iter().enumerate() {
             let member = set.member(format!("{field}.replicatedJobs[{at}]"), job, main, warnings)?;
             match member.replicas.count {
@@ -76,7 +84,7 @@ impl Set {
         if self.members.iter().any(|earlier| earlier.replicas.name() == job.name) {
             return Err(format!("{field}.name: {} is given twice", job.name));
         }
-        let mut after = Vec::new();
+        let mut after = BTreeSet::new();
         for (at, dependency) in job.depends_on.iter().enumerate() {
             let earlier = self.members.iter().find(|earlier| earlier.replicas.name() == dependency.name);
             let earlier = earlier.ok_or(format!(
@@ -85,7 +93,7 @@ impl Set {
             ))?;
             after.extend(earlier.limits.after.clone());
             if dependency.status == Awaited::Complete {
-                after.push(dependency.name.clone());
+                after.insert(dependency.name.clone());
             } else if main.is_empty() {
                 warnings.push(format!(
                     "{field}.dependsOn[{at}]: it starts together with {}, and not once that is ready",
@@ -198,21 +206,19 @@ impl Set {
         group_of: impl FnOnce(Vec<Replicas>, Option<&str>, &mut Vec<String>) -> Result<Group, String>,
     ) -> Result<Jobs, String> {
         let members = std::mem::take(&mut self.members);
-        let awaited: Vec<String> = members.iter().flat_map(|member| member.limits.after.clone()).collect();
+        let awaited: BTreeSet<String> = members.iter().flat_map(|member| member.limits.after.clone()).collect();
         let (earlier, last): (Vec<_>, Vec<_>) =
             members.into_iter().partition(|member| awaited.iter().any(|name| name == member.replicas.name()));
         if let Some(early) = last.iter().find(|member| !awaited.iter().all(|name| member.limits.after.contains(name))) {
             warnings.push(format!(
                 "{}: it too starts only after {} has completed",
                 early.replicas.field,
-                awaited.join(", ")
+                Vec::from_iter(awaited.iter().cloned()).join(", ")
             ));
         }
         let mut steps = Vec::new();
         for Member { replicas, limits } in earlier {
             let name = self.step_name(replicas.name());
-            warnings
-                .push(format!("{}: it becomes the ElasticJob {name}, which runs before {}", replicas.field, self.name));
             let is_group = replicas.count > 1 && replicas.template.names_peers();
             let group = if is_group { Group::new("Gang", replicas) } else { Group::independent(replicas) };
             let mut spec = self.spec_of(group, &limits, &Settings::default(), warnings);
@@ -271,7 +277,7 @@ impl Set {
         group.succeeds_when = group.succeeds_when.or(limits.succeeds_when);
         let from = ConvertedFrom { subdomain: self.spec.network.subdomain.clone(), ..converted_from(&JobSet) };
         let mut spec = group.into_spec(&self.name, from, settings, warnings);
-        let after: std::collections::BTreeSet<String> = limits.after.iter().map(|job| self.step_name(job)).collect();
+        let after: Vec<String> = limits.after.iter().map(|job| self.step_name(job)).collect();
         set_given(
             &mut spec,
             [

@@ -61,6 +61,11 @@ fn several_jobs_keep_their_indexes_subdomain_and_coordinator() {
     let (job, _) = converted(&[&with(set, "spec/coordinator/replicatedJob", json!("driver"))], None);
     let fifth = pod(&job, "trainer", 4, 6);
     assert_eq!([host(&pod(&job, "driver", 0, 6)), host(&fifth)], ["set-driver-0-0.net", "set-w-1-1.net"]);
+    assert_eq!(
+        variables(&fifth, ["RANK", "PET_NNODES", "MASTER_ADDR"]),
+        ["unset"; 3],
+        "they would mislead its own launcher"
+    );
     let names = ["job-index", "job-global-index", "coordinator", "global-replicas"];
     assert_eq!(labels(&fifth, PREFIX, names), ["1", "2", "set-driver-0-0.net", "3"]);
 }
@@ -82,6 +87,17 @@ fn restarts_count_both_a_jobs_retries_and_the_sets() {
         let spec = converted(&[&set], None).0["spec"].take();
         assert_eq!(json!([spec["restartLimit"], spec["trainers"]["onExit"]]), expected);
     }
+}
+
+#[test]
+fn a_long_chain_of_steps_is_read_quickly_and_a_longer_one_is_refused() {
+    let step = |at: usize| {
+        let earlier = (0..at).map(|before| json!({"name": format!("s{before}"), "status": "Complete"}));
+        with(member(&format!("s{at}"), 1, 1, "a"), "dependsOn", earlier.collect())
+    };
+    let chain = |length| set(&Vec::from_iter((0..length).map(step)));
+    assert_eq!(converted(&[&chain(32)], None).0["spec"]["after"].as_array().unwrap().len(), 31);
+    assert_refused(&[&chain(33)], "spec.replicatedJobs: more than 32");
 }
 
 #[test]

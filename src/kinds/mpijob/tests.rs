@@ -19,6 +19,8 @@ fn a_worker_keeps_its_setup_and_loses_its_sshd() {
     let shell = |script: &str| json!(["/bin/bash", "-c", script]);
     for (command, args, expected) in [
         (json!(null), json!(["/usr/sbin/sshd", "-De"]), json!(null)),
+        (shell("/usr/sbin/sshd -De"), json!(null), json!(null)),
+        (shell("/usr/sbin/sshd; while true; do sleep 30; done"), json!(null), json!(null)),
         (json!(["sleep"]), json!(["365d"]), json!(null)),
         (json!(["sh", "-c"]), json!(["mkdir -p /run/sshd && exec /usr/sbin/sshd -D"]), json!(null)),
         (shell("set -e\nservice ssh start\nsleep infinity\n"), json!(null), json!(null)),
@@ -56,6 +58,8 @@ fn a_number_of_ranks_fixes_the_size_and_a_launcher_that_could_not_start_is_refus
     let (job, _) =
         converted(&[&launcher("containers/0/command", json!(["mpirun", "-x", "PATH", "-np", "2", "a"]))], Some(4));
     assert_eq!(job["spec"]["trainers"]["max"], 2);
+    let counted = launcher("containers/0/command", json!(["mpirun", "-np", "$(BELLOWS_MPI_RANKS)", "a"]));
+    assert_eq!(converted(&[&counted], Some(4)).0["spec"]["trainers"]["max"], 4);
     let field = "spec.mpiReplicaSpecs.Launcher.template.spec";
     assert_refused(
         &[&launcher("containers/0/command", Value::Null)],

@@ -24,8 +24,12 @@ static RANK_COUNT: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ONE_NODE: LazyLock<Regex> = LazyLock::new(|| pattern(r"--standalone|--(nnodes|num[-_]machines)[=\s]+1(\s|$)"));
 static GROUP_FLAG: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"--(nnodes|world[-_]size|num[-_]machines|(node|machine)[-_]rank|master[-_]addr|rdzv[-_]endpoint)")
+    pattern(
+        r"--(nnodes|world[-_]size|num[-_]machines|(node|machine)[-_]rank|master[-_]addr|main[-_]process[-_]ip|hostfile|rdzv[-_]endpoint)",
+    )
 });
+const GROUP_VARIABLES: [&str; 6] =
+    ["MASTER_ADDR", "WORLD_SIZE", "PET_NNODES", "PET_MASTER_ADDR", "PET_RDZV_ENDPOINT", "JAX_COORDINATOR_ADDRESS"];
 const SIZE_VARIABLES: [&str; 7] =
     ["WORLD_SIZE", "PET_NNODES", "NNODES", "NUM_NODES", "NUM_PROCESSES", "JAX_NUM_PROCESSES", "PADDLE_NNODES"];
 
@@ -38,15 +42,27 @@ impl Template {
         ["mpirun", "mpiexec", "horovodrun"].iter().any(|program| self.command_line().contains(program))
     }
 
-    /// Whether its launcher is told that there is one node.
-    pub fn runs_alone(&self) -> bool {
-        ONE_NODE.is_match(&self.command_line())
+    /// For each call of a launcher, whether it is told that there is one node.
+    fn one_node_calls(&self) -> Vec<bool> {
+        LAUNCHER.split(&self.command_line()).skip(1).map(|call| ONE_NODE.is_match(call)).collect()
     }
 
     /// Whether it tells a launcher or a script of other nodes.
     pub fn names_peers(&self) -> bool {
-        let has_variable = ["MASTER_ADDR", "WORLD_SIZE", "PET_NNODES"].iter().any(|name| self.has_variable(name));
-        !self.runs_alone() && (has_variable || GROUP_FLAG.is_match(&self.command_line()))
+        let calls = self.one_node_calls();
+        let is_told =
+            GROUP_VARIABLES.iter().any(|name| self.has_variable(name)) || GROUP_FLAG.is_match(&self.command_line());
+        is_told && (calls.is_empty() || calls.contains(&false))
+    }
+
+    /// Whether it has a launcher that knows of no other node.
+    pub fn runs_alone(&self) -> bool {
+        self.has_launcher() && !self.names_peers()
+    }
+
+    /// Whether some launcher is meant for one node, as one that prepares the data may be.
+    pub fn has_one_node_call(&self) -> bool {
+        self.one_node_calls().contains(&true)
     }
 }
 
@@ -60,7 +76,7 @@ pub fn fixed_size(template: &Template) -> Option<String> {
     let mut flags = SIZE_FLAG.captures_iter(&line).filter(|found| is_literal(&found[2]));
     let flag = flags.find(|found| !is_overridden(template, &line[..found.get_match().start()], &found[1]));
     let flag = flag
-        .or_else(|| RANK_COUNT.captures(&line))
+        .or_else(|| RANK_COUNT.captures(&line).filter(|found| !found[2].contains("BELLOWS_MPI_RANKS")))
         .map(|found| format!("{field}: {} {} fixes the size", &found[1], &found[2]));
     let variable = SIZE_VARIABLES.into_iter().find(|name| template.variable(name).is_some_and(is_number));
     flag.or(variable.map(|name| format!("{field}.env: {name} fixes the size")))

@@ -134,6 +134,10 @@ impl PodConvention for OldJob {
         self.convention.dns() == Dns::ServicePerPod && can_name_service(&self.name)
     }
 
+    fn has_own_ranks(&self) -> bool {
+        self.from.own_ranks
+    }
+
     fn variables(&self, slot: &Slot, size: u32) -> Entries {
         self.pod(slot).map(|pod| self.convention.variables(&pod, size)).unwrap_or_default()
     }

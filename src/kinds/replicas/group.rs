@@ -96,10 +96,9 @@ impl Group {
         let largest = (0..all.len()).max_by_key(|at| (all[*at].template.gpus() > 0, all[*at].count))?;
         let trainers = all.remove(decider.filter(|_| !decides_alone).unwrap_or(largest));
         if all.is_empty() && leader.is_none() {
-            let is_group = trainers.count == 1 || !trainers.template.runs_alone();
-            return Some(if is_group { Self::new("Gang", trainers) } else { Self::independent(trainers) });
+            return Some(Self::of_one_set(trainers, warnings));
         }
-        let joins = |each: &Replicas| each.template.has_launcher() || each.template.names_peers();
+        let joins = |each: &Replicas| each.template.names_peers() && !each.template.has_one_node_call();
         // It must be waited for, or else its peers wait for it.
         let can_lead = |only: &Replicas| only.count == 1 && (deciding.is_none() || (joins(only) && joins(&trainers)));
         let leader = leader.or_else(|| matches!(&all[..], [only] if can_lead(only)).then(|| all.remove(0)));
@@ -116,6 +115,21 @@ impl Group {
             Some(leader) if is_one_group => group.led_by(leader),
             leader => Self { leader, ..group }.with_own_ranks(),
         })
+    }
+
+    /// For pods of one template that can reach each other. Joining pods that were meant to work apart would average
+    /// their gradients, so that is never done without a word.
+    pub fn of_one_set(trainers: Replicas, warnings: &mut Vec<String>) -> Self {
+        let (template, field) = (&trainers.template, trainers.template.container_field());
+        if trainers.count > 1 && template.runs_alone() {
+            warnings.push(format!("{field}: its launcher is told of no other node, so each pod goes on training alone; give it --nnodes to make them one group"));
+            return Self::independent(trainers);
+        } else if trainers.count > 1 && template.has_one_node_call() {
+            return Self::new("Gang", trainers).with_own_ranks();
+        } else if trainers.count > 1 && !template.names_peers() {
+            warnings.push(format!("{field}: it names no peers, and is run as one group; if each pod works alone, set runtime to Independent"));
+        }
+        Self::new("Gang", trainers)
     }
 
     /// For pods that each do their own share of the work.
@@ -174,6 +188,7 @@ impl Group {
         let (min, max) = self.settle_size(job, settings, warnings);
         self.templates().for_each(|template| follow_cpus(template, warnings));
         let Self { runtime, trainers, first, leader, others, succeeds_when, is_supervised, .. } = self;
+        from.own_ranks = !is_supervised;
         let (leaders, mut roles) = (usize::from(leader.is_some()), Vec::new());
         for (at, role) in leader.into_iter().chain(others).enumerate() {
             let name = role.role_name();

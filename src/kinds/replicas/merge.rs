@@ -1,5 +1,7 @@
 //! Kubernetes' strategic merge, as far as pod templates and JobSets need it.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 /// The lists that are merged item by item, and the key that identifies an item. Any other list is replaced.
@@ -28,8 +30,11 @@ pub fn merge(into: &mut Value, patch: &Value) {
             merge(field, change);
             continue;
         };
+        let mut places: HashMap<String, usize> =
+            items.iter().enumerate().map(|(at, item)| (item[merge_key].to_string(), at)).collect();
         for change in changes {
-            match items.iter_mut().find(|item| item[merge_key] == change[merge_key]) {
+            let at = *places.entry(change[merge_key].to_string()).or_insert(items.len());
+            match items.get_mut(at) {
                 Some(item) if REPLACED_WHOLE.contains(&key.as_str()) => item.clone_from(change),
                 Some(item) => merge(item, change),
                 None => items.push(change.clone()),

@@ -9,11 +9,13 @@ use super::{Group, Replicas, Template, command::pattern, merge::merge};
 
 /// A command of a script that prepares or starts sshd. The first group is what ends the command before it.
 static SSHD: LazyLock<Regex> = LazyLock::new(|| {
-    let commands = r"(?:\S*/)?sshd\b|service\s+sshd?\s+(?:re)?start|/etc/init\.d/ssh\s|ssh-keygen\s+-A|mkdir\s+(?:-p\s+)?\S*/sshd\b";
+    let commands = r"(?:[^\s;&\x00]*/)?sshd\b|service\s+sshd?\s+(?:re)?start|/etc/init\.d/ssh\s|ssh-keygen\s+-A|mkdir\s+(?:-p\s+)?[^\s;&\x00]*/sshd\b";
     pattern(&format!(r"((?:[;&\n\x00])\s*)(?:exec\s+|sudo\s+)?(?:{commands})[^;&|\n\x00]*"))
 });
 static IDLE: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"((?:[;&\n\x00])\s*)(?:exec\s+)?(?:sleep\s+(?:inf\w*|\d{4,}|\d+[dh])|tail\s+-f\s+/dev/null)")
+    let commands =
+        r"sleep\s+(?:inf\w*|\d{4,}|\d+[dh])|tail\s+-f\s+/dev/null|while\s+(?:true|:)[;\s]+do\s+sleep\s+\w+[;\s]+done";
+    pattern(&format!(r"((?:[;&\n\x00])\s*)(?:exec\s+)?(?:{commands})"))
 });
 static NOTHING_LEFT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\S*sh\s+(?:-\w+\s+)+(?:true|set\s+-\w+|[;&\s])*$"));
 static WAITS_FOR_SSH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[\s"]ssh\s|\bnc\s[^;]*\b(?:22|2222)\b"#));

@@ -124,6 +124,7 @@ impl Controller {
         Ok(match obstacle {
             None => Outcome::Done,
             Some(Obstacle::Waiting(..)) => Outcome::Again(REQUEUE),
+            Some(Obstacle::Refused(_)) => Outcome::Failed,
             Some(Obstacle::Invalid(_)) => Outcome::Again(LOOK_AGAIN),
         })
     }
@@ -161,13 +162,18 @@ impl Controller {
         if !cluster.job_exists(&job.key).await? {
             return Ok(None);
         }
+        let has_begun = children.iter().any(|child| child.key.name == job.key.name);
         for manifest in &manifests {
             let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+            let is_taken = || cluster.caches.job_named(Kind::ELASTIC_JOB, &job.key.namespace, name).is_some();
             let written = match children.iter().find(|child| *child.key.name == *name) {
+                // An initializer that was deleted after its end must not run again beside the trainers.
+                None if has_begun => Ok(()),
                 _ if manifest["kind"] != Kind::ELASTIC_JOB.kind => {
                     unwatched::create(&cluster.client, &paths::CLAIMS, &job.key, manifest).await
                 }
                 Some(child) if child.has_ended || child.revision == job.revision() => Ok(()),
+                None if is_taken() => Err(Error::Conflict(Conflict::AlreadyExists, String::new())),
                 child => self.write(cluster, job, child.map(|child| &child.key), manifest).await,
             };
             return Ok(Some(match written {
@@ -176,15 +182,13 @@ impl Controller {
                     "NameTaken",
                     format!("another ElasticJob is named {name}; delete it, or rename this job"),
                 ),
-                Err(Error::Invalid(why)) => Obstacle::Invalid(why),
                 Err(error) if error.is_rejection() && !error.is(Refusal::NotFound) => {
-                    Obstacle::Waiting("CreateRefused", error.to_string())
+                    Obstacle::Refused(error.to_string())
                 }
                 Err(error) => return Err(error),
             }));
         }
-        // That initializers are ElasticJobs of their own is how things should be, and no cause for a warning.
-        for warning in warnings.into_iter().filter(|warning| !warning.contains("it becomes the ElasticJob")) {
+        for warning in warnings {
             send(handles, &job.key, true, "NotCarriedOver", warning);
         }
         Ok(None)

@@ -21,10 +21,17 @@ pub const MIN_NODES: &str = "bellows.dev/min-nodes";
 pub const MAX_NODES: &str = "bellows.dev/max-nodes";
 /// In front of the path of a key in the runtime, so that the message still leads to a line of the TrainJob.
 const IN_RUNTIME: &str = "spec.runtimeRef: in the runtime, spec";
+/// The runtime is kept in an annotation, and the daemon must not spend long on what one user wrote.
+const MOST_KIB: usize = 128;
 const ALL_PARTS: [&str; 5] = ["image", "command", "args", "env", "resources"];
 
 /// `runtime` is the spec of the runtime that the TrainJob names.
 pub fn convert(source: &Source, runtime: &Value, warnings: &mut Vec<String>) -> Result<Vec<Value>, Remark> {
+    for (field, spec) in [("spec", &source.object["spec"]), (IN_RUNTIME, runtime)] {
+        if spec.to_string().len() > MOST_KIB << 10 {
+            return Err(format!("{field}: above the limit of {MOST_KIB} KiB").into());
+        }
+    }
     let spec: Spec = read("spec", spec_of(source.object, warnings)?, warnings)?;
     let Runtime { ml_policy, pod_group_policy, template } = read(IN_RUNTIME, runtime, warnings)?;
     if pod_group_policy.is_some() {
@@ -42,6 +49,9 @@ pub fn convert(source: &Source, runtime: &Value, warnings: &mut Vec<String>) -> 
         let given = Some(&jobset.0["metadata"][key]).filter(|all| all.as_object().is_some_and(|all| !all.is_empty()));
         merge(&mut object, &json!({"metadata": {key: given}}));
     }
+    // Only a label on the TrainJob itself has Kueue suspend it.
+    let labels = object.pointer_mut("/metadata/labels").and_then(Value::as_object_mut);
+    labels.into_iter().for_each(|all| all.retain(|key, _| !key.starts_with("kueue.x-k8s.io/")));
     merge(&mut object, source.object);
     Source { object: &object, ..*source }.to_elastic_jobs(warnings, |name, object, settings, warnings| {
         let nodes = spec.trainer.num_nodes.or(ml_policy.num_nodes).map_or(1, |nodes| nodes.get().into());

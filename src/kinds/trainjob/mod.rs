@@ -64,7 +64,9 @@ impl JobKind for TrainJob {
     }
 
     fn owner(&self, elastic_job: &Value) -> Option<JobKey> {
-        objects::owner(&Deserialize::deserialize(&elastic_job["metadata"]).ok()?)
+        // An initializer's is not made again.
+        let metadata = &elastic_job["metadata"];
+        objects::owner(&Deserialize::deserialize(metadata).ok()?).filter(|owner| metadata["name"] == *owner.name)
     }
 }
 

@@ -77,6 +77,8 @@ impl TrainJob {
         (owner["controller"], owner["blockOwnerDeletion"]) = (true.into(), true.into());
         for object in &mut objects {
             let is_job = object["kind"] == Kind::ELASTIC_JOB.kind;
+            // It goes with the TrainJob. If it went before its end was copied, it would be made again.
+            object["spec"].as_object_mut().map(|spec| spec.remove("ttlSecondsAfterFinished"));
             let metadata = &mut object["metadata"];
             if is_job || metadata["labels"][labels::COMPANION].is_string() {
                 metadata["ownerReferences"] = json!([owner]);

@@ -1,5 +1,7 @@
 //! Writes a TrainJob's overrides, initializers and trainer into its runtime's JobSet.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use super::spec::{Initializer, Named, Spec, Trainer};
@@ -11,6 +13,7 @@ use crate::{
 
 pub const NODE: &str = "node";
 pub const LAUNCHER: &str = "launcher";
+const MOST_TARGETS: usize = 64;
 const STEP: &str = "/template/metadata/labels/trainer.kubeflow.org~1trainjob-ancestor-step";
 const CONTAINERS: &str = "/template/spec/template/spec/containers";
 
@@ -42,15 +45,15 @@ impl JobSet {
             .find(|job| job["name"] == *name)
             .ok_or(format!("{field}: the runtime has no replicated job {name}"))?;
         for list in [CONTAINERS, &CONTAINERS.replace("containers", "initContainers")] {
-            let names = |job: &Value| -> Vec<Value> {
+            let names = |job: &Value| -> BTreeSet<String> {
                 job.pointer(list)
                     .and_then(Value::as_array)
                     .into_iter()
                     .flatten()
-                    .map(|each| each["name"].clone())
+                    .map(|each| each["name"].to_string())
                     .collect()
             };
-            if let Some(unknown) = names(patch).into_iter().find(|container| !names(job).contains(container)) {
+            if let Some(unknown) = names(patch).difference(&names(job)).next() {
                 return Err(format!("{field}: the runtime's replicated job {name} has no container {unknown}"));
             }
         }
@@ -60,6 +63,18 @@ impl JobSet {
 
     /// In each of the three spellings that Kubeflow has had.
     pub fn apply_overrides(&mut self, spec: &Spec) -> Result<(), String> {
+        let length = |list: Option<&Value>| list.and_then(Value::as_array).map_or(0, Vec::len);
+        let overrides = spec
+            .pod_spec_overrides
+            .iter()
+            .chain(&spec.pod_template_overrides)
+            .map(|each| length(each.get("targetJobs")));
+        let patches = spec.runtime_patches.iter().map(|each| {
+            length(each.training_runtime_spec.template.get("spec").and_then(|spec| spec.get("replicatedJobs")))
+        });
+        if overrides.chain(patches).map(|targets| targets.max(1)).sum::<usize>() > MOST_TARGETS {
+            return Err(format!("spec: its overrides and patches have more than {MOST_TARGETS} targets in all"));
+        }
         for (at, written) in spec.pod_spec_overrides.iter().enumerate() {
             self.override_pods(&format!("spec.podSpecOverrides[{at}]"), written.clone(), |rest| json!({"spec": rest}))?;
         }

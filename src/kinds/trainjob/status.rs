@@ -18,6 +18,8 @@ const INVALID: &str = "InvalidSpec";
 #[derive(Debug, PartialEq)]
 pub enum Obstacle {
     Invalid(String),
+    /// By the API server.
+    Refused(String),
     /// With a reason and a message. It may go away by itself.
     Waiting(&'static str, String),
 }
@@ -41,11 +43,13 @@ pub fn status(job: &TrainJob, children: &[Arc<Child>], obstacle: Option<&Obstacl
     if let Some(warning) = main.and_then(|main| main.group_warning.as_ref()) {
         all.push((GROUP_FORMED, "False", "GroupNotFormed", warning));
     }
-    all.extend(obstacle.map(|obstacle| match (obstacle, main) {
-        (Obstacle::Invalid(why), None) => ("Failed", "True", INVALID, &**why),
-        (Obstacle::Waiting(reason, why), None) => ("Pending", "True", *reason, &**why),
-        (Obstacle::Invalid(why), Some(_)) => ("Updated", "False", INVALID, &**why),
-        (Obstacle::Waiting(reason, why), Some(_)) => ("Updated", "False", *reason, &**why),
+    all.extend(obstacle.map(|obstacle| {
+        let (kind, reason, why) = match obstacle {
+            Obstacle::Invalid(why) => ("Failed", INVALID, why),
+            Obstacle::Refused(why) => ("Pending", "CreateRefused", why),
+            Obstacle::Waiting(reason, why) => ("Pending", *reason, why),
+        };
+        if main.is_some() { ("Updated", "False", reason, &**why) } else { (kind, "True", reason, &**why) }
     }));
     // While the trainers wait for an initializer, what holds that up is the news.
     let step = children.iter().find(|child| {

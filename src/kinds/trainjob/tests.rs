@@ -176,6 +176,11 @@ fn what_could_not_train_is_refused_by_name() {
             changed("spec/podSpecOverrides", overrides("node", "x")),
             "spec.podSpecOverrides[0].targetJobs: the runtime's replicated job",
         ),
+        (
+            changed("spec/podSpecOverrides", json!([{"targetJobs": vec![json!({"name": "node"}); 65]}])),
+            "spec: its overrides",
+        ),
+        (changed("spec/trainer/args", json!(["x".repeat(200_000)])), "spec: above the limit"),
         (changed("spec/trainer/numProcPerNode", json!("all")), "spec.trainer.numProcPerNode:"),
         (
             changed("metadata/annotations", json!({"bellows.dev/max-nodes": "many"})),

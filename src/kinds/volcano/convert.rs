@@ -100,10 +100,12 @@ pub fn volcano_job(
         }
         tasks.push(spec.replicas(&name, field, task, warnings)?);
     }
-    if deciding.is_none() && spec.policies.iter().any(Policy::completes_job) {
-        // Any task's end completes the job, and servers do not end.
-        deciding =
-            tasks.iter().max_by_key(|task| (task.template.gpus() > 0, task.count)).map(|task| task.name().into());
+    let ends_with_any_task = deciding.is_none() && spec.policies.iter().any(Policy::completes_job);
+    // Parameter servers do not end.
+    let may_end =
+        Vec::from_iter(tasks.iter().map(Replicas::name).filter(|name| *name != "ps" && !name.contains("server")));
+    if let ([only], true) = (&may_end[..], ends_with_any_task) {
+        deciding = Some((*only).into());
     }
     let pods: u32 = tasks.iter().map(|task| task.count).sum();
     if pods == 0 {
@@ -112,6 +114,9 @@ pub fn volcano_job(
         warnings.push("spec.minAvailable: left out, so all pods start together; --min makes a job elastic".into());
     }
     let mut group = Plugins::new(&object["spec"]["plugins"])?.group(tasks, deciding.as_deref(), warnings)?;
+    if ends_with_any_task && deciding.is_none() && !group.is_supervised {
+        return Err("spec.policies: an ElasticJob cannot end with whichever task completes; move CompleteJob to the task that decides".into());
+    }
     match spec.min_success {
         Some(1) if pods > 1 => group.succeeds_when = group.succeeds_when.or(Some("AnyTrainer")),
         Some(some) if some < pods => {

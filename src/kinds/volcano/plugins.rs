@@ -57,7 +57,9 @@ impl Plugins {
         } else if self.has("tensorflow") {
             self.tensorflow(tasks, deciding)?
         } else if self.has("mpi")
-            || (self.has("ssh") && tasks.len() > 1 && tasks.iter().any(|task| runs_sshd(&task.template)))
+            || (self.has("ssh")
+                && tasks.len() > 1
+                && tasks.iter().any(|task| runs_sshd(&task.template) || task.template.runs_mpirun()))
         {
             self.mpi(tasks, warnings)?
         } else if let [only] = &tasks[..]

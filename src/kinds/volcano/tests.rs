@@ -57,10 +57,26 @@ fn a_launcher_and_its_sshd_workers_become_an_mpi_job() {
         );
     }
     let launcher = pod(&converted(&[&job(json!({"mpi": []}), tasks)], None).0, "master", 0, 1);
+    assert_eq!(launcher["spec"]["containers"][0]["command"], json!(["sh", "-c", "true; mpirun --host $MPI_HOST a"]));
     assert_eq!(
         variables(&launcher, ["MPI_HOST", "VC_WORKER_HOSTS"]),
         ["$(VC_WORKER_HOSTS)", "volcano-worker-0.volcano"]
     );
+}
+
+#[test]
+fn workers_whose_image_starts_sshd_are_mpi_workers_too() {
+    let workers = with(task("worker", 2, ""), "template/spec/containers/0/command", Value::Null);
+    let (job, _) =
+        converted(&[&job(json!({"ssh": [], "svc": []}), json!([task("master", 1, "mpirun a"), workers]))], None);
+    assert_eq!(job["spec"]["runtime"], "MPI");
+}
+
+#[test]
+fn a_job_that_ends_with_any_task_is_refused_if_it_is_unclear_which() {
+    let written = job(json!({"svc": []}), json!([task("head", 1, "drive"), task("worker", 3, "ray start --block")]));
+    let ends = json!([{"event": "TaskCompleted", "action": "CompleteJob"}]);
+    assert_refused(&[&with(written, "spec/policies", ends)], "spec.policies:");
 }
 
 #[test]

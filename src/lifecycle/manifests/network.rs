@@ -24,13 +24,17 @@ pub fn service_manifest(job: &Job, slot: Option<&Slot>) -> Value {
 }
 
 /// Whether somebody else's Service gives the job's pods their DNS names too, as the one that an Indexed Job brings does.
-pub fn serves_job(service: &Value, job: &Job) -> bool {
+pub fn serves_job(service: &Value, job: &Job, slot: Option<&Slot>) -> bool {
     let Some(selector) = service["spec"]["selector"].as_object() else { return false };
+    let own =
+        slot.zip(job.spec.convention.as_ref()).map(|(slot, convention)| convention.labels(slot)).unwrap_or_default();
     let selects = |role| {
-        let labels = pod_labels(job, role);
-        selector.iter().all(|(key, value)| labels.iter().any(|(own, has)| own == key && value == has))
+        let shared = pod_labels(job, role);
+        let labels = || shared.iter().chain(own.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        selector.iter().all(|(key, value)| labels().any(|(own, has)| own == key && value == has))
     };
-    service["spec"]["clusterIP"] == "None" && job.spec.all_roles().all(selects)
+    let mut roles = job.spec.all_roles().filter(|role| slot.is_none_or(|slot| slot.role == role.name));
+    service["spec"]["clusterIP"] == "None" && roles.all(selects)
 }
 
 /// Transfers in pods of their own are not selected. DNS is allowed by port, since clusters serve it from all kinds of places.

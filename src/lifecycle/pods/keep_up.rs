@@ -17,7 +17,8 @@ pub fn keep_up(job: &ActiveJob) -> Vec<Action> {
     let kept = supervisor::kept_pods(job);
     let (mut actions, (instructions, new_pods)) = (removals(job, &kept), start(job, &kept));
     actions.extend(instructions);
-    let has_peers = job.is_group() || !job.spec.roles.is_empty();
+    let had_service = job.spec.convention.as_ref().is_some_and(|convention| convention.service_name().is_some());
+    let has_peers = job.is_group() || !job.spec.roles.is_empty() || (had_service && job.spec.sizes.max() > 1);
     let has_pods = !new_pods.is_empty() || (!job.pods.current.is_empty() && job.observed.problem().is_none());
     // Before its pods, so that none of them is ever without.
     if job.spec.isolated && !new_pods.is_empty() {

@@ -39,7 +39,8 @@ pub fn variables(job: &Job, attempt: &Attempt) -> Vec<Variable> {
     if !spec.runtime.is_group || !spec.restarts_with_trainers(&attempt.slot) {
         return Vec::new();
     }
-    let mut variables = of(spec.runtime).variables(job, attempt);
+    let has_own_ranks = spec.convention.as_ref().is_some_and(|convention| convention.has_own_ranks());
+    let mut variables = if has_own_ranks { Vec::new() } else { of(spec.runtime).variables(job, attempt) };
     variables.push(variable("BELLOWS_TRAINERS", attempt.trainers));
     if let Some(batch) = spec.global_batch {
         let pods = spec.training_pods(attempt.trainers);

@@ -83,6 +83,31 @@ fn each_pod_of_a_pytorchjob_has_a_service_of_its_old_name_until_the_job_ends() {
 }
 
 #[test]
+fn a_pytorchjob_waits_for_its_original_to_end_but_not_for_its_pods_services() {
+    let stage = Stage::new(1, &[]);
+    let selector = json!({"training.kubeflow.org/job-name": "train", "training.kubeflow.org/replica-type": "master"});
+    for (name, selector) in [("train-master-0", selector), ("train-worker-0", json!({"app": "other"}))] {
+        stage.cluster.post(
+            &stage.path("services"),
+            &json!({"metadata": {"name": name}, "spec": {"clusterIP": "None", "selector": selector}}),
+        );
+    }
+    let original = stage.add_pod("train-master-0", pod_spec(0).with("restartPolicy", "Never"));
+    stage.add_policy("services", "object.metadata.name != 'train-worker-1'", "no more Services");
+    let try_service =
+        ["create", "service", "clusterip", "train-worker-1", "--tcp=1", "--dry-run=server", "-n", &stage.namespace];
+    eventually("the policy", || stage.cluster.kubectl(&try_service).err());
+    stage.apply(convert(&without_volumes(include_str!("../../../examples/pytorchjob.yaml")).to_string(), &[]));
+    assert_mentions(&stage.says("train", "CreateRefused")["message"], "train-master-0 of another job still runs");
+    stage.exit(&original, 0, "");
+    stage.runs("train", 3);
+    let warned = || stage.cluster.list(&stage.path("events?fieldSelector=reason%3DServiceRefused"));
+    let mentions = |host: &str| warned().iter().any(|event| text(&event["message"]).contains(host));
+    eventually("the warning", || (mentions("train-worker-0") && mentions("train-worker-1")).then_some(()));
+    assert!(!mentions("train-master-0"));
+}
+
+#[test]
 fn a_service_that_has_the_jobs_subdomain_is_used_if_it_selects_its_pods_and_is_named_if_not() {
     let stage = Stage::new(1, &[]);
     let (manifest, path) = (example("indexed-job"), stage.path("services/peers"));
