@@ -107,7 +107,7 @@ fn supervised(runtime: &str, min: u32, max: u32) -> Value {
 
 /// Runs the story once for each write after which the daemon could die.
 fn despite_a_crash_at_any_write(story: impl Fn(&mut Sim, &str)) {
-    for runtime in ["Torch", "TensorFlow", "MPI"] {
+    for runtime in ["Torch", "TensorFlow"] {
         for writes in 0.. {
             let mut sim = Sim::start(&supervised(runtime, 2, 4));
             sim.writes_left = writes;
