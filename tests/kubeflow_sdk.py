@@ -1,4 +1,4 @@
-"""A researcher's use of Kubeflow's SDK. `tests/cluster/kinds/real.rs` runs it, and checks what it prints."""
+"""A researcher's use of Kubeflow's SDK. `tests/cluster/kinds/real.rs` checks what it prints."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ import time
 from kubeflow.trainer import CustomTrainer, TrainerClient
 
 
-def fit():
+def fit() -> None:
     import torch
     import torch.distributed as dist
 
@@ -22,7 +22,7 @@ def fit():
     dist.destroy_process_group()
 
 
-def train(client):
+def train(client: TrainerClient) -> None:
     print("runtimes:", [runtime.name for runtime in client.list_runtimes()])
     name = client.train(trainer=CustomTrainer(func=fit, num_nodes=2))
     print("listed:", [job.name == name for job in client.list_jobs()])
@@ -34,7 +34,7 @@ def train(client):
     print("left:", client.list_jobs())
 
 
-def watch(client, name):
+def watch(client: TrainerClient, name: str) -> None:
     shown = None
     while shown is None or not shown.startswith("Complete"):
         job = client.get_job(name)
@@ -45,4 +45,7 @@ def watch(client, name):
 
 
 if __name__ == "__main__":
-    {"train": train, "watch": watch}[sys.argv[1]](TrainerClient(), *sys.argv[2:])
+    if sys.argv[1] == "watch":
+        watch(TrainerClient(), sys.argv[2])
+    else:
+        train(TrainerClient())

@@ -53,6 +53,10 @@ pub fn mpi_group(
             }
         }
     };
+    let Template { field, value, .. } = &group.trainers.template;
+    if value["spec"]["hostNetwork"] == true && value["spec"]["affinity"]["podAntiAffinity"].is_null() {
+        warnings.push(format!("{field}.spec.hostNetwork: Open MPI 5 hangs if two such workers share a node; keep them apart with a pod anti-affinity"));
+    }
     slots.into_iter().for_each(|slots| group.trainers.template.set_variable("BELLOWS_MPI_SLOTS", slots));
     group.succeeds_when = Some("Leader");
     Ok(group)
@@ -88,7 +92,9 @@ fn prepare_worker(template: &mut Template, warnings: &mut Vec<String>) {
     let only_waits = template.main()["command"][0].is_null() || is_all(&SSHD) || is_all(&IDLE);
     // A script may be the first of the arguments, where nothing comes before it.
     let arguments = remove(template, "args").into_iter().flat_map(|all| all.as_array().cloned().unwrap_or_default());
-    template.container().get_mut("command").and_then(Value::as_array_mut).map(|command| command.extend(arguments));
+    if let Some(command) = template.container().get_mut("command").and_then(Value::as_array_mut) {
+        command.extend(arguments);
+    }
     for waiting in [&SSHD, &IDLE] {
         template.rewrite_command(waiting, "${1}true");
     }

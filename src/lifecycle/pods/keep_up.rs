@@ -31,7 +31,7 @@ pub fn keep_up(job: &ActiveJob) -> Vec<Action> {
     actions
 }
 
-fn missing_services<'a>(job: &'a ActiveJob) -> impl Iterator<Item = Option<Slot>> {
+fn missing_services(job: &ActiveJob) -> impl Iterator<Item = Option<Slot>> {
     let Observed { job: stored, services, .. } = job.observed;
     let has_pod_services = job.spec.convention.as_ref().is_some_and(|convention| convention.has_pod_services());
     let slots = has_pod_services.then(|| job.state.placement.keys()).into_iter().flatten();
