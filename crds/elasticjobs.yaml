@@ -594,9 +594,10 @@ spec:
                 type: object
               succeedsWhen:
                 default: AllTrainers
-                description: "Who must exit with 0 for the job to succeed. AllTrainers: all of them. AnyTrainer: the first to do so. Leader: the leader role's pod, or else trainer 0."
+                description: "Who must exit with 0 for the job to succeed. AllTrainers: all of them. AllPods: the roles' pods too. AnyTrainer: the first to do so. Leader: the leader role's pod, or else trainer 0."
                 enum:
                 - AllTrainers
+                - AllPods
                 - AnyTrainer
                 - Leader
                 type: string

@@ -15,6 +15,11 @@ pub fn finished(job: &ActiveJob) -> (Vec<Slot>, Option<Ending>) {
     let (leader, trainers) = (spec.first_rank(), || count(completed.trainers(), "trainer"));
     let who = match spec.success {
         Success::AllTrainers => (slots.iter().any(is_news) && is_work_done(job, &completed)).then(trainers),
+        Success::AllPods => {
+            let are_roles_done = job.state.placement.keys().all(|slot| slot.is_trainer() || completed.contains(slot));
+            (slots.iter().any(|slot| !before.contains(slot)) && are_roles_done && is_work_done(job, &completed))
+                .then(trainers)
+        }
         Success::AnyTrainer => (completed.trainers() > 0).then(trainers),
         Success::Leader => completed.contains(&leader).then(|| leader.to_string()),
     };

@@ -232,6 +232,7 @@ impl Default for RuntimeId {
 pub enum Success {
     #[default]
     AllTrainers,
+    AllPods,
     AnyTrainer,
     Leader,
 }

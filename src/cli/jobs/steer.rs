@@ -1,6 +1,6 @@
 //! `bellows suspend`, `resume`, `halt` and `delete`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use super::{
     any_job::{AnyJob, Found},
@@ -13,7 +13,7 @@ use super::{
 use crate::{
     cli::Error,
     kinds,
-    model::{Job, Keep, Kind, Origin},
+    model::{Job, JobKey, Keep, Kind, Origin},
 };
 
 fn elastic(jobs: Vec<Found>) -> Result<Vec<Job>, Error> {
@@ -28,8 +28,16 @@ fn elastic(jobs: Vec<Found>) -> Result<Vec<Job>, Error> {
     jobs.into_iter().map(elastic).collect()
 }
 
+/// The job that this one is run for, and that would undo a change to this one.
+fn owner(found: &Found) -> Option<JobKey> {
+    kinds::ALL.iter().find_map(|kind| kind.owner(&found.object))
+}
+
 pub async fn set_suspended(session: &Session, chosen: &Jobs, is_suspended: bool) -> Result<(), Error> {
-    let mut jobs = elastic(chosen.find(session).await?)?;
+    let found = chosen.find(session).await?;
+    let owners: BTreeMap<JobKey, JobKey> =
+        found.iter().filter_map(|each| Some((each.key.clone(), owner(each)?))).collect();
+    let mut jobs = elastic(found)?;
     // Labels also choose the jobs that have ended.
     if chosen.selector.is_given() && jobs.iter().any(|job| job.status.training_end().is_none()) {
         jobs.retain(|job| job.status.training_end().is_none());
@@ -41,7 +49,8 @@ pub async fn set_suspended(session: &Session, chosen: &Jobs, is_suspended: bool)
         )));
     }
     for job in jobs {
-        session.client.set_in_spec(&job.key, "suspend", is_suspended.then_some(true).into()).await.map_err(advise)?;
+        let key = owners.get(&job.key).unwrap_or(&job.key);
+        session.client.set_in_spec(key, "suspend", is_suspended.then_some(true).into()).await.map_err(advise)?;
         let what = match (job.spec.suspend, is_suspended) {
             (false, true) => "suspended",
             (true, false) => "resumed",
@@ -78,12 +87,8 @@ pub async fn halt(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error
 }
 
 pub async fn delete(session: &Session, chosen: &ConfirmedJobs) -> Result<(), Error> {
-    let mut deleted = BTreeSet::new();
-    for Found { key, job, object, .. } in chosen.find(session, "delete").await? {
-        let key = kinds::ALL.iter().find_map(|kind| kind.owner(&object)).unwrap_or(key);
-        if !deleted.insert(key.clone()) {
-            continue;
-        }
+    for found in chosen.find(session, "delete").await? {
+        let (key, job) = (owner(&found).unwrap_or(found.key), found.job);
         session.client.remove_job(&key).await.map_err(advise)?;
         let _ = say(format!("{} deleted", full_name(&key)));
         let AnyJob::Elastic(job) = job else { continue };

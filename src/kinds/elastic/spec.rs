@@ -45,8 +45,8 @@ pub struct ElasticJobSpec {
     /// The host and port of an etcd for the Paddle runtime, such as etcd.infra:2379. By default the job gets its own.
     #[schemars(length(max = 260), regex(pattern = r"^[A-Za-z0-9][-.A-Za-z0-9]*:[0-9]{1,5}$"))]
     pub etcd_endpoint: Option<String>,
-    /// Who must exit with 0 for the job to succeed. AllTrainers: all of them. AnyTrainer: the first to do so. Leader:
-    /// the leader role's pod, or else trainer 0.
+    /// Who must exit with 0 for the job to succeed. AllTrainers: all of them. AllPods: the roles' pods too.
+    /// AnyTrainer: the first to do so. Leader: the leader role's pod, or else trainer 0.
     #[serde(default)]
     #[schemars(extend("default" = "AllTrainers"))]
     pub succeeds_when: Success,

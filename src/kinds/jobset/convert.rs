@@ -233,6 +233,9 @@ impl Set {
         let counted =
             counter.map(|each| format!("{}: it reads the number of replicas from a label", each.template.field));
         let mut group = group_of(replicas, deciding.as_deref(), warnings)?;
+        if deciding.is_none() {
+            group.wait_for_all();
+        }
         // Each Job may be a group of its own.
         if is_sliced && group.runtime == "Gang" {
             group = group.with_own_ranks();

@@ -32,6 +32,14 @@ fn only_pods_that_surely_form_one_group_are_supervised_and_may_be_resized() {
         (vec![member("w", 3, 1, rest)], None, json!(["Gang", 3, 8, [], null]), true),
         (vec![member("m", 1, 1, first), member("w", 1, 3, rest)], None, json!(["Gang", 3, 8, ["m"], null]), true),
         (vec![member("m", 1, 1, rest), member("w", 1, 3, rest)], Some("m"), json!(["Gang", 4, 8, [], "Leader"]), true),
+        (vec![member("w", 1, 2, "score --shard $JOB_COMPLETION_INDEX")], None, json!(["Gang", 2, 2, [], null]), true),
+        (vec![member("w", 4, 1, "torchrun a.py")], None, json!(["Independent", 4, 4, [], null]), true),
+        (
+            vec![member("server", 3, 1, "a"), member("worker", 1, 2, "b")],
+            None,
+            json!(["Gang", 2, 2, ["server"], "AllPods"]),
+            false,
+        ),
         (vec![member("w", 2, 2, rest)], None, json!(["Gang", 4, 4, [], null]), false),
         (
             vec![member("m", 1, 1, "drive"), member("w", 1, 3, rest)],

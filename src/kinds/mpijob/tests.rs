@@ -65,6 +65,11 @@ fn a_number_of_ranks_fixes_the_size_and_a_launcher_that_could_not_start_is_refus
         &[&launcher("containers/0/command", Value::Null)],
         &format!("{field}.containers[0].command: missing"),
     );
+    let polls = launcher(
+        "containers/0/command",
+        json!(["sh", "-c", "until nc -z mpi-worker-0 22; do sleep 1; done; mpirun a"]),
+    );
+    assert_refused(&[&polls], &format!("{field}.containers[0]: it waits for an sshd"));
     let wait = json!([{"name": "wait", "command": ["sh", "-c", "until ssh mpi-worker-0 true; do sleep 1; done"]}]);
     assert_refused(&[&launcher("initContainers", wait)], &format!("{field}.initContainers[0]: it waits for an sshd"));
 }

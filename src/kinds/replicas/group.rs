@@ -93,7 +93,8 @@ impl Group {
         let decider = deciding.and_then(|name| all.iter().position(|each| each.name() == name));
         let decides_alone = decider.is_some_and(|at| all[at].count == 1 && all.len() > 1);
         let leader = decider.filter(|_| decides_alone).map(|at| all.remove(at));
-        let largest = (0..all.len()).max_by_key(|at| (all[*at].template.gpus() > 0, all[*at].count))?;
+        let likeness = |each: &Replicas| (each.template.gpus() > 0, each.name().contains("worker"), each.count);
+        let largest = (0..all.len()).rev().max_by_key(|at| likeness(&all[*at]))?;
         let trainers = all.remove(decider.filter(|_| !decides_alone).unwrap_or(largest));
         if all.is_empty() && leader.is_none() {
             return Some(Self::of_one_set(trainers, warnings));
@@ -103,12 +104,6 @@ impl Group {
         let can_lead = |only: &Replicas| only.count == 1 && (deciding.is_none() || (joins(only) && joins(&trainers)));
         let leader = leader.or_else(|| matches!(&all[..], [only] if can_lead(only)).then(|| all.remove(0)));
         let is_one_group = all.is_empty() && leader.iter().chain([&trainers]).all(joins);
-        for Replicas { field, .. } in all.iter().filter(|_| deciding.is_none()) {
-            warnings.push(format!(
-                "{field}: the job does not wait for it, and stops it when {} has finished",
-                trainers.name()
-            ));
-        }
         let group =
             Self { others: all, succeeds_when: decides_alone.then_some("Leader"), ..Self::new("Gang", trainers) };
         Some(match leader {
@@ -128,6 +123,9 @@ impl Group {
             return Self::new("Gang", trainers).with_own_ranks();
         } else if trainers.count > 1 && !template.names_peers() {
             warnings.push(format!("{field}: it names no peers, and is run as one group; if each pod works alone, set runtime to Independent"));
+            let reads_index = ["_INDEX", "-index"].iter().any(|word| template.mentions(word));
+            let fixed_by = reads_index.then(|| format!("{field}: it may choose its share of the work by its index"));
+            return Self { fixed_by, ..Self::new("Gang", trainers) };
         }
         Self::new("Gang", trainers)
     }
@@ -143,6 +141,11 @@ impl Group {
     pub fn with_own_ranks(self) -> Self {
         let fixed_by = Some(format!("{}: the job's pods choose their own ranks", self.trainers.field));
         Self { fixed_by, is_supervised: false, ..self }
+    }
+
+    /// For a controller under which the job ends only when all its pods have, unless something else has been settled.
+    pub fn wait_for_all(&mut self) {
+        self.succeeds_when = self.succeeds_when.or((!self.others.is_empty()).then_some("AllPods"));
     }
 
     /// The templates of the pods that have a rank.

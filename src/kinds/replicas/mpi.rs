@@ -18,7 +18,9 @@ static IDLE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(r"((?:[;&\n\x00])\s*)(?:exec\s+)?(?:{commands})"))
 });
 static NOTHING_LEFT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\S*sh\s+(?:-\w+\s+)+(?:true|set\s+-\w+|[;&\s])*$"));
-static WAITS_FOR_SSH: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[\s"]ssh\s|\bnc\s[^;]*\b(?:22|2222)\b"#));
+static WAITS_FOR_PORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:\bnc\s[^;]*\s|/dev/tcp/\S*/)(?:22|2222)\b"));
+/// In the launcher's own container, the supervisor's `ssh` answers.
+static LOGS_IN: LazyLock<Regex> = LazyLock::new(|| pattern(r#"[\s"]ssh\s"#));
 
 /// Whether the pod only waits for a launcher to log in.
 pub fn runs_sshd(template: &Template) -> bool {
@@ -75,10 +77,12 @@ fn prepare_launcher(template: &mut Template, warnings: &mut Vec<String>) -> Resu
         warnings.push(format!("{field}.args: they become the command, so the image's entrypoint does not run"));
     }
     let mut init_containers = template.value["spec"]["initContainers"].as_array().into_iter().flatten();
-    if let Some(at) = init_containers.position(|container| WAITS_FOR_SSH.is_match(&container.to_string())) {
+    let waits =
+        |container: &Value| [&WAITS_FOR_PORT, &LOGS_IN].iter().any(|pattern| pattern.is_match(&container.to_string()));
+    let waiting = init_containers.position(waits).map(|at| format!("{}.spec.initContainers[{at}]", template.field));
+    if let Some(field) = waiting.or(WAITS_FOR_PORT.is_match(&template.command_line()).then_some(field)) {
         return Err(format!(
-            "{}.spec.initContainers[{at}]: it waits for an sshd, and none will run; leave it out, since mpirun starts only when every worker is ready",
-            template.field
+            "{field}: it waits for an sshd, and none will run; leave that out, since mpirun starts only when every worker is ready"
         ));
     }
     template.rewrite_command(&SSHD, "${1}true");
@@ -102,7 +106,7 @@ fn prepare_worker(template: &mut Template, warnings: &mut Vec<String>) {
         remove(template, "command");
     } else {
         warnings
-            .push(format!("{field}.command: it runs without sshd, and the worker takes ranks once it has exited 0"));
+            .push(format!("{field}.command: it runs without sshd, and the worker takes ranks only once it has exited 0; its variables and limits do not reach them"));
     }
     for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
         remove(template, probe);

@@ -242,11 +242,11 @@ fn announce(handles: &Handles, job: &TrainJob, new: &Value) {
     };
     for condition in conditions(new).iter().filter(|condition| !is_known(condition)) {
         let [reason, message] = ["reason", "message"].map(|key| condition[key].as_str().unwrap_or_default());
-        if !message.is_empty() {
+        if !message.is_empty() && condition["status"] == "True" {
             send(
                 handles,
                 &job.key,
-                condition["type"] == "Failed" || condition["status"] == "False",
+                ["Failed", "Degraded", "EditRefused"].iter().any(|kind| condition["type"] == *kind),
                 reason,
                 message.into(),
             );

@@ -42,6 +42,8 @@ pub fn status(job: &TrainJob, children: &[Arc<Child>], obstacle: Option<&Obstacl
     let mut all: Vec<(&str, &str, &str, &str)> = Vec::new();
     if let Some(warning) = main.and_then(|main| main.group_warning.as_ref()) {
         all.push((GROUP_FORMED, "False", "GroupNotFormed", warning));
+        // kubectl shows the type of the last condition, whatever its status.
+        all.push(("Degraded", "True", "GroupNotFormed", warning));
     }
     all.extend(obstacle.map(|obstacle| {
         let (kind, reason, why) = match obstacle {
@@ -49,7 +51,7 @@ pub fn status(job: &TrainJob, children: &[Arc<Child>], obstacle: Option<&Obstacl
             Obstacle::Refused(why) => ("Pending", "CreateRefused", why),
             Obstacle::Waiting(reason, why) => ("Pending", *reason, why),
         };
-        if main.is_some() { ("Updated", "False", reason, &**why) } else { (kind, "True", reason, &**why) }
+        (if main.is_some() { "EditRefused" } else { kind }, "True", reason, &**why)
     }));
     // While the trainers wait for an initializer, what holds that up is the news.
     let step = children.iter().find(|child| {

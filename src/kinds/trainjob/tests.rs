@@ -207,7 +207,7 @@ fn only_a_healthy_job_has_no_conditions_and_only_its_end_is_final() {
     let invalid = || Some(Obstacle::Invalid("why".into()));
     for (children, obstacle, expected, is_final) in [
         (vec![child("j", Phase::Scaling, "Resizing")], None, "", false),
-        (vec![alone], None, "GroupFormed/GroupNotFormed", false),
+        (vec![alone], None, "GroupFormed/GroupNotFormedDegraded/GroupNotFormed", false),
         (
             vec![child("j", Phase::Pending, "Dependency"), child("j-a", Phase::Creating, "ImagePullFailed")],
             None,
@@ -221,7 +221,7 @@ fn only_a_healthy_job_has_no_conditions_and_only_its_end_is_final() {
             true,
         ),
         (vec![child("j", Phase::Succeeded, "Completed")], None, "Complete/Completed", true),
-        (vec![child("j", Phase::Running, "Running")], invalid(), "Updated/InvalidSpec", false),
+        (vec![child("j", Phase::Running, "Running")], invalid(), "EditRefused/InvalidSpec", false),
         (vec![], invalid(), "Failed/InvalidSpec", false),
     ] {
         let mut job = TrainJob { key: key("j"), object: Value::Null, status: Value::Null, is_deleting: false };

@@ -41,6 +41,7 @@ struct Task {
     policies: Vec<Policy>,
     depends_on: Option<Value>,
     min_available: Option<u16>,
+    max_retry: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -124,13 +125,17 @@ pub fn volcano_job(
         }
         _ => {}
     }
+    if deciding.is_none() && !ends_with_any_task {
+        group.wait_for_all();
+    }
     spec.priority_class_name.iter().for_each(|class| set_priority_class(&mut group, class));
     if let Some(queue) = spec.queue.as_ref().filter(|queue| *queue != "default") {
         warnings.push(format!("spec.queue: {queue} is left out; Bellows shares a cluster among Teams"));
     }
     let mut policies = spec.policies.iter().chain(spec.tasks.iter().flat_map(|task| &task.policies));
     let restarts = policies.any(|policy| policy.exit_rule().is_some_and(|rule| rule["action"] == "Retry"));
-    let limit = spec.max_retry.or(restarts.then_some(MAX_RETRY)).map(|limit| limit.min(MOST_RESTARTS));
+    let of_tasks = spec.tasks.iter().filter_map(|task| task.max_retry).max();
+    let limit = spec.max_retry.or(of_tasks).or(restarts.then_some(MAX_RETRY)).map(|limit| limit.min(MOST_RESTARTS));
     let mut elastic = group.into_spec(name, converted_from(&Volcano), settings, warnings);
     set_given(
         &mut elastic,

@@ -126,6 +126,23 @@ fn a_service_that_has_the_jobs_subdomain_is_used_if_it_selects_its_pods_and_is_n
 }
 
 #[test]
+fn a_job_of_several_tasks_succeeds_only_when_the_last_has_finished() {
+    let stage = Stage::new(1, &[]);
+    let task = |name: &str, gpus| json!({"name": name, "replicas": 2, "template": {"spec": pod_spec(gpus)}});
+    let tasks = json!({"plugins": {"svc": []}, "tasks": [task("worker", 2), task("saver", 1)]});
+    stage.apply(convert(&objects(&example("volcano")).remove(0).with("spec", tasks).to_string(), &[]));
+    let pods = stage.runs("volcano", 2);
+    pods[..3].iter().for_each(|pod| stage.exit(pod, 0, ""));
+    stage.wait_for("volcano", "three pods' results", |status| {
+        status["completed"] == json!({"saver": "0", "trainer": "0-1"})
+    });
+    let last = || stage.cluster.get(&stage.pod_path(&pods[3])).is_some_and(|pod| is_running(&pod));
+    stays((json!("Running"), true), || (stage.status("volcano")["phase"].clone(), last()));
+    stage.exit(&pods[3], 0, "");
+    stage.reaches("volcano", "Succeeded");
+}
+
+#[test]
 fn submit_follows_a_job_with_its_steps_and_keeps_the_name_that_its_command_relies_on() {
     let stage = Stage::new(1, &[]);
     let user = stage.user_with_role("edit");

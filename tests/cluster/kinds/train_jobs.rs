@@ -41,7 +41,7 @@ fn a_train_job_follows_its_edits_but_not_its_runtimes_and_takes_everything_with_
     annotate(&stage, "4");
     assert_eq!(stage.runs("a", 4)[3]["spec"]["containers"][0]["image"], image);
     annotate(&stage, "many");
-    assert_mentions(&stage.train_job_says("a", "Updated", "InvalidSpec"), "bellows.dev/max-nodes");
+    assert_mentions(&stage.train_job_says("a", "EditRefused", "InvalidSpec"), "bellows.dev/max-nodes");
     annotate(&stage, "4");
     let has_no_conditions =
         |stage: &Stage| stage.cluster.get(&path).filter(|job| job["status"]["conditions"].is_null());
@@ -64,13 +64,18 @@ fn a_train_job_follows_its_edits_but_not_its_runtimes_and_takes_everything_with_
     stage.cluster.delete(&path);
     stage.has_no_pods("a");
 
-    // Deleting only the ElasticJob would have the daemon make it again.
+    // The commands act on the TrainJob, which would otherwise undo what they did.
     stage.apply(train_job("b"));
     stage.is_served("b").runs("b", 2);
     let user = stage.user_with_role("edit");
     eventually("the role", || {
         stage.cluster.allows("default-edit", "default", "delete", "trainjobs.trainer.kubeflow.org").then_some(())
     });
+    user.run("suspend b");
+    assert_eq!(stage.cluster.get(&stage.train_job_path("b")).unwrap()["spec"]["suspend"], true);
+    stage.train_job_says("b", "Suspended", "Suspended");
+    user.run("resume b");
+    stage.runs("b", 2);
     assert_shows(&user.run("delete b"), &["trainjob"]);
     stage.has_no_pods("b");
 
