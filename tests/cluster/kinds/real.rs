@@ -63,8 +63,11 @@ fn jobs_meet_through_their_old_controllers_names_and_variables_alone() {
 #[ignore = "needs root"]
 fn an_mpijob_and_a_volcano_job_that_were_written_for_ssh_run_their_ranks_without_it() {
     let training = Training::with_mpi(&[]);
-    let mpi_job = objects(&example("mpijob")).remove(0);
-    let program = text(&mpi_job["spec"]["mpiReplicaSpecs"]["Launcher"]["template"]["spec"]["containers"][0]["args"][0]);
+    let (mpi_job, argument) =
+        (objects(&example("mpijob")).remove(0), "spec/mpiReplicaSpecs/Launcher/template/spec/containers/0/args/0");
+    // Ranks that come and go between two looks of the supervisor get no verdict.
+    let wait = "import os, time\nwhile not os.path.exists('/shared/finish'): time.sleep(0.2)";
+    let program = format!("{}\n{wait}", text(mpi_job.pointer(&format!("/{argument}")).unwrap()));
     let task = |name: &str, replicas: u32, script: &str| {
         let container = json!({"name": name, "command": ["sh", "-c", format!("mkdir -p /var/run/sshd && {script}")]});
         json!({"name": name, "replicas": replicas, "template": {"spec": {"containers": [container]}}})
@@ -77,10 +80,18 @@ fn an_mpijob_and_a_volcano_job_that_were_written_for_ssh_run_their_ranks_without
         .remove(0)
         .with("spec/plugins", json!({"ssh": [], "svc": []}))
         .with("spec/tasks", tasks);
-    for (mut job, mpi) in [(mpi_job.clone(), "openmpi-5"), (volcano, "openmpi-4")] {
-        edit_pods(&mut job, &|pod| pod["containers"][0]["image"] = training.mpi_image(mpi).into());
+    for (mut job, mpi) in [(mpi_job.with(argument, program), "openmpi-5"), (volcano, "openmpi-4")] {
+        edit_pods(&mut job, &|pod| {
+            pod["containers"][0]["image"] = training.mpi_image(mpi).into();
+            pod["containers"][0]["volumeMounts"] = json!([{"name": "shared", "mountPath": "/shared"}]);
+            pod["volumes"] = json!([{"name": "shared", "hostPath": {"path": training.folder}}]);
+        });
         training.stage.apply(convert(&job.to_string(), &[]));
+        training
+            .stage
+            .wait_for(name(&job), "a rank in each slot", |status| status["supervisor"]["groupFormed"] == true);
     }
+    training.write("finish", "");
     for (job, launcher) in [("mpi", "mpi-launcher"), ("volcano", "volcano-launcher-0")] {
         let status = training.stage.wait_for(job, "its end", |status| status["completionTime"].is_string());
         assert_eq!(
