@@ -12,16 +12,21 @@ fn command_line(spec: &Spec) -> String {
     list("command").chain(list("args")).collect::<Vec<_>>().join(" ").replace('_', "-")
 }
 
+fn words(line: &str) -> Vec<&str> {
+    line.split([' ', '\n', '=', '"', '\'']).filter(|word| !word.is_empty()).collect()
+}
+
 /// Why the trainers would each work alone, and whether that is sure.
 pub fn why_alone(spec: &Spec) -> Option<(bool, &'static str)> {
     let runtime = runtime::of(spec.runtime);
-    runtime.rendezvous_port().and_then(|_| lone_command(&command_line(spec), runtime.ranks_pods()).or(other_size(spec)))
+    runtime.rendezvous_port()?;
+    let line = command_line(spec);
+    lone_command(&line, runtime.ranks_pods()).or_else(|| other_size(&line, spec))
 }
 
 /// Pods beyond the size that a launcher is told can never join.
-fn other_size(spec: &Spec) -> Option<(bool, &'static str)> {
-    let line = command_line(spec);
-    let words: Vec<&str> = line.split([' ', '\n', '=', '"', '\'']).filter(|word| !word.is_empty()).collect();
+fn other_size(line: &str, spec: &Spec) -> Option<(bool, &'static str)> {
+    let words = words(line);
     let told = words.windows(2).filter(|pair| ["--nnodes", "--num-machines"].contains(&pair[0]));
     let mut sizes = told.filter_map(|pair| pair[1].parse::<u32>().ok());
     let is_outgrown = spec.sizes.is_elastic() && sizes.any(|size| size < spec.ranks(spec.sizes.max()));
@@ -37,7 +42,7 @@ pub fn may_need_supervisor(spec: &Spec) -> bool {
 
 /// What in the command keeps it from joining the group, and whether it is sure to.
 fn lone_command(text: &str, has_ranks: bool) -> Option<(bool, &'static str)> {
-    let words: Vec<&str> = text.split([' ', '\n', '=', '"', '\'']).filter(|word| !word.is_empty()).collect();
+    let words = words(text);
     let name = |word: &'_ str| word.rsplit('/').next().unwrap_or(word).to_owned();
     let has = |flags: &[&str]| words.iter().any(|word| flags.contains(word));
     let follows = |first: &[&str], second: &str| {
